@@ -1,0 +1,29 @@
+"""Fast, reproducible evaluation of DQN-family checkpoints."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalsvc.api.compare import compare
+    from evalsvc.api.evaluate import evaluate, evaluate_many
+    from evalsvc.api.gate import gate
+    from evalsvc.spec.errors import BadInput, MachineError
+
+__version__ = "0.1.0"
+__all__ = ["BadInput", "MachineError", "compare", "evaluate", "evaluate_many", "gate"]
+
+# Loaded on first use, so that `--help` and rollout workers pay for none of it.
+_HOMES = {
+    "BadInput": "spec.errors",
+    "MachineError": "spec.errors",
+    "compare": "api.compare",
+    "evaluate": "api.evaluate",
+    "evaluate_many": "api.evaluate",
+    "gate": "api.gate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evalsvc' has no attribute {name!r}")
+    return getattr(import_module(f"evalsvc.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""A protocol in, a game out."""

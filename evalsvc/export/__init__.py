@@ -1,0 +1,1 @@
+"""An agent as an ONNX model, and its parity with the reference."""

@@ -1,0 +1,129 @@
+"""A described network as a torch module: what the trainer trains and parity trusts."""
+
+import math
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evalsvc.networks.layers import Block
+from evalsvc.spec.agent import Weights
+from evalsvc.spec.network import Centring, Network, Observation
+
+
+def scale_observations(observations: Tensor, spec: Observation, dtype: torch.dtype) -> Tensor:
+    """Observations as the game gives them, turned into the first layer's input."""
+    if spec.one_hot:
+        return F.one_hot(observations, spec.one_hot).to(dtype)
+    x = observations.to(dtype)
+    if spec.offset != (0.0,):
+        x = x - (spec.offset[0] if len(spec.offset) == 1 else x.new_tensor(spec.offset))
+    if spec.divisor != (1.0,):
+        x = x / (spec.divisor[0] if len(spec.divisor) == 1 else x.new_tensor(spec.divisor))
+    if spec.clip is not None:
+        x = x.clamp(-spec.clip, spec.clip)
+    return x.permute(0, 3, 1, 2) if spec.channels_last else x
+
+
+def combine_dueling(value: Tensor, advantage: Tensor, centring: Centring) -> Tensor:
+    """V [B, 1, ...] and raw A [B, A, ...] as one output [B, A, ...]."""
+    if centring == "mean":
+        advantage = advantage - advantage.mean(dim=1, keepdim=True)
+    elif centring == "max":
+        advantage = advantage - advantage.amax(dim=1, keepdim=True)
+    return value + advantage
+
+
+class QNetwork(nn.Module):
+    """Maps B observations to Q [B, A].
+
+    `noise` is [B or 1, noise_size] factors, sign(e) * sqrt(|e|) of normal draws; without it noisy
+    layers use their means. `taus` is [B, N] for an implicit head; without it, the fixed ones.
+    """
+
+    levels: Tensor
+
+    def __init__(self, spec: Network) -> None:
+        super().__init__()
+        self.spec = spec
+        self.torso = nn.ModuleList()
+        self.q_stream = nn.ModuleList()
+        self.value_stream = nn.ModuleList()
+        for prefix, layer, shape in spec.layers():
+            getattr(self, prefix.partition(".")[0]).append(Block(layer, shape))
+        if spec.head.kind == "implicit":
+            self.embedding = nn.Linear(spec.head.cosines, math.prod(spec.feature_shape))
+        levels = torch.tensor(spec.head.support or spec.head.taus)
+        self.register_buffer("levels", levels, persistent=False)
+        self._noise_slices = spec.noise_slices()
+
+    @classmethod
+    def from_weights(cls, weights: Weights) -> Self:
+        with torch.random.fork_rng(devices=[]):  # the caller may be a seeded training loop
+            network = cls(weights.network)
+        arrays = {name: torch.tensor(array) for name, array in weights.arrays.items()}
+        network.load_state_dict(network.state_dict() | arrays)
+        return network.eval()
+
+    def to_weights(self) -> Weights:
+        state = self.state_dict()
+        arrays = {
+            name: state[name].float().cpu().contiguous().numpy().copy()
+            for name in self.spec.weight_shapes()
+        }
+        return Weights(self.spec, arrays)
+
+    def forward(
+        self, observations: Tensor, noise: Tensor | None = None, taus: Tensor | None = None
+    ) -> Tensor:
+        return self.expectation(self.outputs(observations, noise, taus))
+
+    def outputs(
+        self, observations: Tensor, noise: Tensor | None = None, taus: Tensor | None = None
+    ) -> Tensor:
+        """[B, A, N]: Q (N is 1), logits or quantiles, by the kind of head."""
+        value, advantage = self.streams(observations, noise, taus)
+        return advantage if value is None else combine_dueling(value, advantage, self.spec.centring)
+
+    def expectation(self, outputs: Tensor) -> Tensor:
+        """Q [B, A] from `outputs`."""
+        if self.spec.head.kind == "categorical":
+            return (outputs.softmax(dim=2) * self.levels).sum(dim=2)
+        return outputs.squeeze(2) if outputs.shape[2] == 1 else outputs.mean(dim=2)
+
+    def streams(
+        self, observations: Tensor, noise: Tensor | None = None, taus: Tensor | None = None
+    ) -> tuple[Tensor | None, Tensor]:
+        """The value stream's [B, 1, N], if dueling, and the Q stream's [B, A, N]."""
+        batch = len(observations)
+        x = scale_observations(observations, self.spec.observation, self.levels.dtype)
+        x = self._through("torso", x, noise)
+        implicit = self.spec.head.kind == "implicit"
+        if implicit:
+            taus = self.levels[None] if taus is None else taus
+            x = (x.flatten(1)[:, None] * self._embed(taus)).flatten(0, 1)
+            if noise is not None and len(noise) > 1:
+                noise = noise.repeat_interleave(taus.shape[1], dim=0)
+
+        def stream(part: str, width: int) -> Tensor:
+            y = self._through(part, x, noise)
+            return (
+                y.view(batch, -1, width).transpose(1, 2) if implicit else y.view(batch, width, -1)
+            )
+
+        value = stream("value_stream", 1) if self.spec.dueling else None
+        return value, stream("q_stream", self.spec.actions)
+
+    def _embed(self, taus: Tensor) -> Tensor:
+        harmonics = torch.arange(1, self.spec.head.cosines + 1, device=taus.device)
+        return F.relu(self.embedding(torch.cos(math.pi * taus[..., None] * harmonics)))
+
+    def _through(self, part: str, x: Tensor, noise: Tensor | None) -> Tensor:
+        for index, block in enumerate(getattr(self, part)):
+            where = self._noise_slices.get(f"{part}.{index}")
+            if noise is None or where is None:
+                x = block(x)
+            else:
+                x = block(x, (noise[:, where[0]], noise[:, where[1]]))
+        return x

@@ -1,0 +1,1 @@
+"""Figures, HTML and video, from data that it is handed."""

@@ -1,0 +1,1 @@
+"""Plays episodes on local processes or a cluster. Never imports torch."""

@@ -1,0 +1,1 @@
+"""ONNX Runtime sessions and resource meters. Never imports torch."""

@@ -1,0 +1,1 @@
+"""Frozen descriptions that every other part shares."""

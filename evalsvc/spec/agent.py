@@ -1,0 +1,75 @@
+"""What every checkpoint format becomes. Nothing downstream knows where it came from."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from evalsvc.spec.base import Frozen, Probability
+from evalsvc.spec.network import Network, Observation
+from evalsvc.spec.protocol import Pixels, PlaySettings
+
+
+class TrainingFacts(Frozen):
+    """The units in which Q was learned. Null means that nobody has said."""
+
+    gamma: Probability | None = None
+    reward_clip: bool | Literal["sign"] | None = None
+    """True holds rewards to [-1, 1]; `sign` keeps only their sign."""
+    life_loss_terminal: bool | None = None
+
+
+class Checkpoint(Frozen):
+    checkpoint_id: str = Field(description="SHA-256 of the file")
+    path: str = Field(description="The path as the user gave it")
+    format: str
+    algorithm: str | None
+    train_steps: int | None
+    train_seed: int | None
+    parameters: int
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    """A described network with its arrays, named as `Network.weight_shapes` says."""
+
+    network: Network
+    arrays: dict[str, NDArray[np.float32]]
+
+
+@dataclass(frozen=True, slots=True)
+class UserModule:
+    """The user's own `nn.Module`, which maps one batch of scaled observations to Q."""
+
+    module: Any
+    observation: Observation
+    actions: int
+
+
+@dataclass(frozen=True, slots=True)
+class OnnxGraph:
+    """Someone's ONNX model, wrapped to take `observation` as the game gives it and output `q`."""
+
+    serialized: bytes
+    observation: Observation
+    actions: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Agent:
+    body: Weights | UserModule | OnnxGraph
+    checkpoint: Checkpoint
+    training: TrainingFacts
+    play: PlaySettings
+    """The env and the rules that the file, its spec and `--env` state."""
+    pixels: Pixels
+
+    @property
+    def observation(self) -> Observation:
+        return (self.body.network if isinstance(self.body, Weights) else self.body).observation
+
+    @property
+    def actions(self) -> int:
+        return (self.body.network if isinstance(self.body, Weights) else self.body).actions

@@ -1,0 +1,65 @@
+"""One played episode, and the per-state columns that the store keeps of it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+EndReason = Literal["terminated", "truncated"]
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Episode:
+    """T steps of play by an agent with A actions and, if distributional, N atoms."""
+
+    seed: int
+    end_reason: EndReason
+    trace_sha256: str
+    """Over every observation acted on, the actions, the rewards and the ending."""
+    actions: NDArray[np.int32]  # [T], as executed
+    rewards: Doubles  # [T], raw
+    life_lost: Flags  # [T], this step cost a life
+    repeated: Flags  # [T], this observation came earlier in the episode
+    q: Floats  # [T, A]
+    value: Floats  # [T]
+    raw_advantage: Floats | None = None  # [T, A], for a scalar dueling head
+    taken_distribution: Floats | None = None  # [T, N], the executed action's masses or quantiles
+    distribution: Floats | None = None  # [T, A, N], on request
+
+    @property
+    def steps(self) -> int:
+        return len(self.actions)
+
+    @property
+    def score(self) -> float:
+        return float(self.rewards.sum())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Probes:
+    """States from real play, evenly spaced along their episodes."""
+
+    observations: NDArray[Any]  # [P, *observation shape]
+    seeds: NDArray[np.int64]  # [P]
+    steps: NDArray[np.int64]  # [P]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AnalysedEpisode:
+    """An episode with what analysis adds to each state. NaN is stored as null."""
+
+    index: int
+    episode: Episode
+    mc_return: Doubles  # [T], discounted, in training's units
+    stalled: Flags  # [T]
+    in_gap: Flags  # [T], counts towards the overestimation gap
+    action_gap: Floats  # [T], best Q less second best
+    td_error: Doubles  # [T]
+    return_summary: Floats | None = None  # [T, len(RETURN_SUMMARY)], of the executed action
+
+
+RETURN_SUMMARY = ("return_std", "return_p05", "return_p50", "return_p95", "return_cvar25")

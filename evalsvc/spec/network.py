@@ -1,0 +1,181 @@
+"""A Q-network's structure, from which both the torch module and the ONNX graph are built.
+
+Weights are named `{torso|q_stream|value_stream}.{index}.{weight|bias}`. A noisy layer adds
+`weight_sigma` and `bias_sigma`; a normalised one `norm.weight`, `norm.bias` and, for batch
+norm, `norm.running_mean` and `norm.running_var`. An implicit head adds `embedding.{weight|bias}`.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from evalsvc.spec.base import Frozen, Probability
+
+Activation = Literal["none", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid"]
+Centring = Literal["mean", "max", "none"]
+HeadKind = Literal["scalar", "categorical", "quantile", "implicit"]
+Shape = tuple[int, ...]
+
+
+class Observation(Frozen):
+    """What the environment hands over. The network sees `(x - offset) / divisor`."""
+
+    shape: tuple[PositiveInt, ...]
+    """Without the batch: (4, 84, 84) for Atari, () for a discrete state."""
+    dtype: Literal["uint8", "float32", "int64"]
+    one_hot: PositiveInt | None = None
+    """The number of discrete states, where the observation is an index."""
+    channels_last: bool = False
+    """The environment gives [H, W, C] images, which are transposed for the convolutions."""
+    offset: tuple[float, ...] = (0.0,)
+    divisor: tuple[float, ...] = (1.0,)
+    """Like `offset`, one number or one for each entry of the last axis."""
+    clip: float | None = None
+    """Scaled inputs are held to [-clip, clip]."""
+
+    @property
+    def network_shape(self) -> Shape:
+        if self.one_hot:
+            return (self.one_hot,)
+        return (self.shape[-1], *self.shape[:-1]) if self.channels_last else self.shape
+
+
+class Layer(Frozen):
+    """A dense layer, or with `kernel` a convolution; then the norm; then the activation."""
+
+    units: PositiveInt
+    activation: Activation
+    kernel: tuple[PositiveInt, PositiveInt] | None = None
+    stride: PositiveInt = 1
+    padding: NonNegativeInt = 0
+    norm: Literal["batch", "layer"] | None = None
+    noisy: bool = False
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if self.kernel is None:
+            return (self.units,)
+        if len(shape) != 3:
+            raise ValueError(f"a convolution needs [C, H, W] input, not {list(shape)}")
+        sides = [
+            (side + 2 * self.padding - kernel) // self.stride + 1
+            for side, kernel in zip(shape[1:], self.kernel, strict=True)
+        ]
+        if min(sides) < 1:
+            raise ValueError(f"a {self.kernel} kernel does not fit {list(shape)} input")
+        return (self.units, *sides)
+
+
+class Head(Frozen):
+    """How the last layer's outputs become Q. Distributions are always action-major."""
+
+    kind: HeadKind = "scalar"
+    support: tuple[float, ...] = ()
+    """Categorical: the return at each atom."""
+    taus: tuple[Probability, ...] = ()
+    """Quantile: the level of each output. Implicit: the fixed levels used to evaluate."""
+    cosines: PositiveInt = 64
+    """Implicit: features cos(pi * i * tau), for i from 1."""
+
+    @property
+    def atoms(self) -> int:
+        """The size of one action's distribution; 1 for a scalar head."""
+        return len(self.support or self.taus) or 1
+
+    @property
+    def outputs_per_action(self) -> int:
+        return 1 if self.kind == "implicit" else self.atoms
+
+    @model_validator(mode="after")
+    def _has_its_levels(self) -> Self:
+        if bool(self.support) != (self.kind == "categorical"):
+            raise ValueError("a support goes with a categorical head, and only with it")
+        if bool(self.taus) != (self.kind in ("quantile", "implicit")):
+            raise ValueError("taus go with a quantile or implicit head, and only with those")
+        return self
+
+
+def midpoints(count: int) -> tuple[float, ...]:
+    """The levels of `count` equally weighted quantiles."""
+    return tuple((index + 0.5) / count for index in range(count))
+
+
+class Network(Frozen):
+    """A torso that feeds one stream, or two when dueling. An empty torso shares nothing."""
+
+    observation: Observation
+    actions: PositiveInt
+    torso: tuple[Layer, ...]
+    q_stream: tuple[Layer, ...]
+    """Ends in Q, or in the advantage when there is a value stream."""
+    value_stream: tuple[Layer, ...] = ()
+    centring: Centring = "mean"
+    head: Head = Head()
+
+    @property
+    def dueling(self) -> bool:
+        return bool(self.value_stream)
+
+    @property
+    def feature_shape(self) -> Shape:
+        shape = self.observation.network_shape
+        for layer in self.torso:
+            shape = layer.output_shape(shape)
+        return shape
+
+    def layers(self) -> Iterator[tuple[str, Layer, Shape]]:
+        """Each layer with its weights' prefix and its input's shape."""
+        for part in ("torso", "q_stream", "value_stream"):
+            shape = self.observation.network_shape if part == "torso" else self.feature_shape
+            for index, layer in enumerate(getattr(self, part)):
+                yield f"{part}.{index}", layer, shape
+                shape = layer.output_shape(shape)
+
+    def weight_shapes(self) -> dict[str, Shape]:
+        """Every array that this network needs, by name."""
+        shapes: dict[str, Shape] = {}
+        for prefix, layer, shape in self.layers():
+            inputs = (shape[0], *layer.kernel) if layer.kernel else (math.prod(shape),)
+            own = {"weight": (layer.units, *inputs), "bias": (layer.units,)}
+            if layer.noisy:
+                own |= {"weight_sigma": own["weight"], "bias_sigma": own["bias"]}
+            if layer.norm:
+                size = layer.output_shape(shape) if layer.norm == "layer" else (layer.units,)
+                running = ("running_mean", "running_var") if layer.norm == "batch" else ()
+                own |= {f"norm.{name}": size for name in ("weight", "bias", *running)}
+            shapes |= {f"{prefix}.{name}": size for name, size in own.items()}
+        if self.head.kind == "implicit":
+            width = math.prod(self.feature_shape)
+            shapes |= {"embedding.weight": (width, self.head.cosines), "embedding.bias": (width,)}
+        return shapes
+
+    @property
+    def parameters(self) -> int:
+        shapes = self.weight_shapes().items()
+        return sum(math.prod(shape) for name, shape in shapes if "running_" not in name)
+
+    def noise_slices(self) -> dict[str, tuple[slice, slice]]:
+        """Where each noisy layer's input and output factors lie in one noise vector."""
+        slices, start = {}, 0
+        for prefix, layer, shape in self.layers():
+            if layer.noisy:
+                middle = start + math.prod(shape)
+                slices[prefix] = (slice(start, middle), slice(middle, middle + layer.units))
+                start = middle + layer.units
+        return slices
+
+    @property
+    def noise_size(self) -> int:
+        return max((outputs.stop for _, outputs in self.noise_slices().values()), default=0)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        width = self.head.outputs_per_action
+        if not self.q_stream or self.q_stream[-1].units != self.actions * width:
+            raise ValueError(f"the Q stream must end in {self.actions * width} outputs")
+        if self.dueling and self.value_stream[-1].units != width:
+            raise ValueError(f"the value stream must end in {width} outputs")
+        if any(layer.noisy and layer.kernel for _, layer, _ in self.layers()):
+            raise ValueError("only dense layers can be noisy")
+        return self

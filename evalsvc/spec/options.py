@@ -1,0 +1,50 @@
+"""The options of an evaluation, the same from the command line, Python and HTTP."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from evalsvc.spec.base import Frozen, Probability
+from evalsvc.spec.protocol import AnyCase, EnvId, Risk, Serve, StepCount
+from evalsvc.spec.run import Precision
+
+DEFAULT_DB = Path("evidence/evalsvc.duckdb")
+MAX_EPISODES = 1_000_000
+MAX_WORKERS = 512
+
+Code = str | Callable[..., Any]
+"""The user's own code: `MODULE:FACTORY`, or from Python the callable itself."""
+Device = Literal["auto", "cuda", "cpu"]
+
+
+class EvaluateOptions(Frozen):
+    # How to read the checkpoint
+    env: EnvId | None = None
+    assume: Annotated[str, AnyCase] | None = None
+    spec: Path | None = None
+    model: Code | None = None
+    env_factory: Code | None = None
+    gamma: Probability | None = None
+    # How to play
+    episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 30
+    seed: Annotated[int, Field(ge=0, lt=2**62)] = 0
+    protocol: str | Path | None = None
+    epsilon: Probability | None = None
+    max_steps: StepCount | None = None
+    serve: Serve | None = None
+    risk: Risk | None = None
+    noisy: bool | None = None
+    # What to keep
+    distributions: bool = False
+    diagnostics: bool = False
+    # Where to run
+    device: Annotated[Device, AnyCase] = "auto"
+    precision: Annotated[Precision, AnyCase] = "fp32"
+    workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
+    cluster: str | None = None
+    # Where results go
+    db: Path = DEFAULT_DB
+    evidence: Path | None = None
+    no_cache: bool = False

@@ -1,0 +1,1 @@
+"""DuckDB, kept models and evidence files."""

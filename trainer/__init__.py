@@ -1,0 +1,1 @@
+"""Trains the DQN family. Installs as `evalsvc_trainer`."""

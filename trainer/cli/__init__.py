@@ -1,0 +1,1 @@
+"""Commands that evalsvc mounts through entry points."""
