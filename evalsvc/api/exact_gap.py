@@ -1,0 +1,24 @@
+"""The overestimation gap against Q* itself, on the problems where that is known."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from evalsvc.envs.tabular import PROBLEMS
+from evalsvc.spec.episode import Episode
+from evalsvc.spec.protocol import Protocol
+
+
+def exact_gap(protocol: Protocol, gamma: float | None, episodes: Iterable[Episode]) -> float | None:
+    """The mean of Q less Q* over every executed action; None where Q* is not known."""
+    if gamma is None or protocol.env_factory or protocol.env_id not in PROBLEMS:
+        return None
+    problem = PROBLEMS[protocol.env_id]()
+    optimal = problem.optimal_q(gamma)
+    total, steps = 0.0, 0
+    for episode in episodes:
+        believed = episode.q[np.arange(episode.steps), episode.actions]
+        true = optimal[problem.states_visited(episode.actions), episode.actions]
+        total += float((believed - true).sum())
+        steps += episode.steps
+    return total / steps if steps else None
