@@ -1,23 +1,71 @@
 """Signs of an agent's health, and what they mean in plain words."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from evalsvc.spec.base import Frozen
+
+CALIBRATION_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 class Diagnostics(Frozen):
     """Null where a figure does not apply or was not asked for."""
 
-    action_gap_mean: float | None = Field(default=None, description="Best Q less second best")
-    td_error_mean_abs: float | None = Field(default=None, description="In training's units")
-    top_action_share: float | None = Field(default=None, description="Of the most used action")
-    dormant_share: float | None = Field(default=None, description="Of hidden units")
-    feature_rank: int | None = Field(default=None, description="srank of the last hidden layer")
-    churn: float | None = Field(
-        default=None, description="Greedy actions changed since the previous checkpoint"
+    action_gap_mean: float | None = Field(
+        default=None, description="Mean of best Q less second best, outside stalls"
     )
-    calibration_error: float | None = Field(default=None, description="Of predicted returns")
-    edge_mass: float | None = Field(default=None, description="On C51's two edge atoms")
+    td_error_mean_abs: float | None = Field(
+        default=None, description="Mean absolute TD error outside stalls, in training's units"
+    )
+    top_action_share: float | None = Field(
+        default=None, description="Share of states, outside stalls, with the commonest best action"
+    )
+    max_q: float | None = Field(default=None, description="The largest Q of any state and action")
+    random_score: float | None = Field(
+        default=None, description="Mean score of random play: published for Atari, else measured"
+    )
+    probe_set: Literal["play", "fixed"] | None = Field(
+        default=None,
+        description="States behind the unit figures: this run's own, or one set for all checkpoints",
+    )
+    probe_states: int | None = Field(default=None, description="The size of that set")
+    dormant_share: float | None = Field(
+        default=None, description="Hidden units at or under 2.5% of their layer's mean activation"
+    )
+    dead_share: float | None = Field(
+        default=None, description="Hidden units whose output is the same on every probe state"
+    )
+    feature_rank: int | None = Field(
+        default=None, description="srank of the last hidden layer; null with too few probe states"
+    )
+    feature_units: int | None = Field(default=None, description="The last hidden layer's width")
+    churn: float | None = Field(
+        default=None,
+        description="Share of probe states whose best action changed since churn_since",
+    )
+    churn_since: str | None = Field(
+        default=None, description="checkpoint_id of the same training's previous checkpoint"
+    )
+    churn_train_steps: int | None = Field(
+        default=None, description="Training steps between the two checkpoints"
+    )
+    calibration_curve: tuple[float, ...] | None = Field(
+        default=None, description="Share of returns under the predicted 0.1, 0.2 ... 0.9 quantiles"
+    )
+    calibration_error: float | None = Field(
+        default=None, description="Mean distance of that curve from its levels; 0 is calibrated"
+    )
+    calibration_ci_low: float | None = Field(
+        default=None, description="Low end of its 95% interval, resampling whole episodes"
+    )
+    calibration_ci_high: float | None = Field(default=None, description="High end of that interval")
+    crps: float | None = Field(
+        default=None, description="Mean CRPS of the predicted return, in training's units"
+    )
+    edge_mass: float | None = Field(
+        default=None, description="Mean probability on C51's two edge atoms, for the action taken"
+    )
 
 
 class Finding(Frozen):
