@@ -1,26 +1,139 @@
-"""Real fp16 and static int8 versions of an exported model."""
+"""Real fp16 and static int8 versions of an exported model, and what a provider makes of them."""
 
+import tempfile
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from evalsvc.spec.errors import BadInput
 from evalsvc.spec.run import Precision
 
+if TYPE_CHECKING:
+    from onnx import GraphProto, ModelProto
 
-def compute_type(precision: Precision, device: str) -> str:
-    """The type in which ONNX Runtime multiplies for such a model."""
-    if precision == "fp32":
-        return "float32"
-    if precision == "fp16":
-        return "float16" if device == "cuda" else "float32 (fp16 weights)"
-    return "int8" if device == "cpu" else "float32 (int8 weights and activations)"
+WEIGHTED = ("Conv", "Gemm", "MatMul")
+ACTIVATIONS = ("Relu", "LeakyRelu", "Elu", "Selu", "Gelu", "Erf", "Tanh", "Sigmoid")
+CALIBRATION_BATCH = 32
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 def lower_precision(
     onnx: bytes, precision: Precision, calibration: Callable[[], NDArray[Any]]
 ) -> bytes:
-    """The model at `precision`, with the same inputs and outputs."""
+    """The model at `precision`, with the same inputs and outputs.
+
+    Only int8 calls `calibration`, for observations from real play.
+    """
     if precision == "fp32":
         return onnx
-    raise NotImplementedError(precision)
+    from onnx import load_from_string
+
+    model = load_from_string(onnx)
+    for index, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{index}"  # both converters tell nodes apart by name
+    lowered = _to_fp16(model) if precision == "fp16" else _to_int8(model, calibration())
+    return bytes(lowered.SerializeToString(deterministic=True))
+
+
+def _to_fp16(model: "ModelProto") -> "ModelProto":
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    lowered: ModelProto = convert_float_to_float16(model, keep_io_types=True)
+    OnnxModel.graph_topological_sort(lowered.graph, is_deterministic=True)
+    return lowered
+
+
+def _to_int8(model: "ModelProto", observations: NDArray[Any]) -> "ModelProto":
+    import onnx
+    from onnxruntime import quantization
+    from onnxruntime.quantization.quant_utils import add_pre_process_metadata
+
+    layers = _hidden_layers(model.graph)
+    if not layers:
+        raise BadInput(
+            "This model has no float layer to quantise. Evaluate it with no --precision."
+        )
+    feeds = (
+        _feed(model.graph, observations[start : start + CALIBRATION_BATCH])
+        for start in range(0, len(observations), CALIBRATION_BATCH)
+    )
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> dict[str, NDArray[Any]] | None:
+            return next(feeds, None)
+
+    add_pre_process_metadata(model)  # or it advises that step through the root logger
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        onnx.save(model, source)
+        quantization.quantize_static(
+            source,
+            target,
+            Reader(),
+            nodes_to_quantize=layers,
+            per_channel=True,
+            reduce_range=True,  # full-range weights overflow on x86 without VNNI
+            activation_type=quantization.QuantType.QUInt8,
+            calibration_providers=[PROVIDERS["cpu"]],
+            extra_options={"QuantizeBias": False},  # CUDA cannot dequantise an int32 bias
+        )
+        return onnx.load(target)
+
+
+def _hidden_layers(graph: "GraphProto") -> list[str]:
+    """The nodes to quantise. Output layers stay float: 256 levels are wider than action gaps."""
+    feeds_activation: set[str] = set()
+    hidden = []
+    for node in reversed(graph.node):
+        if node.op_type in ACTIVATIONS or feeds_activation.intersection(node.output):
+            feeds_activation.update(node.input)
+            if node.op_type in (*WEIGHTED, "Relu", "Flatten"):
+                hidden.append(node.name)
+    return hidden or [node.name for node in graph.node if node.op_type in WEIGHTED]
+
+
+def _feed(graph: "GraphProto", observations: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    feed = {"observation": observations}
+    for source in graph.input:
+        if source.name == "noise":
+            size = (len(observations), source.type.tensor_type.shape.dim[1].dim_value)
+            draws = np.random.default_rng(0).standard_normal(size, dtype=np.float32)
+            feed["noise"] = np.sign(draws) * np.sqrt(np.abs(draws))
+    return feed
+
+
+def compute_type(precision: Precision, device: str, onnx: bytes) -> str:
+    """The types in which this provider multiplies, read from the graph that it would run."""
+    if precision == "fp32":
+        return "float32"
+    from onnx import TensorProto
+
+    graph = _optimised_graph(onnx, device)
+    floats = {TensorProto.FLOAT: "float32", TensorProto.FLOAT16: "float16"}
+    stored = {tensor.name: floats.get(tensor.data_type) for tensor in graph.initializer}
+    found = set()
+    for node in graph.node:
+        if any(kind in node.op_type for kind in WEIGHTED):
+            if node.op_type.startswith("Q") or "Integer" in node.op_type:
+                found.add("int8")
+            else:
+                # Weights that are not stored come from a Cast or a DequantizeLinear.
+                found.add(stored.get(node.input[1]) or "float32")
+    return "+".join(sorted(found, reverse=True)) or "float32"
+
+
+def _optimised_graph(model: bytes, device: str) -> "GraphProto":
+    import onnx
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "optimised.onnx"))
+        onnxruntime.InferenceSession(model, options, [PROVIDERS[device]], enable_fallback=0)
+        return onnx.load(options.optimized_model_filepath).graph

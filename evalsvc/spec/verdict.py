@@ -21,16 +21,19 @@ class ScoreTest(Frozen):
     )
     alpha: float = Field(description="The most often that a pass, or a fail, is wrong")
     budget: int = Field(description="The most episodes of each agent")
-    score_low: float | None = Field(default=None, description="Scores below count as this")
-    score_high: float | None = Field(default=None, description="Scores above count as this")
+    score_low: float | None = Field(default=None, description="The lowest score assumed")
+    score_high: float | None = Field(default=None, description="The highest score assumed")
     range_source: str | None = Field(default=None, description="Where that range came from")
+    possible_episodes: int | None = Field(
+        default=None, description="How many the protocol allows, if they are few"
+    )
     episodes: int = Field(description="Episodes or pairs consumed, in seed order")
     distinct_episodes: int
-    clipped_episodes: int = Field(default=0, description="Those with a score outside the range")
+    outside_range: int = Field(default=0, description="Those with a score outside the range")
     candidate_mean: float | None = None
     baseline_mean: float | None = None
     pass_evidence: float | None = Field(default=None, description="Passes at 1 / alpha")
-    fail_evidence: float | None = Field(default=None, description="Fails at 1 / alpha")
+    fail_evidence: float | None = Field(default=None, description="Fails at score rules / alpha")
     more_episodes: int | None = Field(
         default=None, description="If undecided, about how many more would settle it"
     )
@@ -54,7 +57,7 @@ class Contender(Frozen):
     precision: Precision
     size_bytes: int
     device: Literal["cpu", "cuda"]
-    latency_p50_ms: float
+    latency_p50_ms: float | None = Field(description="Null for a run from an earlier call")
     episodes: int
     score_mean: float
     parity: Parity
@@ -69,7 +72,7 @@ class Verdict(Frozen):
     run_id: str = Field(description="The candidate's run")
     env_id: str
     protocol_id: str
-    seed: int = Field(description="Pair i was reset with seed + i")
+    seed: int = Field(description="Episodes were consumed in order from this seed")
     candidate: Contender
     baseline: Contender | None
     rules: tuple[RuleResult, ...]
@@ -79,6 +82,17 @@ class Verdict(Frozen):
     @property
     def passed(self) -> bool:
         return self.outcome == "pass"
+
+    @property
+    def summary(self) -> str:
+        """The outcome, then one line for each rule."""
+        lines = [f"{rule.outcome.upper()} {rule.rule}: {rule.reason}" for rule in self.rules]
+        return "\n".join([self.headline, *lines])
+
+    @property
+    def headline(self) -> str:
+        words = {"pass": "passed", "fail": "failed", "undecided": "is undecided"}
+        return f"The gate {words[self.outcome]}: {self.candidate.checkpoint.path} on {self.env_id}"
 
     @property
     def exit_code(self) -> int:
