@@ -1,0 +1,117 @@
+"""Opening the DuckDB file. One writer keeps everyone out and any reader keeps writers out,
+so every use is a short `with` block that waits its turn."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from evalsvc.spec.errors import BadInput, MachineError
+from evalsvc.store.errors import NotFound, StoreLocked
+
+Connection = duckdb.DuckDBPyConnection
+
+SCHEMA_VERSION = 1
+READ_PATIENCE_SECONDS = 15.0
+WRITE_PATIENCE_SECONDS = 3.0
+BRIEF_PATIENCE_SECONDS = 0.1
+"""For a reader's attempt to take results in, which nothing depends on."""
+_POLL_SECONDS = 0.05
+
+_NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+# All readers share one configuration, because DuckDB allows only one a file in a process.
+_READER = _NO_EXTENSIONS | {
+    "enable_external_access": False,
+    "python_enable_replacements": False,
+    "lock_configuration": True,
+}
+_WRITER = _NO_EXTENSIONS | {"storage_compatibility_version": "v1.4.0", "threads": 1}
+
+
+def exists(db: Path) -> bool:
+    """An empty file, as `mktemp` leaves, is a store that is still to be made."""
+    return db.is_file() and db.stat().st_size > 0
+
+
+def scratch() -> Connection:
+    """An in-memory database, for reading and writing Parquet files."""
+    return duckdb.connect(config=_NO_EXTENSIONS | {"threads": 1, "temp_directory": ""})
+
+
+@contextmanager
+def reading(
+    db: Path, patience: float = READ_PATIENCE_SECONDS, **limits: Any
+) -> Iterator[Connection]:
+    """A connection that cannot write, reach other files or load extensions."""
+    if not exists(db):
+        raise NotFound(
+            f"There is no store at {db}. Run `evalsvc evaluate` first, or name one with --db."
+        )
+    with _connect(db, patience, read_only=True, config=limits | _READER) as connection:
+        schema_version(connection, db)
+        yield connection
+
+
+def writing(db: Path, patience: float) -> Connection:
+    return _connect(db, patience, read_only=False, config=_WRITER)
+
+
+def schema_version(connection: Connection, db: Path) -> int:
+    """0 for a database with nothing in it. Refuses other people's databases and newer stores."""
+    try:
+        [(version,)] = connection.execute("SELECT max(schema_version) FROM store_info").fetchall()
+    except duckdb.CatalogException:
+        if connection.execute("SHOW ALL TABLES").fetchone():
+            raise _not_a_store(db, "it holds other data") from None
+        return 0
+    if version > SCHEMA_VERSION:
+        raise BadInput(
+            f"{db} has schema version {version}, and this evalsvc reads up to {SCHEMA_VERSION}. "
+            "It was left untouched. Upgrade evalsvc, or name another store with --db."
+        )
+    return int(version)
+
+
+def _connect(db: Path, patience: float, *, read_only: bool, config: dict[str, Any]) -> Connection:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            # An absolute path, because DuckDB gives names such as `md:x` other meanings.
+            return duckdb.connect(db.resolve(), read_only=read_only, config=config)
+        except duckdb.Error as error:
+            holder = _lock_holder(error)
+            if holder is None:
+                raise _cannot_open(db, error) from error
+            if time.monotonic() >= deadline:
+                raise StoreLocked(
+                    f"{db} is held open by {holder}. Close it there; a reader that opens it "
+                    "with `duckdb -readonly` blocks only writers."
+                ) from error
+        time.sleep(_POLL_SECONDS)
+
+
+def _lock_holder(error: duckdb.Error) -> str | None:
+    message = str(error)
+    if isinstance(error, duckdb.ConnectionException) or "file handle conflict" in message:
+        return "another connection of this process"
+    if match := re.search(r"(?:is held|already open) in\s+(.*?\(PID \d+\))", message):
+        return match[1]
+    return "another program" if "Could not set lock" in message else None
+
+
+def _cannot_open(db: Path, error: duckdb.Error) -> Exception:
+    cause = str(error).splitlines()[0]
+    if re.search("Permission denied|Read-only file system|No space left|quota|too large", cause):
+        return MachineError(f"Cannot open {db}: {cause}. Check its permissions and free space.")
+    return _not_a_store(db, cause)
+
+
+def _not_a_store(db: Path, cause: str) -> BadInput:
+    return BadInput(
+        f"{db} is not an evalsvc store, or is damaged: {cause.rstrip('.!')}. It was left "
+        "untouched. Name another file with --db; `evalsvc runs import` fills it from evidence."
+    )

@@ -1,0 +1,55 @@
+"""Read-only SQL from users."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import duckdb
+
+from evalsvc.spec.errors import BadInput, MachineError
+from evalsvc.store.database import Connection
+
+MAX_QUERY_CHARACTERS = 1_000_000
+BATCH_ROWS = 2048
+
+Row = tuple[Any, ...]
+
+
+class Result(NamedTuple):
+    columns: list[str]
+    rows: list[Row]
+
+
+class Stream(NamedTuple):
+    columns: list[str]
+    batches: Iterator[list[Row]]
+
+
+@contextmanager
+def select(
+    connection: Connection, sql: str, parameters: Mapping[str, Any] | None = None
+) -> Iterator[Stream]:
+    """Run one SELECT. Rows are made as they are asked for."""
+    if len(sql) > MAX_QUERY_CHARACTERS:
+        raise BadInput(f"The query is over {MAX_QUERY_CHARACTERS:,} characters. Shorten it.")
+    try:
+        statements = connection.extract_statements(sql)
+        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+            raise BadInput(
+                "Give one SELECT statement: SQL here only reads. To remove a run, use "
+                "`evalsvc runs delete`."
+            )
+        result = connection.execute(statements[0], parameters)
+        columns = [column[0] for column in result.description]
+        yield Stream(columns, iter(lambda: result.fetchmany(BATCH_ROWS), []))
+    except duckdb.PermissionException:
+        raise BadInput(
+            "SQL here reads the store and no other file. To join other files, open the store "
+            "with `duckdb -readonly`."
+        ) from None
+    except duckdb.OutOfMemoryException:
+        raise MachineError("The query ran out of memory. Narrow it with WHERE.") from None
+    except (duckdb.CatalogException, duckdb.BinderException) as error:
+        raise BadInput(f"{error}\n`SHOW TABLES` and `DESCRIBE runs` list the names.") from None
+    except duckdb.Error as error:
+        raise BadInput(f"The query failed. {error}") from None

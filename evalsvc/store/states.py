@@ -1,0 +1,172 @@
+"""Per-state rows: from episodes to a Parquet file, and from SQL back to arrays."""
+
+import glob
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalsvc.spec.episode import RETURN_SUMMARY, AnalysedEpisode
+from evalsvc.store import database
+from evalsvc.store.columns import Column
+from evalsvc.store.database import Connection
+
+Arrays = dict[str, NDArray[Any]]
+
+BATCH_BYTES = 16 << 20
+_PREDICTED = "of the executed action's predicted return; null for a scalar head"
+STATE_COLUMNS = (
+    Column("episode", "INTEGER", "The episode's place in the run, from 0"),
+    Column("step", "INTEGER", "The agent step within the episode, from 0"),
+    Column("action", "INTEGER", "The action executed, from 0; its Q is q[action + 1]"),
+    Column("reward", "DOUBLE", "Raw reward for this step"),
+    Column("value", "FLOAT", "V; the mean of Q where runs.value_derived"),
+    Column("advantage", "FLOAT[]", "Centred advantage by action: q less value"),
+    Column("q", "FLOAT[]", "Q by action"),
+    Column(
+        "mc_return",
+        "DOUBLE",
+        "Realised discounted return in training's units; null where truncation hides the tail "
+        "or those units are unknown",
+    ),
+    Column("raw_advantage", "FLOAT[]", "A dueling stream's output before centring, else null"),
+    Column("action_gap", "FLOAT", "Best Q less second best"),
+    Column("td_error", "DOUBLE", "One-step TD error in training's units"),
+    Column("life_lost", "BOOLEAN", "Whether this step cost a life"),
+    Column("stalled", "BOOLEAN", "Whether this state lies in a stretch where play went nowhere"),
+    Column("in_gap", "BOOLEAN", "Whether this state counts towards the overestimation gap"),
+    Column("return_std", "FLOAT", f"Standard deviation {_PREDICTED}"),
+    Column("return_p05", "FLOAT", f"5th percentile {_PREDICTED}"),
+    Column("return_p50", "FLOAT", f"Median {_PREDICTED}"),
+    Column("return_p95", "FLOAT", f"95th percentile {_PREDICTED}"),
+    Column("return_cvar25", "FLOAT", f"Mean of the worst quarter {_PREDICTED}"),
+    Column(
+        "distribution",
+        "FLOAT[][]",
+        "By action, the masses on runs.support or the quantiles at runs.taus; kept on request",
+    ),
+)
+_PARQUET = "(FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 256, ROW_GROUP_SIZE {rows})"
+
+
+def parquet_name(file: Path) -> str:
+    """DuckDB reads a file name as a pattern, and folder names may hold `[` or `*`."""
+    return glob.escape(str(file.resolve()))
+
+
+def write_states(run_id: str, episodes: Iterable[AnalysedEpisode], file: Path) -> bool:
+    """Stream the episodes into `file`, by way of parts beside it. False if there were none."""
+    parts: list[Path] = []
+    connection = None
+    try:
+        for batch in _batches(episodes):
+            connection = connection or database.scratch()
+            parts.append(file.with_suffix(f".{len(parts)}"))
+            options = _PARQUET.format(rows=_rows_in_a_batch(batch))
+            _write_part(connection, run_id, batch, parts[-1], options)
+        if connection is None:
+            return False
+        if len(parts) == 1:
+            parts[0].rename(file)
+            return True
+        connection.execute(
+            f"COPY (FROM read_parquet($parts, hive_partitioning = false)) TO $file {options}",
+            {"parts": [parquet_name(part) for part in parts], "file": str(file.resolve())},
+        )
+        for part in parts:
+            part.unlink()
+        return True
+    finally:
+        if connection:
+            connection.close()
+
+
+def fetch_states(connection: Connection, source: str, parameters: Mapping[str, Any]) -> Arrays:
+    """Rows of `source` in playing order. Lists become axes, nulls NaN; absent columns go."""
+    names = ", ".join(f'"{column.name}"' for column in STATE_COLUMNS)
+    query = f"SELECT {names} FROM {source} ORDER BY episode, step"
+    arrays: Arrays = {}
+    for name, values in connection.execute(query, parameters).fetchnumpy().items():
+        optional = name in ("raw_advantage", "distribution", *RETURN_SUMMARY)
+        if not (optional and np.ma.getmaskarray(values).all()):
+            arrays[name] = _dense(values)
+    return arrays
+
+
+def _dense(values: Any) -> NDArray[Any]:
+    if values.dtype == object:
+        return np.stack([_dense(row) for row in values]) if len(values) else np.empty((0, 0))
+    return np.asarray(values.filled(np.nan) if np.ma.is_masked(values) else values)
+
+
+def _arrays(analysed: AnalysedEpisode) -> Arrays:
+    episode = analysed.episode
+    arrays: dict[str, NDArray[Any] | None] = {
+        "episode": np.full(episode.steps, analysed.index, np.int32),
+        "step": np.arange(episode.steps, dtype=np.int32),
+        "action": episode.actions,
+        "reward": episode.rewards,
+        "value": episode.value,
+        "advantage": episode.q - episode.value[:, None],
+        "q": episode.q,
+        "mc_return": analysed.mc_return,
+        "raw_advantage": episode.raw_advantage,
+        "action_gap": analysed.action_gap,
+        "td_error": analysed.td_error,
+        "life_lost": episode.life_lost,
+        "stalled": analysed.stalled,
+        "in_gap": analysed.in_gap,
+        "distribution": episode.distribution,
+    }
+    if analysed.return_summary is not None:
+        arrays |= dict(zip(RETURN_SUMMARY, analysed.return_summary.T, strict=True))
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _batches(episodes: Iterable[AnalysedEpisode]) -> Iterator[Arrays]:
+    held: list[Arrays] = []
+    size = 0
+    for analysed in episodes:
+        held.append(_arrays(analysed))
+        size += sum(array.nbytes for array in held[-1].values())
+        if size >= BATCH_BYTES:
+            yield _joined(held)
+            held, size = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(episodes: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([arrays[name] for arrays in episodes]) for name in episodes[0]}
+
+
+def _rows_in_a_batch(batch: Arrays) -> int:
+    return max(2048, BATCH_BYTES // sum(array[:1].nbytes for array in batch.values()))
+
+
+def _write_part(
+    connection: Connection, run_id: str, batch: Arrays, file: Path, options: str
+) -> None:
+    # DuckDB scans one-dimensional arrays in place, and reads NaN as null.
+    flat: Arrays = {}
+
+    def expression(array: NDArray[Any]) -> str:
+        if array.ndim > 1:
+            return f"[{', '.join(expression(array[:, i]) for i in range(array.shape[1]))}]"
+        name = f"c{len(flat)}"
+        flat[name] = array
+        return name
+
+    selected = ", ".join(
+        f"{expression(batch[column.name]) if column.name in batch else 'NULL'}::{column.type}"
+        f' AS "{column.name}"'
+        for column in STATE_COLUMNS
+    )
+    connection.register("batch", flat)
+    connection.execute(
+        f"COPY (SELECT $run_id AS run_id, {selected} FROM batch) TO $file {options}",
+        {"run_id": run_id, "file": str(file.resolve())},
+    )
+    connection.unregister("batch")

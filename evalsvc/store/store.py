@@ -1,0 +1,138 @@
+"""The store: a DuckDB file, and beside it kept models, the cache and results that wait."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+import duckdb
+
+from evalsvc.spec.episode import AnalysedEpisode
+from evalsvc.spec.errors import BadInput, MachineError
+from evalsvc.spec.files import atomic_path, file_sha256
+from evalsvc.spec.run import Run
+from evalsvc.store import cache, database, lookup, pending
+from evalsvc.store.errors import StoreLocked, writing_to
+from evalsvc.store.evidence import Evidence, Record
+from evalsvc.store.reader import Reader
+from evalsvc.store.states import Arrays, fetch_states, parquet_name, write_states
+
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt(Generic[RecordT]):
+    record: RecordT
+    """As it was stored: a run now has its `states_sha256`."""
+    evidence_file: Path
+    states_file: Path | None
+    taken_in: bool
+    """False if the file was locked, so that the result waits for the next command."""
+
+
+class Store(Reader):
+    """Making one touches no file. Each method holds the file only while it runs, and any
+    number of threads and processes may call them at once."""
+
+    def __init__(self, db: Path, evidence: Path | None = None) -> None:
+        super().__init__(db)
+        self.evidence = Path(evidence).expanduser() if evidence else self.db.parent
+        self._checked = False
+
+    def check(self) -> None:
+        """Refuse now, and creating nothing, a place where a result could not be saved later."""
+        if self._checked:
+            return
+        cache.limit_bytes()
+        with writing_to(self.db):
+            if self.db.exists() and not self.db.is_file():
+                raise BadInput(f"{self.db} is not a file. Use --db {self.db / 'evalsvc.duckdb'}.")
+            for folder in (self.files, self.evidence):
+                nearest = next(path for path in (folder, *folder.parents) if path.exists())
+                if not nearest.is_dir():
+                    raise BadInput(f"{nearest} is a file, not a folder. Check --db and --evidence.")
+                if not os.access(nearest, os.W_OK | os.X_OK):
+                    raise MachineError(
+                        f"Cannot write in {nearest.resolve()}: it is read-only to this user. "
+                        "Name another place with --db and --evidence."
+                    )
+            if database.exists(self.db):
+                with suppress(StoreLocked), database.reading(self.db, patience=0):
+                    pass
+        self._checked = True
+
+    def commit(self, record: RecordT, states: Iterable[AnalysedEpisode] = ()) -> Receipt[RecordT]:
+        """Save a result and its evidence files. It is in the store whole, or not at all."""
+        self.check()
+        with writing_to(self.files), pending.staging(self.files) as folder:
+            settled: dict[str, Any] = {"created_at": record.created_at.astimezone(UTC)}
+            if isinstance(record, Run):
+                file = folder / pending.STATES
+                written = write_states(record.run_id, states, file)
+                settled["states_sha256"] = file_sha256(file) if written else None
+            record = cast(RecordT, record.model_copy(update=settled))
+            evidence = Evidence.of(record)
+            evidence_file = self.hand_in(folder, evidence)
+        taken_in = self.take_in(database.WRITE_PATIENCE_SECONDS)
+        cache.trim(self.files, cache.limit_bytes())
+        states_file = evidence_file.with_suffix(".parquet") if evidence.states_sha256 else None
+        return Receipt(record, evidence_file, states_file, taken_in)
+
+    def hand_in(self, folder: Path, evidence: Evidence, *, durable: bool = True) -> Path:
+        """Write the evidence files from a staging folder, and leave it to be taken in."""
+        evidence_file = self.evidence / f"{evidence.id}.json"
+        from_store = os.path.relpath(evidence_file.resolve(), self.db.resolve().parent)
+        pending.describe(folder, evidence, from_store)
+        with writing_to(self.evidence):
+            pending.write_evidence(folder, evidence_file, durable=durable)
+        pending.publish(folder, self.files)
+        return evidence_file
+
+    def keep_model(self, onnx: bytes) -> Path:
+        self.check()
+        path = self.model_path(hashlib.sha256(onnx).hexdigest())
+        with writing_to(path.parent):
+            if path.is_file() and path.read_bytes() == onnx:
+                path.touch()
+            else:
+                with atomic_path(path) as partial:
+                    partial.write_bytes(onnx)
+        return path
+
+    def model_path(self, sha256: str) -> Path:
+        return self.files / "models" / f"{Path(sha256).name}.onnx"
+
+    def cache_folder(self, key: str) -> Path:
+        """A folder for what can be made again, marked as just used."""
+        self.check()
+        folder = self.files / "cache" / key
+        with writing_to(folder.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+            os.utime(folder)
+        return folder
+
+    def find(self, ref: str, kind: str | None = None) -> lookup.Found:
+        """The record whose id is or starts with `ref`, or the `latest`; stored or waiting."""
+        return lookup.find(self, ref, kind)
+
+    def run(self, ref: str) -> Run:
+        record = self.find(ref, "evaluation").evidence.record
+        assert isinstance(record, Run)
+        return record
+
+    def states(self, run_id: str, episode: int | None = None) -> Arrays:
+        """The columns of `states` for a run. See `fetch_states` for their form."""
+        which = "($episode IS NULL OR episode = $episode)"
+        found = self.find(run_id, "evaluation")
+        if found.waiting_states:  # Gone, if another process takes it in just now.
+            with suppress(duckdb.IOException), database.scratch() as connection:
+                source = f"read_parquet($file, hive_partitioning = false) WHERE {which}"
+                file = parquet_name(found.waiting_states)
+                return fetch_states(connection, source, {"file": file, "episode": episode})
+        with self.reading() as connection:
+            source = f"states WHERE run_id = $run AND {which}"
+            return fetch_states(connection, source, {"run": found.evidence.id, "episode": episode})
