@@ -1,7 +1,9 @@
 """Opening the DuckDB file. One writer keeps everyone out and any reader keeps writers out,
 so every use is a short `with` block that waits its turn."""
 
+import os
 import re
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +31,8 @@ _READER = _NO_EXTENSIONS | {
     "python_enable_replacements": False,
     "lock_configuration": True,
 }
+# By default, processes would spill large sorts into one folder under the same file names.
+_SPILL = Path(tempfile.gettempdir(), f"evalsvc-{os.urandom(8).hex()}")
 _WRITER = _NO_EXTENSIONS | {"storage_compatibility_version": "v1.4.0", "threads": 1}
 
 
@@ -51,7 +55,8 @@ def reading(
         raise NotFound(
             f"There is no store at {db}. Run `evalsvc evaluate` first, or name one with --db."
         )
-    with _connect(db, patience, read_only=True, config=limits | _READER) as connection:
+    config = {"temp_directory": f"{_SPILL}-{os.getpid()}"} | limits | _READER
+    with _connect(db, patience, read_only=True, config=config) as connection:
         schema_version(connection, db)
         yield connection
 

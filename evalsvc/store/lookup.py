@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalsvc.spec.errors import BadInput
+from evalsvc.spec.run import Run
 from evalsvc.store import pending
 from evalsvc.store.errors import NotFound
 from evalsvc.store.evidence import Evidence
@@ -28,6 +29,8 @@ def find(reader: Reader, ref: str, kind: str | None) -> Found:
         raise BadInput("The run's name is empty. Give a run_id, the start of one, or `latest`.")
     latest = ref.lower() == "latest"
     prefix = "" if latest else ref.lower()
+    if latest:
+        kind = kind or "evaluation"
     # Waiting results first: one that is taken in meanwhile is then found in the file.
     matches = _waiting(reader, prefix, kind)
     if ref not in matches:
@@ -41,6 +44,20 @@ def find(reader: Reader, ref: str, kind: str | None) -> Found:
         ids = ", ".join(sorted(matches)[:_MOST_NAMED])
         raise BadInput(f"{ref!r} starts more than one id, such as {ids}. Give more of it.")
     return max(matches.values(), key=lambda found: found.evidence.record.created_at)
+
+
+def digests(reader: Reader) -> dict[str, str]:
+    """Of every record, by id."""
+    held = {id_: found.evidence.digest for id_, found in _waiting(reader, "", None).items()}
+    with suppress(NotFound):
+        held |= dict(reader.query("SELECT record_id, digest FROM records").rows)
+    return held
+
+
+def model_hashes(reader: Reader) -> set[str]:
+    waiting = [found.evidence.record for found in _waiting(reader, "", None).values()]
+    stored = reader.query("SELECT DISTINCT model_sha256 FROM runs").rows
+    return {run.model.sha256 for run in waiting if isinstance(run, Run)} | {h for (h,) in stored}
 
 
 def _waiting(reader: Reader, prefix: str, kind: str | None) -> dict[str, Found]:

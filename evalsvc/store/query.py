@@ -1,5 +1,6 @@
 """Read-only SQL from users."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -34,7 +35,7 @@ def select(
         raise BadInput(f"The query is over {MAX_QUERY_CHARACTERS:,} characters. Shorten it.")
     try:
         statements = connection.extract_statements(sql)
-        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        if len(statements) != 1 or not _only_reads(statements[0]):
             raise BadInput(
                 "Give one SELECT statement: SQL here only reads. To remove a run, use "
                 "`evalsvc runs delete`."
@@ -47,9 +48,18 @@ def select(
             "SQL here reads the store and no other file. To join other files, open the store "
             "with `duckdb -readonly`."
         ) from None
+    except duckdb.InterruptException:
+        raise BadInput("The query was stopped before it ended. Narrow it with WHERE.") from None
     except duckdb.OutOfMemoryException:
         raise MachineError("The query ran out of memory. Narrow it with WHERE.") from None
     except (duckdb.CatalogException, duckdb.BinderException) as error:
         raise BadInput(f"{error}\n`SHOW TABLES` and `DESCRIBE runs` list the names.") from None
     except duckdb.Error as error:
         raise BadInput(f"The query failed. {error}") from None
+
+
+def _only_reads(statement: duckdb.Statement) -> bool:
+    """A read-only connection is not enough: it may still COPY over the store's own file."""
+    if statement.type == duckdb.StatementType.MULTI:  # What DuckDB makes of a PIVOT.
+        return re.match(r"\s*(pivot|select|from)\b", statement.query, re.IGNORECASE) is not None
+    return bool(statement.type == duckdb.StatementType.SELECT)

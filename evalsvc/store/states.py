@@ -2,13 +2,17 @@
 
 import glob
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.spec.episode import RETURN_SUMMARY, AnalysedEpisode
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.run import Run
 from evalsvc.store import database
 from evalsvc.store.columns import Column
 from evalsvc.store.database import Connection
@@ -81,6 +85,20 @@ def write_states(run_id: str, episodes: Iterable[AnalysedEpisode], file: Path) -
     finally:
         if connection:
             connection.close()
+
+
+def check_rows(connection: Connection, file: Path, run: Run) -> None:
+    """Refuse a file that the store could not take in, or that holds other states than the run's."""
+    expected = {"run_id": "VARCHAR"} | {column.name: column.type for column in STATE_COLUMNS}
+    source = "FROM read_parquet(?, hive_partitioning = false)"
+    name = [parquet_name(file)]
+    with suppress(duckdb.Error):
+        types = {row[:2] for row in connection.execute(f"DESCRIBE {source}", name).fetchall()}
+        counts = connection.execute(f"SELECT run_id, episode, count(*) {source} GROUP BY ALL", name)
+        steps = {(run.run_id, episode.episode, episode.steps) for episode in run.episodes}
+        if types <= expected.items() and set(counts.fetchall()) == steps:
+            return
+    raise BadInput(f"{file} does not hold the states of run {run.run_id}. Leave that run out.")
 
 
 def fetch_states(connection: Connection, source: str, parameters: Mapping[str, Any]) -> Arrays:

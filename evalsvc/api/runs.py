@@ -1,0 +1,128 @@
+"""Listing, reading, importing and deleting what the store holds, and tending its cache."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from evalsvc.spec.run import Run
+from evalsvc.store import cache, database, importing, intake, lookup
+from evalsvc.store.errors import NotFound, writing_to
+from evalsvc.store.evidence import Record
+from evalsvc.store.importing import Imported
+from evalsvc.store.store import Store
+
+
+class RunRow(NamedTuple):
+    run_id: str
+    created_at: datetime
+    """In UTC."""
+    path: str
+    algorithm: str | None
+    train_steps: int | None
+    env_id: str
+    protocol_id: str
+    device: str
+    precision: str
+    episodes: int
+    score_mean: float
+    score_ci_low: float | None
+    score_ci_high: float | None
+    overestimation_gap: float | None
+
+
+class EvidenceFiles(NamedTuple):
+    text: str
+    """The evidence file's JSON, from the store."""
+    file: Path | None
+    states_file: Path | None
+    """Each is None if it is no longer where it was written."""
+
+
+class Usage(NamedTuple):
+    cache_bytes: int
+    limit_bytes: int
+    model_bytes: int
+
+
+def list_runs(
+    db: Path,
+    *,
+    env: str | None = None,
+    algorithm: str | None = None,
+    path: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[RunRow]:
+    """Newest first. `env` and `path` match any part, and `algorithm` the whole, in any case."""
+    query = f"""
+        SELECT {", ".join(RunRow._fields)} FROM runs JOIN run_checkpoints USING (run_id)
+        WHERE contains(lower(env_id), lower($env)) AND contains(lower(path), lower($path))
+          AND ($algorithm = '' OR lower(algorithm) = lower($algorithm))
+        ORDER BY created_at DESC, run_id LIMIT $limit OFFSET $offset"""
+    filters = {"env": env or "", "algorithm": algorithm or "", "path": path or ""}
+    try:
+        rows = Store(db).query(query, filters | {"limit": limit, "offset": offset}).rows
+    except NotFound:
+        return []
+    return [RunRow(*row) for row in rows]
+
+
+def get_run(ref: str, db: Path) -> Run:
+    return Store(db).run(ref)
+
+
+def get_record(ref: str, db: Path, kind: str | None = None) -> Record:
+    """A run, training run or verdict; `kind` is evaluation, training or gate."""
+    return Store(db).find(ref, kind).evidence.record
+
+
+def evidence_files(ref: str, db: Path, kind: str | None = None) -> EvidenceFiles:
+    found = Store(db).find(ref, kind)
+    files = (found.evidence_file, found.evidence_file.with_suffix(".parquet"))
+    return EvidenceFiles(found.evidence.text(), *(f if f.is_file() else None for f in files))
+
+
+def take_in(db: Path) -> int:
+    """Take in waiting results if the file is free. Gives the number that still wait."""
+    store = Store(db)
+    store.take_in(quiet=True)
+    return len(store.waiting())
+
+
+def import_evidence(paths: Iterable[Path], db: Path, evidence: Path | None = None) -> Imported:
+    return importing.import_evidence(Store(db, evidence), map(Path, paths))
+
+
+def delete_runs(refs: Iterable[str], db: Path, *, evidence: bool = False) -> list[str]:
+    """Remove records and give their ids. Their evidence files stay, unless `evidence`."""
+    store = Store(db)
+    found = {one.evidence.id: one for one in map(store.find, refs)}
+    intake.delete(store.db, store.files, list(found), database.READ_PATIENCE_SECONDS)
+    for one in found.values() if evidence else ():
+        with writing_to(one.evidence_file.parent):
+            one.evidence_file.unlink(missing_ok=True)
+            one.evidence_file.with_suffix(".parquet").unlink(missing_ok=True)
+    return list(found)
+
+
+def cache_usage(db: Path) -> Usage:
+    store = Store(db)
+    cached = sum(entry.size_bytes for entry in cache.entries(store.files))
+    models = sum(file.stat().st_size for file in store.files.glob("models/*.onnx"))
+    return Usage(cached, cache.limit_bytes(), models)
+
+
+def trim_cache(db: Path, *, clear: bool = False) -> None:
+    """Hold the cache to its limit or empty it, and remove models that no run names."""
+    store = Store(db)
+    limit, spare_seconds = (0, 0) if clear else (cache.limit_bytes(), cache.IN_USE_SECONDS)
+    with writing_to(store.files):
+        cache.trim(store.files, limit, spare_seconds)
+        with suppress(NotFound):
+            needed = lookup.model_hashes(store)
+            for model in store.files.glob("models/*.onnx"):
+                # A younger one may belong to an evaluation that is still going.
+                if model.stem not in needed and cache.older_than(model, cache.ABANDONED_SECONDS):
+                    model.unlink(missing_ok=True)
