@@ -1,0 +1,34 @@
+"""What a reader finds in a file, before an environment is known."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalsvc.checkpoints.reading import Reading
+from evalsvc.spec.agent import Weights
+
+
+@dataclass(frozen=True, slots=True)
+class OnnxModel:
+    proto: Any
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Contents:
+    format: str
+    body: Weights | OnnxModel | dict[str, Any]
+    """A dict holds bare weights, at any depth."""
+    describes_itself: bool = False
+    stated: Reading = field(default_factory=Reading)
+    stated_on_atari: Reading = field(default_factory=Reading)
+    """What follows from the format once the game turns out to be an Atari game."""
+    algorithm: str | None = None
+    step: int | None = None
+    seed: int | None = None
+
+
+def count(value: Any) -> int | None:
+    """`value` if it can be a step or a seed. These only label a run, so all else is unknown."""
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    whole = type(value) in (int, float) and 0 <= value < 2**63 and value == int(value)
+    return int(value) if whole else None

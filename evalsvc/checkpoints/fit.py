@@ -1,0 +1,173 @@
+"""Fits a file's layers to an environment, and explains why when they do not fit."""
+
+import math
+from dataclasses import dataclass
+
+from evalsvc.checkpoints.choose import AmbiguousWiring, choose
+from evalsvc.checkpoints.heads import HeadClues
+from evalsvc.checkpoints.layers import USE_MODEL, FoundLayer
+from evalsvc.checkpoints.modules import Modules
+from evalsvc.checkpoints.names import listed, parent_of, words
+from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.wiring import Chain, Wiring, find_wirings
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.network import Layer, Shape
+
+_STANDARD = {"stride": (4, 2, 1), "padding": (0,)}
+_ACTOR_CRITIC = {"actor", "critic", "pi", "logstd"}
+
+
+class UnknownHead(BadInput):
+    """Each action has several outputs, and nothing says what they mean."""
+
+    def __init__(self, outputs: int, actions: int, env: str | None) -> None:
+        self.width = outputs // actions
+        super().__init__(
+            f"its last layer has {outputs} outputs, but {env} has {actions} actions. Check --env. "
+            f"If each action has a distribution of {self.width}, say which kind in a spec: "
+            'head = "quantile" (and order, if quantile-major), or head = "categorical" with '
+            "v_min and v_max."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    """The strides and padding that the spec, the file or standard gives each convolution."""
+
+    reading: Reading
+    modules: Modules
+
+    def layer(self, found: FoundLayer, before: Chain) -> Layer:
+        if not found.is_conv:
+            return Layer(units=found.units, activation="none")
+        depth, settings = sum(layer.is_conv for layer in before), {}
+        for key, stated in (("stride", self.reading.strides), ("padding", self.reading.padding)):
+            sizes = stated or _STANDARD[key]
+            pickled = None if stated else self.modules.conv_setting(found, key)
+            settings[key] = sizes[min(depth, len(sizes) - 1)] if pickled is None else pickled
+        kernel = (found.shape[2], found.shape[3])
+        return Layer(units=found.units, activation="none", kernel=kernel, **settings)  # type: ignore[arg-type]
+
+    def advance(self, shape: Shape, before: Chain, found: FoundLayer) -> Shape | None:
+        if not found.is_conv:
+            return (found.units,) if found.shape[1] == math.prod(shape) else None
+        try:
+            return (
+                self.layer(found, before).output_shape(shape)
+                if found.shape[1] == shape[0]
+                else None
+            )
+        except ValueError:
+            return None
+
+    def after(self, shape: Shape, chain: Chain) -> Shape:
+        for index, found in enumerate(chain):
+            shape = self.layer(found, chain[:index]).output_shape(shape)
+        return shape
+
+
+def fit(
+    layers: list[FoundLayer],
+    shape: Shape,
+    actions: int,
+    geometry: Geometry,
+    clues: HeadClues,
+    ordered: bool,
+) -> Wiring:
+    """The one way to wire `layers` from observations of `shape` to `actions` outputs."""
+    reading = geometry.reading
+    layers = [layer for layer in layers if layer is not clues.embedding]
+    _check_is_value_based(layers, reading)
+    seen: list[Wiring] = []
+
+    def ends_well(wiring: Wiring) -> bool:
+        seen.append(wiring)
+        width = _width(wiring, actions)
+        return width is not None and clues.allows(width)
+
+    tiers = find_wirings(layers, shape, geometry.advance, reading, ordered)
+    wiring = choose([wiring for wiring in tier if ends_well(wiring)] for tier in tiers)
+    if wiring is None:
+        raise (
+            _wrong_outputs(seen, actions, clues, reading)
+            if seen
+            else _misfit(layers, shape, geometry)
+        )
+    return (
+        _split_at_embedding(wiring, shape, geometry, clues.embedding) if clues.embedding else wiring
+    )
+
+
+def _width(wiring: Wiring, actions: int) -> int | None:
+    """The outputs for each action, if both streams agree on it."""
+    width, rest = divmod(wiring.q_stream[-1].units, actions)
+    if rest or wiring.q_stream[-1].is_conv:
+        return None
+    return width if not wiring.value_stream or wiring.value_stream[-1].units == width else None
+
+
+def _check_is_value_based(layers: list[FoundLayer], reading: Reading) -> None:
+    seen = {word for layer in layers for word in words(layer.name)}
+    if (seen & _ACTOR_CRITIC or {"mlp", "extractor"} <= seen) and reading.q_stream is None:
+        raise BadInput(
+            "its layers are named like an actor-critic's (PPO, A2C, SAC), whose outputs are not "
+            "Q-values. Give a DQN-family checkpoint; if this is one, list q_stream in a spec."
+        )
+    if "fraction" in seen:
+        raise BadInput(f"it has FQF's network that proposes fractions; {USE_MODEL}.")
+
+
+def _wrong_outputs(
+    seen: list[Wiring], actions: int, clues: HeadClues, reading: Reading
+) -> BadInput:
+    wiring = next((wiring for wiring in seen if _width(wiring, actions)), seen[0])
+    outputs = wiring.q_stream[-1].units
+    if clues.kind == "scalar" and _width(wiring, actions):
+        return UnknownHead(outputs, actions, reading.env)
+    each = f" of {len(clues.levels)} outputs each" if clues.levels else ""
+    every_action = ", or set full_action_space = true in a spec" if outputs == 18 else ""
+    return BadInput(
+        f"its {clues.kind} head has {outputs} outputs, but {reading.env} has {actions} actions"
+        f"{each}. Give the environment that it was trained on with --env{every_action}."
+    )
+
+
+def _misfit(layers: list[FoundLayer], shape: Shape, geometry: Geometry) -> BadInput:
+    found = f"its layers ({listed([str(layer) for layer in layers], 12)})"
+    env = geometry.reading.env
+    convs = tuple(layer for layer in layers if layer.is_conv)
+    if not any(geometry.advance(shape, (), layer) for layer in convs or layers):
+        stack = f", or set stack = {convs[0].shape[1]}" if convs and len(shape) == 3 else ""
+        return BadInput(
+            f"{found} do not take {env}'s observations, of shape {list(shape)}. "
+            f"Give the environment that it was trained on with --env{stack}."
+        )
+    settings = "strides, padding or size" if convs else "network or ignore to leave layers out"
+    return BadInput(
+        f"{found} form no plain or dueling network for {env}. In a spec, set {settings}; "
+        f"or {USE_MODEL}."
+    )
+
+
+def _split_at_embedding(
+    wiring: Wiring, shape: Shape, geometry: Geometry, embedding: FoundLayer
+) -> Wiring:
+    """Ends the torso where tau's embedding multiplies the features."""
+    chain = wiring.torso + wiring.q_stream
+    fixed = wiring.value_stream or geometry.reading.torso is not None
+    cuts = [
+        cut
+        for cut in ([len(wiring.torso)] if fixed else range(1, len(chain)))
+        if math.prod(geometry.after(shape, chain[:cut])) == embedding.units
+    ]
+    if not cuts:
+        raise BadInput(
+            f"no shared layer has the {embedding.units} outputs of {embedding.name}; {USE_MODEL}."
+        )
+    if len(cuts) > 1:  # the features leave one module and the head is another
+        kinship = {cut: len(parent_of([chain[cut - 1].name, chain[cut].name])) for cut in cuts}
+        cuts = [cut for cut in cuts if kinship[cut] == min(kinship.values())]
+    wirings = [Wiring(chain[:cut], wiring.value_stream, chain[cut:]) for cut in cuts]
+    if len(wirings) > 1:
+        raise AmbiguousWiring(wirings)
+    return wirings[0]

@@ -1,0 +1,191 @@
+"""Makes an `Agent` of any checkpoint, from what the file, its spec and the options state."""
+
+import hashlib
+import logging
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from evalsvc.checkpoints.bare import build_weights
+from evalsvc.checkpoints.contents import Contents, OnnxModel
+from evalsvc.checkpoints.formats import blaming, parsing, read_bytes, read_contents
+from evalsvc.checkpoints.layers import find_parts
+from evalsvc.checkpoints.names import listed, step_in_name
+from evalsvc.checkpoints.reading import NETWORK_KEYS, Reading, assumption, read_spec, spec_beside
+from evalsvc.checkpoints.state import online_state
+from evalsvc.spec.agent import Agent, Checkpoint, OnnxGraph, UserModule, Weights
+from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.user_code import code_name
+
+log = logging.getLogger("evalsvc")
+
+Describe = Callable[[PlaySettings, Pixels], EnvInfo]
+_OF_THE_ENV = ("sticky_prob", "max_steps", "max_frames")
+
+
+def load_agent(source: Path | Any, options: EvaluateOptions, describe: Describe) -> Agent:
+    """`source` is a file or a live `nn.Module`."""
+    if not isinstance(source, Path | str):
+        return _live_agent(source, options, describe)
+    path = Path(source)
+    with blaming(path):
+        data = read_bytes(path)
+        contents = read_contents(data, path)
+        spec = find_spec(path, options)
+        if spec is None and not (contents.describes_itself or options.assume or options.model):
+            raise BadInput(_needs_a_reading(contents, path, options))
+        digest = hashlib.sha256(data).hexdigest()
+        return make_agent(contents, path, digest, spec or Reading(), options, describe)
+
+
+def describes_itself(path: Path) -> bool:
+    """Whether the file, or a spec beside it, says how to read it."""
+    with blaming(path):
+        return read_contents(read_bytes(path), path).describes_itself or bool(spec_beside(path))
+
+
+def find_spec(path: Path, options: EvaluateOptions) -> Reading | None:
+    spec = options.spec or spec_beside(path)
+    return read_spec(spec) if spec else None
+
+
+def make_agent(
+    contents: Contents,
+    path: Path,
+    digest: str,
+    spec: Reading,
+    options: EvaluateOptions,
+    describe: Describe,
+) -> Agent:
+    reading, env = resolve(contents, spec, options, describe)
+    body: Weights | UserModule | OnnxGraph
+    if options.model is not None:
+        from evalsvc.checkpoints.user_module import build_module
+
+        body, parameters = build_module(options.model, contents, env, reading)
+    elif isinstance(contents.body, OnnxModel):
+        from evalsvc.checkpoints.onnx_graph import wrap_onnx
+
+        with parsing():
+            body, parameters = wrap_onnx(contents.body, env, reading)
+    else:
+        with parsing():
+            body, parameters = _weights(contents.body, env, reading)
+    checkpoint = Checkpoint(
+        checkpoint_id=digest,
+        path=str(path),
+        format=contents.format,
+        algorithm=contents.algorithm,
+        train_steps=step_in_name(path.name, sure=True) if contents.step is None else contents.step,
+        train_seed=contents.seed,
+        parameters=parameters,
+    )
+    return _agent(body, checkpoint, reading)
+
+
+def resolve(
+    contents: Contents, spec: Reading, options: EvaluateOptions, describe: Describe
+) -> tuple[Reading, EnvInfo]:
+    """Flags come first, then the spec, then the file, then what is assumed."""
+    stated, assumed = contents.stated, assumption(options.assume)
+    if contents.describes_itself:
+        assumed = Reading()
+        if options.model is None:
+            _check_agrees(contents, spec)
+    given = spec.under(Reading(env=options.env, gamma=options.gamma))
+    if stated.env and given.env not in (None, stated.env):
+        stated = stated.model_copy(update=dict.fromkeys(_OF_THE_ENV))
+    if given.env is None:
+        given = given.model_copy(update={"env": _env_id(stated.env, options)})
+    reading = stated.under(given)
+    on_atari = assumed.under(contents.stated_on_atari).under(reading)
+    env = describe(on_atari.play().model_copy(update={"serve": None}), on_atari.screen())
+    return (on_atari if env.atari else reading), env
+
+
+def _env_id(stated: str | None, options: EvaluateOptions) -> str:
+    if options.env_factory is not None:
+        return stated or code_name(options.env_factory).replace(":", ".")[:200]
+    if stated is None:
+        raise BadInput("it does not name its environment. Add --env ID, such as --env ALE/Pong-v5.")
+    from evalsvc.envs.catalog import current_env_id
+
+    current = current_env_id(stated)
+    if current != stated:
+        log.warning("It was trained on %s, which is retired; playing %s.", stated, current)
+    return current
+
+
+def _check_agrees(contents: Contents, spec: Reading) -> None:
+    """A spec meant for other files must not change a network that is fully described."""
+    stated = contents.stated.stated()
+    for key, value in spec.stated().items():
+        closed = isinstance(contents.body, Weights) or key in stated
+        if key in NETWORK_KEYS and closed and stated.get(key) != value:
+            raise BadInput(f"it describes its own network. Remove {key} from the spec.")
+
+
+def _weights(body: Weights | dict[str, Any], env: EnvInfo, reading: Reading) -> tuple[Weights, int]:
+    if not isinstance(body, Weights):
+        return build_weights(body, env, reading)
+    network = body.network
+    ours = (network.observation.network_shape, network.actions)
+    theirs = (env.observation.network_shape, len(env.action_names))
+    if ours != theirs:
+        raise BadInput(
+            f"it takes observations of shape {list(ours[0])} and has {ours[1]} actions, but "
+            f"{reading.env} gives {list(theirs[0])} and has {theirs[1]}. Check --env."
+        )
+    return body, network.parameters
+
+
+def _needs_a_reading(contents: Contents, path: Path, options: EvaluateOptions) -> str:
+    assert isinstance(contents.body, dict)
+    with parsing():
+        parts = find_parts(online_state(contents.body, Reading()))
+    env = shlex.quote(options.env or contents.stated.env or "ID")
+    file = shlex.quote(str(path))
+    return (
+        f"it holds bare weights ({listed([str(layer) for layer in parts.layers], 12)}), which do "
+        "not say what activation or input scaling they need; a wrong guess would score garbage. "
+        "For ReLU, pixels / 255 and vectors as they come, run\n"
+        f"  evalsvc evaluate {file} --env {env} --assume standard\n"
+        "Otherwise give --spec FILE.toml or --model MODULE:FACTORY. To find the right reading:\n"
+        f"  evalsvc inspect {file} --env {env} --probe"
+    )
+
+
+def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Agent:
+    from evalsvc.checkpoints.user_module import adopt_module, weights_digest
+
+    name = f"<{type(module).__name__}>"
+    with blaming(name):
+        spec = read_spec(options.spec) if options.spec else Reading()
+        reading, env = resolve(Contents(format="module", body={}), spec, options, describe)
+        body, parameters = adopt_module(module, env, reading)
+        checkpoint = Checkpoint(
+            checkpoint_id=weights_digest(body.module),
+            path=name,
+            format="module",
+            algorithm=None,
+            train_steps=None,
+            train_seed=None,
+            parameters=parameters,
+        )
+        return _agent(body, checkpoint, reading)
+
+
+def _agent(
+    body: Weights | UserModule | OnnxGraph, checkpoint: Checkpoint, reading: Reading
+) -> Agent:
+    return Agent(
+        body=body,
+        checkpoint=checkpoint,
+        training=reading.training(),
+        play=reading.play(),
+        pixels=reading.screen(),
+    )

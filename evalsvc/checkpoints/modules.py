@@ -1,0 +1,109 @@
+"""What a file shows of the modules that hold no weights.
+
+A whole pickled module gives their classes and settings. A state dict lists only their names.
+"""
+
+from typing import Any
+
+from evalsvc.checkpoints.layers import USE_MODEL, FoundLayer
+from evalsvc.checkpoints.names import is_under, parent_of, slot
+from evalsvc.checkpoints.rebuild import Record
+from evalsvc.checkpoints.state import State, join
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.network import Activation
+
+TORCH_ACTIVATIONS: dict[str, Activation] = {
+    "ReLU": "relu",
+    "LeakyReLU": "leaky_relu",
+    "ELU": "elu",
+    "SELU": "selu",
+    "GELU": "gelu",
+    "SiLU": "silu",
+    "Tanh": "tanh",
+    "Sigmoid": "sigmoid",
+}
+_PASSIVE = {"Flatten", "Unflatten", "Dropout", "Dropout2d", "AlphaDropout", "Identity"}
+_NORMS = {"BatchNorm1d", "BatchNorm2d", "LayerNorm"}
+_OTHERS = {"Linear", "Conv2d", "Sequential", "ModuleList", "ModuleDict", "DataParallel"}
+_DEFAULTS: dict[str, Any] = {
+    "negative_slope": 0.01,
+    "alpha": 1.0,
+    "approximate": "none",
+    "eps": 1e-5,
+    "dilation": [1, 1],
+    "groups": 1,
+    "padding_mode": "zeros",
+}
+
+
+def _is_custom(module: Record | None) -> bool:
+    return module is not None and not module.origin.module.startswith("torch.nn.modules")
+
+
+class Modules:
+    def __init__(self, state: State) -> None:
+        self._listed = state.modules
+        root = parent_of(list(state.arrays))
+        while root and not _is_custom(state.modules.get(root)):
+            root = root.rpartition(".")[0]  # activations may be attributes of an outer class
+        self._torch = {
+            name: module
+            for name, module in state.modules.items()
+            if isinstance(module, Record)
+            and not _is_custom(module)
+            and not module.origin.module.endswith(".loss")
+            and is_under(name, root)
+        }
+
+    def check(self, distributional: bool) -> None:
+        """Refuses a pickled module that does something which `Network` cannot describe."""
+        known = {*TORCH_ACTIVATIONS, *_PASSIVE, *_NORMS, *_OTHERS}
+        known |= {"Softmax", "LogSoftmax"} if distributional else set()
+        for name, module in self._torch.items():
+            odd = [key for key, usual in _DEFAULTS.items() if module.get(key, usual) != usual]
+            if module.origin.name not in known or odd:
+                setting = f" with its own {odd[0]}" if odd else ""
+                raise BadInput(f"{name} is a {module.origin.name:.40}{setting}; {USE_MODEL}.")
+
+    def activations(self) -> set[Activation]:
+        kinds = {module.origin.name for module in self._torch.values()}
+        return {TORCH_ACTIVATIONS[kind] for kind in kinds & TORCH_ACTIVATIONS.keys()}
+
+    def activation_after(self, layer: FoundLayer) -> Activation | None:
+        """Null unless the layer sits in a pickled Sequential that goes on after it."""
+        for kind in self._kinds_after(layer.name):
+            if kind not in _PASSIVE | _NORMS:
+                return TORCH_ACTIVATIONS.get(kind, "none" if kind in ("Linear", "Conv2d") else None)
+        return None
+
+    def activation_precedes_norm(self, layer: FoundLayer) -> bool | None:
+        kinds = [kind for kind in self._kinds_after(layer.name) if kind not in _PASSIVE]
+        return kinds[0] in TORCH_ACTIVATIONS if kinds else None
+
+    def ends_its_sequential(self, layer: FoundLayer) -> bool | None:
+        """Null if the file does not list its modules."""
+        place = slot((layer.norm or layer).name)
+        if place is None or layer.name not in self._listed:
+            return None
+        return join(place[0], str(place[1] + 1)) not in self._listed
+
+    def conv_setting(self, layer: FoundLayer, key: str) -> int | None:
+        """A pickled convolution's stride or padding."""
+        match self._torch.get(layer.name, {}).get(key):
+            case None:
+                return None
+            case "valid":
+                return 0
+            case "same" if layer.shape[2] == layer.shape[3] and layer.shape[2] % 2:
+                return layer.shape[2] // 2
+            case [int(rows), int(columns)] if rows == columns >= (key == "stride"):
+                return rows
+        raise BadInput(f"{layer.name} has an uneven {key}; {USE_MODEL}.")
+
+    def _kinds_after(self, name: str) -> list[str]:
+        place = slot(name)
+        parent = self._torch.get(place[0]) if place else None
+        if not place or parent is None or parent.origin.name != "Sequential":
+            return []
+        members = list(parent["_modules"].values())[place[1] + 1 :]
+        return [member.origin.name for member in members]

@@ -1,0 +1,81 @@
+"""evalsvc's own checkpoints: a `torch.save` dict of plain values and tensors."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from evalsvc.checkpoints.contents import Contents, count
+from evalsvc.checkpoints.layers import as_float32, check_parameters
+from evalsvc.checkpoints.reading import Reading
+from evalsvc.spec.agent import TrainingFacts, Weights
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.files import atomic_path
+from evalsvc.spec.network import Network
+from evalsvc.spec.protocol import Pixels, PlaySettings
+
+FORMAT = "evalsvc"
+FORMAT_VERSION = 1
+_LIBRARIES = ("evalsvc", "torch", "numpy", "gymnasium", "ale-py")
+
+
+def write_checkpoint(
+    path: Path,
+    weights: Weights,
+    *,
+    algorithm: str,
+    training: TrainingFacts,
+    play: PlaySettings,
+    pixels: Pixels,
+    step: int,
+    seed: int,
+) -> None:
+    """Write a file that appears whole or not at all, and opens with `weights_only=True`."""
+    import torch
+
+    document = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "algorithm": str(algorithm),
+        "step": int(step),
+        "seed": int(seed),
+        "network": weights.network.model_dump(mode="json"),
+        "training": training.model_dump(mode="json"),
+        "play": play.model_dump(mode="json", exclude_none=True),
+        "pixels": pixels.model_dump(mode="json"),
+        "versions": {name: version(name) for name in _LIBRARIES},
+        "weights": {name: torch.tensor(array) for name, array in weights.arrays.items()},
+    }
+    # Given a path, torch would write the temporary name into the archive.
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        torch.save(document, file)
+
+
+def is_native(document: dict[str, Any]) -> bool:
+    return isinstance(document.get("format"), str) and document["format"] == FORMAT
+
+
+def read_native(document: dict[str, Any]) -> Contents:
+    found = count(document["format_version"])
+    if found != FORMAT_VERSION:
+        raise BadInput(
+            f"it has format version {found}, and this evalsvc reads up to {FORMAT_VERSION}. "
+            "Upgrade evalsvc to read this newer file."
+        )
+    network = Network.checked(document["network"], "its network")
+    check_parameters(network.parameters)
+    arrays = document["weights"]
+    if {name: array.shape for name, array in arrays.items()} != network.weight_shapes():
+        raise ValueError("its weights are not those of the network that it describes")
+    return Contents(
+        format=FORMAT,
+        body=Weights(network, {name: as_float32(name, array) for name, array in arrays.items()}),
+        describes_itself=True,
+        stated=Reading.of(
+            PlaySettings.checked(document["play"], "its environment"),
+            TrainingFacts.checked(document["training"], "its training facts"),
+            Pixels.checked(document["pixels"], "its pixels"),
+        ),
+        algorithm=format(document["algorithm"], ".100s"),
+        step=count(document["step"]),
+        seed=count(document["seed"]),
+    )
