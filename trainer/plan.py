@@ -1,0 +1,118 @@
+"""From what a user states to a run that is decided in full."""
+
+import shlex
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evalsvc_trainer.presets import known_algorithm, resolve_settings
+from evalsvc_trainer.run_folder import Manifest
+from evalsvc_trainer.settings import DeepSettings, RunSettings, TabularSettings
+
+from evalsvc.envs.catalog import describe_env
+from evalsvc.envs.protocols import resolve_protocol
+from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.protocol import Pixels, PlaySettings, Protocol
+
+FLAGS = ("env", "algo", "steps", "seed")
+SPELLINGS = {"prioritized": "prioritised", "centering": "centring", "lr": "learning_rate"}
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    settings: DeepSettings | TabularSettings
+    stated: tuple[str, ...]
+    """The names of the settings that did not come from a preset."""
+    protocol: Protocol
+    info: EnvInfo
+
+    @property
+    def facts(self) -> TrainingFacts:
+        settings = self.settings
+        return TrainingFacts(
+            gamma=settings.gamma,
+            reward_clip=settings.reward_clip,
+            life_loss_terminal=isinstance(settings, DeepSettings) and settings.life_loss_terminal,
+        )
+
+    @property
+    def play(self) -> PlaySettings:
+        """The game's rules, spelled out so that no later default can change them."""
+        rules = self.protocol.atari.model_dump(exclude={"game"}) if self.protocol.atari else {}
+        return self.settings.play.overridden_by(PlaySettings(**rules))
+
+    def manifest(self) -> Manifest:
+        settings = self.settings.model_dump(mode="json")
+        return Manifest(settings=settings, stated={key: settings[key] for key in self.stated})
+
+    def command(self, out: Path) -> str:
+        settings = self.settings.model_dump(mode="json")
+        words = ["evalsvc", "train", *(f"--{flag} {settings[flag]}" for flag in FLAGS)]
+        for key in self.stated:
+            if key not in FLAGS and settings[key] is not None:
+                words += ["--set", shlex.quote(f"{key}={str(settings[key]).lower()}")]
+        return " ".join([*words, "--out", shlex.quote(str(out))])
+
+
+def respelled(stated: Mapping[str, Any]) -> dict[str, Any]:
+    given = {SPELLINGS.get(key, key): value for key, value in stated.items()}
+    if len(given) < len(stated):
+        raise BadInput("A setting is given twice, in two spellings. Keep one.")
+    return given
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """`key=value` as typed after --set. The value is TOML, a bare list or a bare word."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value):
+        raise BadInput(f"--set {text!r:.80} needs a key and a value, such as --set n_step=3.")
+    key = key.lower().replace("-", "_")
+    key = SPELLINGS.get(key, key)
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return key, value
+
+
+def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Plan:
+    """With `resumed`, the run keeps its saved settings, and those stated must agree with them."""
+    given = respelled(stated)
+    if resumed:
+        automatic = [("precision", "auto"), ("threads", 0)]
+        given = resumed.settings | dict(item for item in given.items() if item not in automatic)
+    if missing := [f"--{flag}" for flag in FLAGS[:3] if flag not in given]:
+        raise BadInput(
+            f"Training needs {' and '.join(missing)}, as in: "
+            "evalsvc train --env CartPole-v1 --algo dqn --steps 60000 --out runs/cartpole"
+        )
+    core = {flag: given[flag] for flag in FLAGS[:3]} | {"algo": known_algorithm(given["algo"])}
+    run = RunSettings.checked(core, "Training")
+    standard = resolve_protocol(run.play, Pixels())
+    run = run.model_copy(update={"env": standard.env_id})
+    settings = resolve_settings(given, run, atari=standard.atari is not None)
+    plan = Plan(
+        settings,
+        tuple(resumed.stated if resumed else given),
+        resolve_protocol(settings.play, Pixels()),
+        describe_env(settings.play, Pixels()),
+    )
+    if resumed:
+        _refuse_changes(resumed.settings, plan.manifest().settings)
+    return plan
+
+
+def _refuse_changes(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+    changes = [
+        f"{key} was {value} and is now {asked.get(key)}"
+        for key, value in saved.items()
+        if asked.get(key) != value
+    ]
+    if changes:
+        raise BadInput(
+            f"--resume goes on with the same run, but {'; '.join(changes[:5])}. "
+            "Give the first command's settings, or use another --out."
+        )
