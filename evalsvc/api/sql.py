@@ -39,7 +39,7 @@ def limited_query(
 ) -> Answer:
     """For other people's SQL. Call it in a process of its own with hard limits as well:
     DuckDB counts only part of its memory, and heeds an interrupt only between steps."""
-    limits = {"memory_limit": f"{memory_bytes}B", "threads": 1, "temp_directory": ""}
+    limits = {"memory_limit": f"{memory_bytes}B", "threads": 1, "max_temp_directory_size": "0B"}
     with Reader(db).reading(quiet=True, **limits) as connection:
         timer = threading.Timer(seconds, connection.interrupt)
         timer.start()

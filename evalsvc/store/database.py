@@ -1,9 +1,7 @@
 """Opening the DuckDB file. One writer keeps everyone out and any reader keeps writers out,
 so every use is a short `with` block that waits its turn."""
 
-import os
 import re
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,9 +29,19 @@ _READER = _NO_EXTENSIONS | {
     "python_enable_replacements": False,
     "lock_configuration": True,
 }
-# By default, processes would spill large sorts into one folder under the same file names.
-_SPILL = Path(tempfile.gettempdir(), f"evalsvc-{os.urandom(8).hex()}")
-_WRITER = _NO_EXTENSIONS | {"storage_compatibility_version": "v1.4.0", "threads": 1}
+# Memory stays flat however many states pass through.
+_STREAMING = _NO_EXTENSIONS | {
+    "threads": 1,
+    "read_ahead_depth": 0,
+    "enable_external_file_cache": False,
+    "write_buffer_row_group_count": 1,
+}
+_WRITER = _STREAMING | {
+    "storage_compatibility_version": "v1.4.0",
+    # Commit straight into the file: writing the log first would double the work.
+    "checkpoint_threshold": "1B",
+    "auto_checkpoint_skip_wal_threshold": 0,
+}
 
 
 def exists(db: Path) -> bool:
@@ -43,7 +51,7 @@ def exists(db: Path) -> bool:
 
 def scratch() -> Connection:
     """An in-memory database, for reading and writing Parquet files."""
-    return duckdb.connect(config=_NO_EXTENSIONS | {"threads": 1, "temp_directory": ""})
+    return duckdb.connect(config=_STREAMING | {"temp_directory": ""})
 
 
 @contextmanager
@@ -55,8 +63,7 @@ def reading(
         raise NotFound(
             f"There is no store at {db}. Run `evalsvc evaluate` first, or name one with --db."
         )
-    config = {"temp_directory": f"{_SPILL}-{os.getpid()}"} | limits | _READER
-    with _connect(db, patience, read_only=True, config=config) as connection:
+    with _connect(db, patience, read_only=True, config=limits | _READER) as connection:
         schema_version(connection, db)
         yield connection
 

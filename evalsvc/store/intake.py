@@ -3,17 +3,16 @@
 import json
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from evalsvc.spec.files import atomic_path
 from evalsvc.store import database, pending, schema
 from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked, writing_to
-from evalsvc.store.states import parquet_name
+from evalsvc.store.states import insert_states
 from evalsvc.store.tables import TABLES
 
 QUEUE_SECONDS = 60.0
@@ -76,29 +75,25 @@ def _take_in(db: Path, files: Path, patience: float) -> None:
 
 @contextmanager
 def _transaction(db: Path, files: Path, patience: float) -> Iterator[Connection]:
-    with _opened(db, files, patience) as connection:
-        version = database.schema_version(connection, db)
+    with ExitStack() as stack:
+        exists = database.exists(db)
+        file = db if exists else stack.enter_context(_made_aside(db.resolve(), files))
+        connection = stack.enter_context(database.writing(file, patience))
+        version = database.schema_version(connection, db) if exists else 0
         connection.begin()
         schema.bring_up_to_date(connection, version)
         yield connection
         connection.commit()
+        connection.execute("CHECKPOINT")  # Closing would do it too, but hide a failure.
 
 
 @contextmanager
-def _opened(db: Path, files: Path, patience: float) -> Iterator[Connection]:
-    if database.exists(db):
-        with database.writing(db, patience) as connection:
-            yield connection
-        return
-    # A new store is made aside, because a file cut short while it is created would never open.
+def _made_aside(db: Path, files: Path) -> Iterator[Path]:
+    """A file that is cut short while DuckDB creates it would never open."""
     with pending.staging(files) as folder:
-        new = folder / "new.duckdb"
-        with database.writing(new, patience) as connection:
-            yield connection
-            connection.execute("CHECKPOINT")
-        with atomic_path(db.resolve(), durable=False) as partial:
-            db.resolve().with_name(f"{db.name}.wal").unlink(missing_ok=True)  # A deleted store's.
-            new.rename(partial)
+        yield folder / "new.duckdb"
+        db.with_name(f"{db.name}.wal").unlink(missing_ok=True)  # Left by a deleted store.
+        (folder / "new.duckdb").replace(db)
 
 
 def _insert(connection: Connection, batch: list[pending.Waiting]) -> None:
@@ -123,10 +118,6 @@ def _insert(connection: Connection, batch: list[pending.Waiting]) -> None:
             }
         )
         if waiting.states_file:
-            connection.execute(
-                "INSERT INTO state_rows BY NAME SELECT ? AS record_number, * EXCLUDE (run_id) "
-                "FROM read_parquet(?, hive_partitioning = false)",
-                [number, parquet_name(waiting.states_file)],
-            )
+            insert_states(connection, number, waiting.states_file)
     schema.insert_rows(connection, "records", schema.RECORD_COLUMNS, rows)
     schema.insert_derived(connection, [waiting.evidence.document for waiting in fresh])

@@ -58,6 +58,11 @@ def select(
         raise BadInput(f"The query failed. {error}") from None
 
 
+def fetch(connection: Connection, sql: str, parameters: Mapping[str, Any] | None) -> Result:
+    with select(connection, sql, parameters) as stream:
+        return Result(stream.columns, [row for batch in stream.batches for row in batch])
+
+
 def _only_reads(statement: duckdb.Statement) -> bool:
     """A read-only connection is not enough: it may still COPY over the store's own file."""
     if statement.type == duckdb.StatementType.MULTI:  # What DuckDB makes of a PIVOT.

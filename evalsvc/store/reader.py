@@ -10,7 +10,7 @@ from evalsvc.spec.errors import MachineError
 from evalsvc.store import database
 from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked
-from evalsvc.store.query import Result, select
+from evalsvc.store.query import Result, fetch
 
 log = logging.getLogger("evalsvc")
 
@@ -63,5 +63,5 @@ class Reader:
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Result:
         """One SELECT, with `$name` parameters. It cannot write, read files or load extensions."""
-        with self.reading() as connection, select(connection, sql, parameters) as stream:
-            return Result(stream.columns, [row for batch in stream.batches for row in batch])
+        with self.reading() as connection:
+            return fetch(connection, sql, parameters)

@@ -19,7 +19,8 @@ from evalsvc.store.database import Connection
 
 Arrays = dict[str, NDArray[Any]]
 
-BATCH_BYTES = 16 << 20
+BATCH_BYTES = 10 << 20
+_ROW_GROUP_BYTES = 4 << 20
 _PREDICTED = "of the executed action's predicted return; null for a scalar head"
 STATE_COLUMNS = (
     Column("episode", "INTEGER", "The episode's place in the run, from 0"),
@@ -52,7 +53,14 @@ STATE_COLUMNS = (
         "By action, the masses on runs.support or the quantiles at runs.taus; kept on request",
     ),
 )
-_PARQUET = "(FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 256, ROW_GROUP_SIZE {rows})"
+_PARQUET = (
+    "(FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, DICTIONARY_SIZE_LIMIT 0,"
+    " ROW_GROUP_SIZE {rows})"
+)
+
+
+FROM_FILE = "read_parquet($file, hive_partitioning = false)"
+"""A folder named `seed=3` must not become a column."""
 
 
 def parquet_name(file: Path) -> str:
@@ -68,7 +76,7 @@ def write_states(run_id: str, episodes: Iterable[AnalysedEpisode], file: Path) -
         for batch in _batches(episodes):
             connection = connection or database.scratch()
             parts.append(file.with_suffix(f".{len(parts)}"))
-            options = _PARQUET.format(rows=_rows_in_a_batch(batch))
+            options = _PARQUET.format(rows=_row_group_rows(batch))
             _write_part(connection, run_id, batch, parts[-1], options)
         if connection is None:
             return False
@@ -76,8 +84,8 @@ def write_states(run_id: str, episodes: Iterable[AnalysedEpisode], file: Path) -
             parts[0].rename(file)
             return True
         connection.execute(
-            f"COPY (FROM read_parquet($parts, hive_partitioning = false)) TO $file {options}",
-            {"parts": [parquet_name(part) for part in parts], "file": str(file.resolve())},
+            f"COPY (FROM {FROM_FILE}) TO $whole {options}",
+            {"file": [parquet_name(part) for part in parts], "whole": str(file.resolve())},
         )
         for part in parts:
             part.unlink()
@@ -87,11 +95,24 @@ def write_states(run_id: str, episodes: Iterable[AnalysedEpisode], file: Path) -
             connection.close()
 
 
+def insert_states(connection: Connection, record_number: int, file: Path) -> None:
+    name = {"file": parquet_name(file)}
+    largest = "SELECT max(row_group_bytes) FROM parquet_metadata($file)"
+    [(row_group_bytes,)] = connection.execute(largest, name).fetchall()
+    # With no limit, DuckDB would keep every block that it writes in memory.
+    connection.execute(f"SET memory_limit = '{(48 << 20) + 10 * row_group_bytes}B'")
+    connection.execute(
+        "INSERT INTO state_rows BY NAME "
+        f"SELECT $number AS record_number, * EXCLUDE (run_id) FROM {FROM_FILE}",
+        name | {"number": record_number},
+    )
+    connection.execute("RESET memory_limit")
+
+
 def check_rows(connection: Connection, file: Path, run: Run) -> None:
     """Refuse a file that the store could not take in, or that holds other states than the run's."""
     expected = {"run_id": "VARCHAR"} | {column.name: column.type for column in STATE_COLUMNS}
-    source = "FROM read_parquet(?, hive_partitioning = false)"
-    name = [parquet_name(file)]
+    source, name = f"FROM {FROM_FILE}", {"file": parquet_name(file)}
     with suppress(duckdb.Error):
         types = {row[:2] for row in connection.execute(f"DESCRIBE {source}", name).fetchall()}
         counts = connection.execute(f"SELECT run_id, episode, count(*) {source} GROUP BY ALL", name)
@@ -160,26 +181,16 @@ def _joined(episodes: list[Arrays]) -> Arrays:
     return {name: np.concatenate([arrays[name] for arrays in episodes]) for name in episodes[0]}
 
 
-def _rows_in_a_batch(batch: Arrays) -> int:
-    return max(2048, BATCH_BYTES // sum(array[:1].nbytes for array in batch.values()))
+def _row_group_rows(batch: Arrays) -> int:
+    return max(2048, _ROW_GROUP_BYTES // sum(array[:1].nbytes for array in batch.values()))
 
 
 def _write_part(
     connection: Connection, run_id: str, batch: Arrays, file: Path, options: str
 ) -> None:
-    # DuckDB scans one-dimensional arrays in place, and reads NaN as null.
     flat: Arrays = {}
-
-    def expression(array: NDArray[Any]) -> str:
-        if array.ndim > 1:
-            return f"[{', '.join(expression(array[:, i]) for i in range(array.shape[1]))}]"
-        name = f"c{len(flat)}"
-        flat[name] = array
-        return name
-
     selected = ", ".join(
-        f"{expression(batch[column.name]) if column.name in batch else 'NULL'}::{column.type}"
-        f' AS "{column.name}"'
+        f'{_expression(batch.get(column.name), flat)}::{column.type} AS "{column.name}"'
         for column in STATE_COLUMNS
     )
     connection.register("batch", flat)
@@ -188,3 +199,17 @@ def _write_part(
         {"run_id": run_id, "file": str(file.resolve())},
     )
     connection.unregister("batch")
+
+
+def _expression(array: NDArray[Any] | None, flat: Arrays) -> str:
+    """SQL that builds `array`'s rows from one-dimensional arrays, which are added to `flat`.
+
+    DuckDB scans those in place, with no Arrow library, and reads NaN as null.
+    """
+    if array is None:
+        return "NULL"
+    if array.ndim > 1:
+        return f"[{', '.join(_expression(part, flat) for part in array.swapaxes(0, 1))}]"
+    name = f"c{len(flat)}"
+    flat[name] = array
+    return name

@@ -2,24 +2,26 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar, cast
-
-import duckdb
 
 from evalsvc.spec.episode import AnalysedEpisode
 from evalsvc.spec.errors import BadInput, MachineError
 from evalsvc.spec.files import atomic_path, file_sha256
 from evalsvc.spec.run import Run
 from evalsvc.store import cache, database, lookup, pending
+from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked, writing_to
 from evalsvc.store.evidence import Evidence, Record
+from evalsvc.store.query import Result, fetch
 from evalsvc.store.reader import Reader
-from evalsvc.store.states import Arrays, fetch_states, parquet_name, write_states
+from evalsvc.store.states import FROM_FILE, Arrays, fetch_states, parquet_name, write_states
 
 RecordT = TypeVar("RecordT", bound=Record)
 
@@ -125,14 +127,32 @@ class Store(Reader):
         return record
 
     def states(self, run_id: str, episode: int | None = None) -> Arrays:
-        """The columns of `states` for a run. See `fetch_states` for their form."""
-        which = "($episode IS NULL OR episode = $episode)"
+        """A run's rows of `states` in playing order. Lists become axes and nulls NaN, and
+        the columns that this kind of agent lacks are left out."""
+        which = "" if episode is None else f"WHERE episode = {episode:d}"
+        with self._states_of(run_id) as (connection, source, names):
+            return fetch_states(connection, f"{source} {which}", names)
+
+    def query_states(
+        self, run_id: str, sql: str, parameters: Mapping[str, Any] | None = None
+    ) -> Result:
+        """Our own SELECT over `run_states`, which is one run's rows even while it waits."""
+        with self._states_of(run_id) as (connection, source, names):
+            whole = f"WITH run_states AS NOT MATERIALIZED (FROM {source}) FROM ({sql})"
+            return fetch(connection, whole, {**(parameters or {}), **names})
+
+    @contextmanager
+    def _states_of(self, run_id: str) -> Iterator[tuple[Connection, str, dict[str, str]]]:
         found = self.find(run_id, "evaluation")
-        if found.waiting_states:  # Gone, if another process takes it in just now.
-            with suppress(duckdb.IOException), database.scratch() as connection:
-                source = f"read_parquet($file, hive_partitioning = false) WHERE {which}"
-                file = parquet_name(found.waiting_states)
-                return fetch_states(connection, source, {"file": file, "episode": episode})
-        with self.reading() as connection:
-            source = f"states WHERE run_id = $run AND {which}"
-            return fetch_states(connection, source, {"run": found.evidence.id, "episode": episode})
+        if found.waiting_states:
+            # A copy, because another process may take the result in at any moment.
+            with TemporaryDirectory() as folder, database.scratch() as connection:
+                try:
+                    copy = shutil.copyfile(found.waiting_states, Path(folder, pending.STATES))
+                except FileNotFoundError:
+                    pass
+                else:
+                    yield connection, FROM_FILE, {"file": parquet_name(copy)}
+                    return
+        with self.reading(quiet=True) as connection:
+            yield connection, "(FROM states WHERE run_id = $run)", {"run": found.evidence.id}
