@@ -1,4 +1,4 @@
-"""Real Chromium for tests of pages. Import both fixtures: `from tests.browser import browser, tab`."""
+"""Real Chromium for tests of pages. Import both fixtures, `browser` and `tab`."""
 
 import shutil
 from dataclasses import dataclass, field

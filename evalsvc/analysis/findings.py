@@ -18,6 +18,20 @@ VALUE_BOUND_SLACK = 0.1
 LARGE_GAP = 0.5
 EDGE_MASS = 0.2
 DEAD_SHARE = 0.75
+DEAD_MIN_STATES = 50
+
+TITLES = {
+    "memorised": "Memorised one game",
+    "fragile": "Fragile",
+    "stalled": "Stalled",
+    "no_better_than_random": "No better than random",
+    "one_action": "One action only",
+    "duplicate_episodes": "Duplicate episodes",
+    "impossible_values": "Values above what the rewards allow",
+    "overestimation": "Large overestimation",
+    "edge_mass": "Mass piled on the edge atoms",
+    "dead_units": "Many dead units",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,6 +67,12 @@ def findings(symptoms: Symptoms) -> tuple[Finding, ...]:
 
 def _some(numbers: Sequence[int]) -> str:
     return ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")
+
+
+def _estimate(figure: Score | Gap) -> str:
+    if figure.ci_low is None:
+        return f"{figure.mean:.4g}"
+    return f"{figure.mean:.4g} (95% interval {figure.ci_low:.4g} to {figure.ci_high:.4g})"
 
 
 def _stalled(s: Symptoms) -> Finding | None:
@@ -116,13 +136,10 @@ def _no_better_than_random(s: Symptoms) -> Finding | None:
     reaches_random = trusted and score.ci_low is not None and score.ci_low <= random
     if score.mean > random + s.random_margin and not reaches_random:
         return None
-    interval = (
-        "" if score.ci_low is None else f" (95% interval {score.ci_low:.5g} to {score.ci_high:.5g})"
-    )
     return Finding(
         code="no_better_than_random",
-        message=f"The agent is no better than random: it scores {score.mean:.5g}{interval}, and "
-        f"random play scores {random:.5g}.",
+        message=f"The agent is no better than random: it scores {_estimate(score)}, and "
+        f"random play scores {random:.4g}.",
         next_step="If it scored more in training, check the activation, input scale and "
         "preprocessing with evalsvc inspect. Otherwise train it for longer.",
     )
@@ -160,12 +177,9 @@ def _overestimation(s: Symptoms) -> Finding | None:
     scale = max(math.sqrt(s.totals.squared_return.value or 0.0), reward)
     if gap.mean <= LARGE_GAP * scale or (gap.ci_low is not None and gap.ci_low <= 0):
         return None
-    interval = (
-        "" if gap.ci_low is None else f" (95% interval {gap.ci_low:.3g} to {gap.ci_high:.3g})"
-    )
     return Finding(
         code="overestimation",
-        message=f"The agent overestimates by {gap.mean:.3g}{interval}: it expects a return of "
+        message=f"The agent overestimates by {_estimate(gap)}: it expects a return of "
         f"{gap.mean_q:.3g} and gets {gap.mean_return:.3g}.",
         next_step="See the worst state with evalsvc plot RUN --at overestimate. Play unlike "
         "training's (epsilon, sticky actions, starts) widens the gap; Double DQN narrows it.",
@@ -179,19 +193,19 @@ def _edge_mass(s: Symptoms) -> Finding | None:
     return Finding(
         code="edge_mass",
         message=f"{mass:.0%} of the predicted probability is piled on the edge atoms, "
-        f"{s.head.support[0]:g} and {s.head.support[-1]:g}. C51 cannot predict a return beyond them.",
+        f"{s.head.support[0]:g} and {s.head.support[-1]:g}. C51 can predict nothing beyond them.",
         next_step="Train with a wider v_min to v_max, scale the rewards, or use a quantile head.",
     )
 
 
 def _dead_units(s: Symptoms) -> Finding | None:
-    share = s.diagnostics.dead_share
-    if share is None or share < DEAD_SHARE:
+    share, states = s.diagnostics.dead_share, s.diagnostics.probe_states or 0
+    if share is None or share < DEAD_SHARE or states < DEAD_MIN_STATES:
         return None
     return Finding(
         code="dead_units",
         message=f"{share:.0%} of the hidden units are dead: each gives the same output on all "
-        f"{s.diagnostics.probe_states:,} probe states.",
+        f"{states:,} probe states.",
         next_step="Check the input scale with evalsvc inspect. In training, lower the learning "
         "rate, add layer norm, or reset dormant units (ReDo).",
     )

@@ -4,6 +4,9 @@ import math
 
 from rich.filesize import decimal
 
+from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.protocol import Protocol
+
 MISSING = "\N{EN DASH}"
 
 
@@ -25,3 +28,17 @@ def size(count: int | None) -> str:
 
 def interval(low: float | None, high: float | None) -> str:
     return MISSING if low is None else f"{number(low)} to {number(high)}"
+
+
+def return_unit(training: TrainingFacts) -> str:
+    """The axis label of anything in Q's units."""
+    return "Discounted clipped reward" if training.reward_clip else "Discounted reward"
+
+
+def rules(protocol: Protocol) -> str:
+    parts = [f"epsilon {protocol.epsilon:g}", f"at most {protocol.max_steps:,} steps"]
+    if atari := protocol.atari:
+        parts += [f"sticky {atari.sticky_prob:g}", f"no-ops {atari.noop_max}"]
+        parts += [f"serve {atari.serve}"]
+    parts += filter(None, [protocol.risk, "noisy" * protocol.noisy])
+    return ", ".join(parts)

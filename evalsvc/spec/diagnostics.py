@@ -27,9 +27,9 @@ class Diagnostics(Frozen):
     )
     probe_set: Literal["play", "fixed"] | None = Field(
         default=None,
-        description="States behind the unit figures: this run's own, or one set for all checkpoints",
+        description="States behind the unit figures: the run's own, or one set for all agents",
     )
-    probe_states: int | None = Field(default=None, description="The size of that set")
+    probe_states: int | None = Field(default=None, description="Distinct states in that set")
     dormant_share: float | None = Field(
         default=None, description="Hidden units at or under 2.5% of their layer's mean activation"
     )

@@ -1,0 +1,25 @@
+"""The states of an episode that are worth a look."""
+
+import numpy as np
+
+from evalsvc.spec.belief import Moment, Timeline
+from evalsvc.spec.episode import Doubles
+
+# Atari games count a life as lost only after an animation, so no later state shows the cause.
+STEPS_BEFORE_LOST_LIFE = 5
+
+
+def notable_steps(timeline: Timeline) -> dict[Moment, list[int]]:
+    """Each kind's steps: one for a largest, one a life, none where the kind does not apply."""
+    taken_q = timeline.q[np.arange(timeline.steps), timeline.action]
+    lost = np.flatnonzero(timeline.life_lost)
+    return {
+        "action-gap": _largest(timeline.action_gap.astype(np.float64)),
+        "overestimate": _largest(np.where(timeline.in_gap, taken_q - timeline.mc_return, np.nan)),
+        "surprise": _largest(np.abs(timeline.td_error)),
+        "life-lost": (lost - STEPS_BEFORE_LOST_LIFE).clip(0).tolist(),
+    }
+
+
+def _largest(values: Doubles) -> list[int]:
+    return [] if np.isnan(values).all() else [int(np.nanargmax(values))]

@@ -1,0 +1,199 @@
+"""The figure of one stored state, and its numbers."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalsvc.analysis.distributions import cvar
+from evalsvc.analysis.notable import notable_steps
+from evalsvc.analysis.saliency import Infer, image_saliency, vector_saliency
+from evalsvc.api.kept_model import KeptModel
+from evalsvc.api.stored_run import StoredRun, output_kind
+from evalsvc.spec.belief import (
+    MOMENTS,
+    Belief,
+    Moment,
+    ReturnDistributions,
+    Saliency,
+    Scene,
+    Timeline,
+)
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.files import atomic_path
+from evalsvc.spec.options import DEFAULT_DB, Code
+from evalsvc.store.errors import writing_to
+from evalsvc.store.store import Store
+
+log = logging.getLogger("evalsvc")
+DEFAULT_CVAR_ALPHA = 0.25
+# For each moment: which states qualify, how they rank, and what to say if none does.
+_SEARCHES: dict[Moment, tuple[str, str, str]] = {
+    "action-gap": ("true", "action_gap", "it has no states"),
+    "overestimate": ("in_gap", "q[action + 1] - mc_return", "no realised return is known"),
+    "surprise": ("td_error IS NOT NULL", "abs(td_error)", "no TD error is known"),
+    "life-lost": ("life_lost", "-episode", "no life is lost"),
+}
+
+
+def plot(
+    run: str,
+    output: Path | str | None = None,
+    *,
+    db: Path | str = DEFAULT_DB,
+    episode: int | None = None,
+    step: int | None = None,
+    at: Moment | None = None,
+    saliency: bool = False,
+    env_factory: Code | None = None,
+) -> Belief:
+    """Write the figure as .png or .svg, or its numbers as .json, and return the numbers.
+
+    Without `step`, the state is the one that `at` describes: by default the largest action gap.
+    """
+    kind = output_kind(Path(output), "png", "svg", "json") if output else None
+    if at and step is not None:
+        raise BadInput("--step and --at each choose the state. Give one of them.")
+    if at and at not in MOMENTS:
+        raise BadInput(f"There is no moment {at!r}. Use {', '.join(MOMENTS)}.")
+    store = Store(Path(db))
+    stored = StoredRun(store, store.run(run), env_factory)
+    if step is None:
+        at = at or "action-gap"
+        timeline, step = _find(stored, at, episode)
+    else:
+        timeline = stored.timeline(episode or 0)
+    if not 0 <= step < timeline.steps:
+        raise BadInput(
+            f"Episode {timeline.episode} has no step {step}. "
+            f"Give --step from 0 to {timeline.steps - 1}."
+        )
+    scene, usual = _scene(stored, timeline, step)
+    model = KeptModel(store, stored.run.model.sha256)
+    distributions = _distributions(stored, model, timeline.episode, step, scene)
+    belief = _belief(stored, timeline, step, at, scene, distributions)
+    if output is None:
+        return belief
+    if kind == "json":
+        content = belief.model_dump_json(indent=2).encode()
+    else:
+        from evalsvc.report import theme
+        from evalsvc.report.state_figure import state_figure
+
+        heat = _saliency(model.infer, scene.observation, usual) if saliency else None
+        if _channels_last(scene.observation):
+            scene = Scene(scene.frame, np.moveaxis(scene.observation, 2, 0))
+        with theme.themed():
+            figure = state_figure(stored.run, timeline, belief, scene, heat)
+            content = theme.encode(figure, str(kind))
+    with writing_to(Path(output)), atomic_path(Path(output), durable=False) as partial:
+        partial.write_bytes(content)
+    return belief
+
+
+def _find(stored: StoredRun, at: Moment, episode: int | None) -> tuple[Timeline, int]:
+    qualifies, rank, otherwise = _SEARCHES[at]
+    where = "this run" if episode is None else f"episode {episode}"
+    if episode is None:
+        best = stored.rows(
+            f"SELECT episode FROM run_states WHERE {qualifies} ORDER BY {rank} DESC, episode LIMIT 1"
+        )
+        episode = best[0][0] if best else 0
+    timeline = stored.timeline(episode)
+    if steps := notable_steps(timeline)[at]:
+        return timeline, steps[0]
+    reason = "" if at == "life-lost" else f"{stored.run.gap.null_reason or ''} "
+    raise BadInput(
+        f"--at {at} finds no state, because in {where} {otherwise}. "
+        f"{reason}Or choose the state with --step."
+    )
+
+
+def _scene(stored: StoredRun, timeline: Timeline, step: int) -> tuple[Scene, NDArray[Any]]:
+    """Also the episode's mean observation, unless it is an image."""
+    game, total = stored.game, np.zeros(())
+    for now in stored.replayed(timeline):
+        if now == step:
+            scene = Scene(game.render(), game.observation.copy())
+        if game.observation.ndim != 3:
+            total = total + game.observation
+    return scene, total / timeline.steps
+
+
+def _channels_last(observation: NDArray[Any]) -> bool:
+    return observation.ndim == 3 and observation.shape[2] < observation.shape[0]
+
+
+def _saliency(infer: Infer, observation: NDArray[Any], usual: NDArray[Any]) -> Saliency:
+    if observation.ndim == 0:
+        raise BadInput(
+            "This observation is one index, with no parts to hide. Leave out --saliency."
+        )
+    if observation.ndim != 3:
+        return vector_saliency(infer, observation, usual)
+    if not _channels_last(observation):
+        return image_saliency(infer, observation)
+    return image_saliency(
+        lambda images: infer(np.moveaxis(images, 1, 3)), np.moveaxis(observation, 2, 0)
+    )
+
+
+def _distributions(
+    stored: StoredRun, model: KeptModel, episode: int, step: int, scene: Scene
+) -> ReturnDistributions | None:
+    head, protocol = stored.run.model.head, stored.run.protocol
+    if head.kind == "scalar":
+        return None
+    [(kept,)] = stored.rows(
+        "SELECT distribution FROM run_states WHERE episode = $episode AND step = $step",
+        episode=episode,
+        step=step,
+    )
+    if kept is None and (protocol.noisy or not model.exists):
+        log.warning("This state's distributions were not kept. Evaluate with --distributions.")
+        return None
+    values = np.array(kept or model.infer(scene.observation[None])["distribution"][0], np.float32)
+    alpha = protocol.cvar_alpha or DEFAULT_CVAR_ALPHA
+    return ReturnDistributions(
+        kind="categorical" if head.support else "quantile",
+        levels=head.support or head.taus,
+        values=values.tolist(),
+        cvar_alpha=alpha,
+        cvar=cvar(values, head, alpha).tolist(),
+    )
+
+
+def _belief(
+    stored: StoredRun,
+    timeline: Timeline,
+    step: int,
+    at: Moment | None,
+    scene: Scene,
+    distributions: ReturnDistributions | None,
+) -> Belief:
+    q, value, advantage = timeline.q[step], float(timeline.value[step]), timeline.advantage[step]
+    raw = None if timeline.raw_advantage is None else timeline.raw_advantage[step].astype(float)
+    # A run does not record its centring, so Q is rebuilt by the one that the raw stream fits.
+    centred = [advantage.astype(float)] if raw is None else [raw - raw.mean(), raw - raw.max(), raw]
+    realised = timeline.mc_return[step]
+    return Belief(
+        run_id=stored.run.run_id,
+        episode=timeline.episode,
+        step=step,
+        chosen_as=at and MOMENTS[at],
+        action_names=stored.run.action_names,
+        action=int(timeline.action[step]),
+        greedy_action=int(q.argmax()),
+        reward=timeline.reward[step],
+        mc_return=None if np.isnan(realised) else realised,
+        value=value,
+        value_derived=stored.run.model.value_derived,
+        raw_advantage=None if raw is None else raw.tolist(),
+        advantage=advantage.tolist(),
+        q=q.tolist(),
+        rebuild_error=min(np.abs(value + shifted - q).max() for shifted in centred),
+        observation=None if scene.observation.ndim == 3 else scene.observation.ravel().tolist(),
+        distributions=distributions,
+    )

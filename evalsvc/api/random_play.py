@@ -1,0 +1,68 @@
+"""Seeded random play: the score to beat, and probe states that depend on no checkpoint."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalsvc.analysis.score import reference_scores
+from evalsvc.api.subject import Subject
+from evalsvc.envs.game import Game
+from evalsvc.envs.make import make_game
+from evalsvc.spec.run import Score
+
+FIXED_PROBES, PROBE_EVERY = 2048, 4
+FEWEST_EPISODES, MOST_EPISODES = 5, 30
+STEPS, STEPS_ON_REQUEST = 5_000, 100_000
+PUBLISHED_FRAMES = 18_000
+"""The cap under which Atari's random scores were measured."""
+
+
+def fixed_probes(subject: Subject) -> NDArray[Any]:
+    game = _game(subject)
+    steps = itertools.islice(_play(game, subject), 0, FIXED_PROBES * PROBE_EVERY, PROBE_EVERY)
+    return np.array([game.observation.copy() for _ in steps])
+
+
+def random_score(subject: Subject, score: Score) -> tuple[float | None, float]:
+    """Random play's mean score, and how far above that its true mean may lie."""
+    protocol, thorough = subject.protocol, subject.options.diagnostics
+    if atari := protocol.atari:
+        frames = min(atari.max_frames, protocol.max_steps * atari.frame_skip)
+        if (published := reference_scores(atari.game)) and frames >= PUBLISHED_FRAMES:
+            return published[0], 0.0
+    if (atari or protocol.env_factory) and not thorough:  # such steps may be costly
+        return None, 0.0
+    scores: list[float] = []
+    steps = _play(_game(subject), subject)
+    for finished in itertools.islice(steps, STEPS_ON_REQUEST if thorough else STEPS):
+        if finished is None:
+            continue
+        scores.append(finished)
+        # An agent far above a few episodes needs no more of them, so healthy runs pay least.
+        far_above = len(scores) >= FEWEST_EPISODES and score.mean > max(scores) + np.ptp(scores)
+        if len(scores) == MOST_EPISODES or (far_above and not thorough):
+            break
+    if len(scores) < FEWEST_EPISODES:
+        return None, 0.0
+    return float(np.mean(scores)), float(2 * np.std(scores, ddof=1) / np.sqrt(len(scores)))
+
+
+def _game(subject: Subject) -> Game:
+    return make_game(subject.protocol, subject.options.env_factory)
+
+
+def _play(game: Game, subject: Subject) -> Iterator[float | None]:
+    """Without end. Yields before each step: the last episode's score if it has just ended."""
+    finished = None
+    for seed in itertools.count():
+        generator, score, over = np.random.default_rng(seed), 0.0, False
+        game.reset(seed)
+        while not over:
+            yield finished
+            action = game.executed(int(generator.integers(subject.agent.actions)))
+            reward, terminated, truncated, _ = game.step(action)
+            score, over, finished = score + reward, terminated or truncated, None
+        finished = score

@@ -1,0 +1,117 @@
+"""One HTML file about stored runs."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from evalsvc.api.charts import charts_of, draw_chart
+from evalsvc.api.stored_run import StoredRun, output_kind
+from evalsvc.report import document
+from evalsvc.report.explorer import explore
+from evalsvc.report.wording import number
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.files import atomic_path
+from evalsvc.spec.options import DEFAULT_DB, Code
+from evalsvc.spec.run import Run
+from evalsvc.spec.verdict import Verdict
+from evalsvc.store.errors import writing_to
+from evalsvc.store.store import Store
+
+log = logging.getLogger("evalsvc")
+MAX_RUNS = 2000
+MAX_DETAILED_RUNS = 3
+MAX_EXPLORED = 10
+EXPLORER_BYTES = 12_000_000
+EXPLORER_STEPS = 21_000
+"""Every step is replayed to check the hash, so beyond a run's first episode this bounds the time."""
+DRAWN_FRAMES = 1000
+"""For each episode outside Atari, where drawing a frame takes milliseconds."""
+
+
+def report(
+    runs: Sequence[str] | str,
+    output: Path | str,
+    *,
+    db: Path | str = DEFAULT_DB,
+    episodes: Sequence[int] = (),
+    env_factory: Code | None = None,
+) -> None:
+    """`episodes` go in the explorer; by default a run's median, worst and best do."""
+    output, store = Path(output), Store(Path(db))
+    output_kind(output, "html", "htm")
+    references = [runs] if isinstance(runs, str) else runs
+    if not 1 <= len(references) <= MAX_RUNS:
+        raise BadInput(f"A report takes from 1 to {MAX_RUNS:,} runs. Name some, or `latest`.")
+    if len(set(episodes)) > MAX_EXPLORED:
+        raise BadInput(f"The explorer holds at most {MAX_EXPLORED} episodes. Give fewer.")
+    records = list({run.run_id: run for run in map(store.run, references)}.values())
+    in_full = records if len(records) <= MAX_DETAILED_RUNS else records[-1:]
+    details = [
+        _detail(StoredRun(store, run, env_factory), episodes, share=1 / len(in_full))
+        for run in in_full
+    ]
+    page = document.render(records, details, _verdicts(store, records))
+    with writing_to(output), atomic_path(output, durable=False) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def every_run(db: Path | str = DEFAULT_DB) -> list[str]:
+    """The latest run of each checkpoint under each protocol and precision, oldest first."""
+    found = Store(Path(db)).query(
+        "SELECT arg_max(run_id, created_at) FROM runs "
+        "GROUP BY checkpoint_id, protocol_id, precision ORDER BY max(created_at)"
+    )
+    return [run_id for (run_id,) in found.rows]
+
+
+def _verdicts(store: Store, runs: Sequence[Run]) -> dict[str, Verdict]:
+    found = store.query(
+        "SELECT arg_max(verdict_id, created_at) FROM verdicts WHERE run_id IN $runs GROUP BY run_id",
+        {"runs": [run.run_id for run in runs]},
+    )
+    records = (store.find(verdict_id, "gate").evidence.record for (verdict_id,) in found.rows)
+    return {record.run_id: record for record in records if isinstance(record, Verdict)}
+
+
+def _detail(stored: StoredRun, episodes: Sequence[int], share: float) -> document.Detail:
+    run = stored.run
+    for episode in episodes:
+        stored.check_episode(episode)
+    chosen = dict.fromkeys(episodes, "") or _telling_episodes(run, int(EXPLORER_STEPS * share))
+    steps = sum(run.episodes[episode].steps for episode in chosen)
+    explored = []
+    for episode, role in chosen.items():
+        summary = run.episodes[episode]
+        label = f"Episode {episode}{role and f' ({role})'}: score {number(summary.score)}"
+        # Half the room is shared equally, so that a long stall cannot starve the others.
+        room = EXPLORER_BYTES * share * (1 / len(chosen) + summary.steps / steps) / 2
+        explored.append(_explored(stored, episode, int(room)) | {"label": label})
+    charts = {name: document.data_uri(draw_chart(stored, name)) for name in charts_of(run)}
+    return document.Detail(run, charts, explored)
+
+
+def _telling_episodes(run: Run, steps_left: int) -> dict[int, str]:
+    ranked = sorted((e for e in run.episodes if e.duplicate_of is None), key=lambda e: e.score)
+    roles = {"median": ranked[len(ranked) // 2]} if len(ranked) > 2 else {}
+    roles |= {"worst": ranked[0], "best": ranked[-1]} if len(ranked) > 1 else {"": ranked[0]}
+    chosen: dict[int, str] = {}
+    for role, episode in roles.items():
+        if not chosen or episode.steps <= steps_left:
+            chosen[episode.episode] = role
+            steps_left -= episode.steps
+    return chosen
+
+
+def _explored(stored: StoredRun, episode: int, max_bytes: int) -> dict[str, Any]:
+    timeline = stored.timeline(episode)
+    max_frames = timeline.steps if stored.run.protocol.atari else DRAWN_FRAMES
+    try:
+        frames = (stored.game.render for _ in stored.replayed(timeline))
+        explored = explore(timeline, frames, max_bytes, max_frames)
+    except BadInput as error:
+        log.warning("The explorer has no frames for episode %d. %s", episode, error)
+        return explore(timeline, (), max_bytes, max_frames) | {"note": f"No frames. {error}"}
+    checked = "Frames were made again from the seed and the actions, and match the stored hash."
+    note = checked if explored["frames"] else "This environment draws no frames."
+    return explored | {"note": note}

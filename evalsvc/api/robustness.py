@@ -1,0 +1,82 @@
+"""Plays one agent with and without random starts, sticky actions and a little epsilon."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from evalsvc.analysis.robustness import RANDOM_STARTS, robustness_findings
+from evalsvc.api.command import evaluate_command
+from evalsvc.api.evaluator import Evaluator, Progress
+from evalsvc.api.reading import Source, play_settings, protocol_and_actions, read_agent
+from evalsvc.api.subject import Subject
+from evalsvc.spec.diagnostics import Finding
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.protocol import PlaySettings, Protocol
+from evalsvc.spec.robustness import Condition, Robustness
+from evalsvc.spec.run import Run
+
+NOOPS, STICKY, EPSILON = 30, 0.25, 0.01
+PLAIN = "no randomness"
+REPEATS_TO_TRUST = 3
+
+
+def robustness(
+    path: Source, *, progress: Callable[[Progress], None] | None = None, **options: Any
+) -> Robustness:
+    """Takes `evaluate`'s options. Each condition is stored as a run of its own."""
+    settings = EvaluateOptions.checked(options, "Options")
+    agent = read_agent(path, settings)
+    protocol, _ = protocol_and_actions(agent, settings)
+    play, seeds = play_settings(agent, settings), settings.seeds
+    unruled = settings.model_copy(update={"protocol": None, "epsilon": None})
+    command = f"{evaluate_command(agent.checkpoint.path, settings, seeds)} --robustness"
+    (plain_name, plain_rules), *others = _conditions(protocol).items()
+    found: tuple[Finding, ...] = ()
+
+    def with_findings(plain: Run) -> Run:
+        nonlocal found
+        found = robustness_findings(plain, {name: run.score for name, run in runs.items()})
+        return plain.model_copy(update={"findings": (*found, *plain.findings)})
+
+    with Evaluator(settings, progress) as evaluator:
+
+        def under(rules: PlaySettings) -> Subject:
+            return evaluator.prepare(replace(agent, play=play.overridden_by(rules)), unruled)
+
+        runs = {name: evaluator.record(under(rules), seeds, command) for name, rules in others}
+        subject = under(plain_rules)
+        if protocol.atari and not protocol.noisy:
+            # Most games have only one such episode, and playing it again says nothing new.
+            tried = evaluator.episodes(subject, seeds[:REPEATS_TO_TRUST])
+            seeds = seeds[:1] if len({episode.trace_sha256 for episode in tried}) == 1 else seeds
+        plain = evaluator.record(subject, seeds, command, with_findings)
+    conditions = tuple(
+        Condition(
+            name=name,
+            run_id=run.run_id,
+            protocol=run.protocol,
+            episodes=len(run.episodes),
+            score=run.score,
+        )
+        for name, run in {plain_name: plain, **runs}.items()
+    )
+    return Robustness(
+        run_id=plain.run_id, checkpoint=agent.checkpoint, conditions=conditions, findings=found
+    )
+
+
+def _conditions(protocol: Protocol) -> dict[str, PlaySettings]:
+    """Amounts that the protocol already sets are kept."""
+    epsilon = protocol.epsilon or EPSILON
+    if protocol.atari is None:
+        amounts = sorted({0, epsilon, 0.05})
+        return {f"epsilon {amount:g}": PlaySettings(epsilon=amount) for amount in amounts}
+    still = PlaySettings(noop_max=0, sticky_prob=0, epsilon=0)
+    sources = {
+        RANDOM_STARTS: {"noop_max": protocol.atari.noop_max or NOOPS},
+        "sticky actions": {"sticky_prob": protocol.atari.sticky_prob or STICKY},
+        f"epsilon {epsilon:g}": {"epsilon": epsilon},
+    }
+    together = {key: value for source in sources.values() for key, value in source.items()}
+    changes = {PLAIN: {}, **sources, "all three": together}
+    return {name: still.model_copy(update=change) for name, change in changes.items()}

@@ -1,0 +1,73 @@
+"""A run read back from the store, with its frames made again and checked."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evalsvc.envs.game import Game
+from evalsvc.envs.make import make_game
+from evalsvc.rollout.replay import Replay
+from evalsvc.spec.belief import Timeline
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.options import Code
+from evalsvc.spec.run import Run
+from evalsvc.store.store import Store
+
+
+class StoredRun:
+    def __init__(self, store: Store, run: Run, env_factory: Code | None = None) -> None:
+        self.store, self.run, self._env_factory = store, run, env_factory
+
+    @cached_property
+    def game(self) -> Game:
+        return make_game(self.run.protocol, self._env_factory, render=True)
+
+    def rows(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
+        """A SELECT over `run_states`, this run's rows of `states`."""
+        return self.store.query_states(self.run.run_id, sql, parameters).rows
+
+    def check_episode(self, episode: int) -> None:
+        if not 0 <= episode < len(self.run.episodes):
+            raise BadInput(
+                f"Run {self.run.run_id} has no episode {episode}. "
+                f"Give --episode from 0 to {len(self.run.episodes) - 1}."
+            )
+
+    def lacks_states(self) -> BadInput:
+        return BadInput(
+            f"The store lacks the states of run {self.run.run_id}. Import its Parquet file "
+            f"with its JSON file, or evaluate again: {self.run.command}"
+        )
+
+    def timeline(self, episode: int) -> Timeline:
+        self.check_episode(episode)
+        columns = self.store.states(self.run.run_id, episode)
+        if len(columns["step"]) != self.run.episodes[episode].steps:
+            raise self.lacks_states()
+        arrays: dict[str, Any] = {
+            field.name: columns.get(field.name) for field in dataclasses.fields(Timeline)
+        }
+        return Timeline(**arrays | {"episode": episode})
+
+    def replayed(self, timeline: Timeline) -> Iterator[int]:
+        """Each step while `game` shows it. Trust nothing drawn until this has run to its end."""
+        stored = self.run.episodes[timeline.episode]
+        replay = Replay(self.game, stored.seed, timeline.action)
+        yield from replay
+        if replay.trace_sha256 != stored.trace_sha256:
+            raise BadInput(
+                f"Episode {stored.episode} does not replay to its stored hash, so its frames would "
+                "not be what the agent saw. The environment, its version or the stored actions "
+                f"have changed, or it ignores its seed. Evaluate again: {self.run.command}"
+            )
+
+
+def output_kind(output: Path, *kinds: str) -> str:
+    """The file's extension, checked before any work is done."""
+    kind = output.suffix.lower().removeprefix(".")
+    if kind not in kinds or output.is_dir():
+        endings = " or ".join(f".{kind}" for kind in kinds)
+        raise BadInput(f"Cannot write {output}. Give -o a file name that ends in {endings}.")
+    return kind

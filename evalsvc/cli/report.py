@@ -1,0 +1,36 @@
+"""`evalsvc report`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from evalsvc.cli.options import PATH, db_option, env_factory_option
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1)
+@click.option("-o", "--output", type=PATH, metavar="FILE", required=True, help="An .html file.")
+@click.option("--all", "every", is_flag=True, help="The latest run of every stored checkpoint.")
+@click.option(
+    "--episode",
+    "episodes",
+    type=int,
+    metavar="K",
+    multiple=True,
+    help="One for the explorer; repeat for more. [default: the median, worst and best]",
+)
+@env_factory_option
+@db_option
+def report(runs: tuple[str, ...], output: Path, every: bool, **options: Any) -> None:
+    """Write one HTML file with findings, charts and an episode explorer. It works offline.
+
+    Each RUN is a run id, a unique prefix of one, or `latest`.
+    """
+    if bool(runs) == every:
+        raise click.UsageError("Name one or more runs, such as `latest`, or give --all.")
+    from evalsvc.api import report as api
+    from evalsvc.report.wording import size
+
+    api.report(runs or api.every_run(options["db"]), output, **options)
+    click.echo(f"Wrote {output} ({size(output.stat().st_size)})", err=True)

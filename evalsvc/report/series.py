@@ -1,0 +1,106 @@
+"""Score and gap against training step, by algorithm. Call inside `theme.themed()`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from scipy.special import stdtrit
+
+from evalsvc.report import theme
+from evalsvc.report.charts import DASHED
+from evalsvc.report.rows import set_rows, shorten
+from evalsvc.report.wording import return_unit
+from evalsvc.spec.run import Gap, Run, Score
+
+Measure = Callable[[Run], Score | Gap]
+Estimate = tuple[float, float, float]
+"""A mean and its interval's ends, which are NaN where there is none."""
+MARKERS = "osD^vPX*"
+
+
+def comparable_groups(runs: Sequence[Run]) -> list[list[Run]]:
+    """Runs share a chart only if they played the same task at the same precision."""
+    groups: list[list[Run]] = []
+    for run in runs:
+        for group in groups:
+            same_task = not group[0].protocol.differences(run.protocol)
+            if same_task and group[0].model.precision == run.model.precision:
+                group.append(run)
+                break
+        else:
+            groups.append([run])
+    return groups
+
+
+def series_chart(runs: Sequence[Run]) -> Figure:
+    """Where a file does not say its training step, each checkpoint gets a row instead."""
+    by_step = all(run.checkpoint.train_steps is not None for run in runs)
+    units = {return_unit(run.training).lower() for run in runs if run.gap.mean is not None}
+    panels: list[tuple[str, str, Measure]] = [("Score", "Raw reward", lambda run: run.score)]
+    if units:
+        unit = units.pop() if len(units) == 1 else "each agent's own units"
+        label = f"Q \N{MINUS SIGN} realised return\n({unit})"
+        panels.append(("Overestimation gap", label, lambda run: run.gap))
+    figure = theme.new_figure(12, 4.0 if by_step else min(1.3 + 0.3 * len(runs), 60))
+    row = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, label, measure) in zip(row, panels, strict=True):
+        axes.set_title(title)
+        if by_step:
+            _draw_curves(axes, runs, measure)
+            axes.set(xlabel="Training step", ylabel=label)
+        else:
+            _draw_rows(axes, runs, measure, named=axes is row[0])
+            axes.set_xlabel(label)
+        if axes is not row[0]:
+            (axes.axhline if by_step else axes.axvline)(0, **DASHED)
+    if by_step:
+        figure.legend(*row[0].get_legend_handles_labels(), loc="outside right upper")
+    return figure
+
+
+def estimate(runs: Sequence[Run], measure: Measure) -> Estimate:
+    """Over training runs where there are several; one checkpoint has only its episodes."""
+    # Evaluating a checkpoint again adds no training run.
+    latest = {run.checkpoint.checkpoint_id: measure(run) for run in runs}
+    known = [figure for figure in latest.values() if figure.mean is not None]
+    if len(known) == 1:
+        mean, low, high = np.array([known[0].mean, known[0].ci_low, known[0].ci_high], float)
+        return mean, low, high
+    if not known:
+        return np.nan, np.nan, np.nan
+    means = np.array([figure.mean for figure in known])
+    half = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
+    return means.mean(), means.mean() - half, means.mean() + half
+
+
+def _draw_curves(axes: Axes, runs: Sequence[Run], measure: Measure) -> None:
+    lines: dict[str, dict[Any, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        lines[run.checkpoint.algorithm or "unnamed"][run.checkpoint.train_steps].append(run)
+    for index, (algorithm, points) in enumerate(sorted(lines.items())):
+        colour, steps = theme.PALETTE[index % len(theme.PALETTE)], sorted(points)
+        mean, low, high = np.transpose([estimate(points[step], measure) for step in steps])
+        seeds = max(len({run.checkpoint.checkpoint_id for run in at}) for at in points.values())
+        label = shorten(algorithm, 24) + (f" ({seeds} training runs)" if seeds > 1 else "")
+        marker = MARKERS[index % len(MARKERS)]
+        sns.lineplot(
+            x=steps, y=mean, color=colour, marker=marker, label=label, legend=False, ax=axes
+        )
+        axes.fill_between(steps, low, high, color=colour, alpha=0.13, linewidth=0)
+        axes.vlines(steps, low, high, color=colour, alpha=0.45, linewidth=1)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _draw_rows(axes: Axes, runs: Sequence[Run], measure: Measure, *, named: bool) -> None:
+    mean, low, high = np.transpose([estimate([run], measure) for run in runs])
+    axes.hlines(range(len(runs)), low, high, color=theme.BLUE)
+    axes.plot(mean, range(len(runs)), "o", color=theme.BLUE)
+    names = [f"{run.run_id[:6]} {PurePath(run.checkpoint.path).name}" for run in runs]
+    set_rows(axes, len(runs), names if named else ())
+    axes.locator_params("x", nbins=6)

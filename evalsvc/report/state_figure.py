@@ -1,0 +1,138 @@
+"""The four-panel figure of one state: the frame, V, raw and centred A, and Q."""
+
+from pathlib import PurePath
+
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import MaxNLocator
+
+from evalsvc.report import theme
+from evalsvc.report.rows import decimals, draw_bars, print_column, set_rows, shorten, shown_actions
+from evalsvc.report.scene_panel import draw_scene, scene_width
+from evalsvc.report.theme import BLUE, GREEN, INK, MUTED, ORANGE, PALE, RED
+from evalsvc.report.wording import return_unit
+from evalsvc.spec.belief import Belief, ReturnDistributions, Saliency, Scene, Timeline
+from evalsvc.spec.run import Run
+
+HEADER_INCHES, VALUE_INCHES = 0.75, 2.3
+
+
+def state_figure(
+    run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None = None
+) -> Figure:
+    """Call inside `theme.themed()`."""
+    preference = np.array(belief.q)
+    preference[belief.action] = np.inf
+    actions = shown_actions(preference)
+    rows_inches = max(0.27 * len(actions) + 0.9, 3.0 if belief.distributions else 2.6)
+    widths = scene_width(scene, saliency), 9.6 if belief.distributions else 8.8
+    heights = HEADER_INCHES, VALUE_INCHES, rows_inches
+    figure = theme.new_figure(sum(widths), sum(heights))
+    figure.get_layout_engine().set(w_pad=0.1, h_pad=0.07)  # type: ignore[union-attr, call-arg]
+    grid = figure.add_gridspec(3, 2, width_ratios=widths, height_ratios=heights)
+    _draw_header(figure.add_subfigure(grid[0, :]), run, belief)
+    draw_scene(figure.add_subfigure(grid[1:, 0]), scene, saliency, run.protocol)
+    value = figure.add_subfigure(grid[1, 1]).subplots()
+    draw_value_trace(value, run, timeline)
+    _mark_state(value, belief)
+    _draw_actions(figure.add_subfigure(grid[2, 1]), belief, actions)
+    return figure
+
+
+def draw_value_trace(axes: Axes, run: Run, timeline: Timeline) -> None:
+    """V along the episode, against the return that really followed."""
+    lines = [("V, as predicted", timeline.value, BLUE, 3)]
+    if np.isfinite(timeline.mc_return).any():
+        lines.append(("Realised return", timeline.mc_return, GREEN, 2))  # type: ignore[arg-type]
+    for label, values, colour, layer in lines:
+        dot = "o" if timeline.steps < 30 else None
+        axes.plot(values, color=colour, label=label, lw=1, marker=dot, ms=3, zorder=layer)
+    if (lost := np.flatnonzero(timeline.life_lost)).size:
+        sns.rugplot(x=lost, ax=axes, color=RED, height=0.08, linewidth=1.5, expand_margins=False)
+        axes.plot([], "|", color=RED, mew=1.5, label="Life lost")
+    axes.set(xlabel="Step", ylabel=return_unit(run.training))
+    axes.margins(x=0.01, y=0.1)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5], min_n_ticks=1))
+    theme.legend_above(axes)
+
+
+def _draw_header(header: SubFigure, run: Run, belief: Belief) -> None:
+    names = belief.action_names
+    title = f"{shorten(run.protocol.env_id, 40)}, episode {belief.episode}, step {belief.step:,}"
+    facts = [
+        shorten(PurePath(run.checkpoint.path).name, 40),
+        f"executed {shorten(names[belief.action], 24)}",
+        f"reward {belief.reward:.4g}",
+        *([] if belief.mc_return is None else [f"realised return {belief.mc_return:.4g}"]),
+        f"rebuild error max |V + A \N{MINUS SIGN} Q| = {belief.rebuild_error:.2g}",
+    ]
+    title += f": {belief.chosen_as}" if belief.chosen_as else ""
+    header.text(0.008, 0.58, title, size=14, weight="bold")
+    header.text(0.008, 0.22, "  \N{MIDDLE DOT}  ".join(facts), color=MUTED)
+
+
+def _mark_state(axes: Axes, belief: Belief) -> None:
+    derived = " (mean of Q)" if belief.value_derived else ""
+    axes.set_title(f"State value V = {belief.value:.{decimals(belief.q)}f}{derived}")
+    axes.axvline(belief.step, color=INK, linewidth=0.9, linestyle=(0, (3, 2)), zorder=4)
+    for value, colour in ((belief.mc_return, GREEN), (belief.value, BLUE)):
+        if value is not None:
+            axes.plot(belief.step, value, "o", color=colour, mec="white", mew=1.4, ms=8, zorder=5)
+
+
+def _draw_actions(panel: SubFigure, belief: Belief, actions: list[int]) -> None:
+    greedy, places = actions.index(belief.greedy_action), decimals(belief.q)
+    some = f", best {len(actions)} of {len(belief.q)}" if len(actions) < len(belief.q) else ""
+    columns = [
+        ("Centred advantage", "A = Q \N{MINUS SIGN} V", belief.advantage, 0.0),
+        (f"Action value Q{some}", "Q (bars start at V)", belief.q, belief.value),
+    ]
+    if belief.raw_advantage:
+        columns.insert(0, ("Raw advantage", "A, before centring", belief.raw_advantage, 0.0))
+    widths = [1.0] * len(columns) + [2.0] * bool(belief.distributions)
+    row = panel.subplots(1, len(widths), width_ratios=widths)
+    names = [belief.action_names[action] for action in actions]
+    for axes, (title, label, values, start) in zip(row, columns, strict=False):
+        is_q, shown = values is belief.q, [values[action] for action in actions]
+        colours = [ORANGE if at == greedy else BLUE if is_q else PALE for at in range(len(shown))]
+        draw_bars(axes, shown, colours, start)
+        set_rows(axes, len(actions), names if axes is row[0] else (), greedy)
+        texts = [f"{value:{'' if is_q else '+'}.{places}f}" for value in shown]
+        if is_q:
+            texts = [
+                text + (" greedy" if at == greedy else " " * 7) for at, text in enumerate(texts)
+            ]
+        print_column(axes, texts, greedy)
+        axes.set(title=title, xlabel=label)
+    if belief.distributions:
+        _draw_distributions(row[-1], belief, belief.distributions, actions)
+
+
+def _draw_distributions(
+    axes: Axes, belief: Belief, returns: ReturnDistributions, actions: list[int]
+) -> None:
+    greedy, values = actions.index(belief.greedy_action), np.array(returns.values)[actions]
+    if returns.kind == "categorical":
+        atoms, masses = np.array(returns.levels), values
+    else:
+        edges = np.histogram_bin_edges(values, min(max(values.shape[1], 10), 40))
+        atoms = (edges[1:] + edges[:-1]) / 2
+        masses = np.array([np.histogram(row, edges)[0] / len(row) for row in values])
+    half = (np.diff(atoms).min() if len(atoms) > 1 else 1.0) / 2
+    for row, mass in enumerate(masses):
+        floor, colour = row + 0.3, ORANGE if row == greedy else PALE
+        tops = floor - 0.72 * mass / masses.max()
+        axes.stairs(
+            tops, [*atoms - half, atoms[-1] + half], baseline=floor, fill=True, color=colour
+        )
+        axes.axhline(floor, color="#c4cbd4", linewidth=0.6)
+    floors, cvar = np.arange(len(actions)) + 0.3, [returns.cvar[action] for action in actions]
+    axes.plot([belief.q[action] for action in actions], floors, "o", color=INK, ms=5, label="Mean")
+    axes.plot(cvar, floors, "^", color=RED, ms=6, label=f"CVaR {returns.cvar_alpha:.0%}")
+    set_rows(axes, len(actions), marked=greedy)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    print_column(axes, [f"CVaR {value:.{decimals(cvar)}f}" for value in cvar], greedy)
+    axes.set(title="Distribution", xlabel=f"Return (tallest bar: probability {masses.max():.2f})")
+    theme.legend_above(axes)

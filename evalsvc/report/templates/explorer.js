@@ -1,0 +1,196 @@
+// The episode explorer. report/explorer.py and report/frame_pack.py write what this reads.
+"use strict";
+const ARRAYS = { int32: Int32Array, float32: Float32Array, float64: Float64Array };
+const PLAY_MS = 50;
+const AXIS = { left: 56, right: 10, top: 8, bottom: 22 };
+const paint = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+
+async function inflate(text) {
+  const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Response(stream).arrayBuffer();
+}
+
+async function unpackChunk({ width, height, chunks }, index) {
+  const data = new DataView(await inflate(chunks[index]));
+  const images = [];
+  let pixels = new Uint32Array(width * height);
+  for (let at = 0; at < data.byteLength; ) {
+    const mask = at;
+    at += Math.ceil(pixels.length / 8);
+    pixels = pixels.slice();
+    for (let pixel = 0; pixel < pixels.length; pixel++) {
+      if ((data.getUint8(mask + (pixel >> 3)) >> (pixel & 7)) & 1) {
+        pixels[pixel] = data.getUint32(at, true);
+        at += 4;
+      }
+    }
+    images.push(new ImageData(new Uint8ClampedArray(pixels.buffer), width, height));
+  }
+  return images;
+}
+
+function extent(...columns) {
+  let low = Infinity, high = -Infinity;
+  for (const column of columns) for (const value of column) {
+    if (value < low) low = value;
+    if (value > high) high = value;
+  }
+  return low < high ? [low, high] : [low - 1, high + 1];
+}
+
+function ticks(low, high, count, least = 0) {
+  const rough = Math.max((high - low) / count, least), power = 10 ** Math.floor(Math.log10(rough));
+  const gap = [1, 2, 5, 10].map((factor) => factor * power).find((size) => size >= rough);
+  const found = [];
+  for (let i = Math.ceil(low / gap); i * gap <= high; i++) found.push(+(i * gap).toPrecision(10));
+  return found;
+}
+
+class Explorer {
+  constructor(root) {
+    this.root = root;
+    this.part = (name) => root.querySelector(`[data-part="${name}"]`);
+    this.episodes = JSON.parse(this.part("data").textContent);
+    this.rows = [...root.querySelectorAll("tbody tr")];
+    this.slider = this.part("slider");
+    this.trace = this.part("trace");
+    this.slider.oninput = () => this.show(this.slider.valueAsNumber);
+    this.part("episode").onchange = (event) => this.open(event.target.selectedIndex);
+    this.part("back").onclick = () => this.show(this.at - 1);
+    this.part("forward").onclick = () => this.show(this.at + 1);
+    this.part("play").onclick = () => this.play(!this.timer);
+    this.trace.onpointerdown = this.trace.onpointermove = (event) => this.drag(event);
+    new ResizeObserver(() => this.columns && this.drawTrace()).observe(this.trace);
+    this.open(0);
+  }
+
+  async open(index) {
+    this.play(false);
+    const episode = this.episodes[index], columns = {};
+    for (const [name, { type, data }] of Object.entries(episode.columns)) {
+      columns[name] = new ARRAYS[type](await inflate(data));
+    }
+    if (index !== this.part("episode").selectedIndex) return;
+    const actions = this.rows.length;
+    columns.advantage = columns.q.map((q, i) => q - columns.value[Math.floor(i / actions)]);
+    Object.assign(this, { episode, columns, chunk: null, last: columns.step.at(-1) });
+    // A few extreme states would otherwise flatten every other state's bars.
+    this.reach = columns.advantage.map(Math.abs).sort()[Math.floor(columns.q.length * 0.99)] || 1;
+    this.places = Math.min(Math.max(3 - Math.floor(Math.log10(this.reach)), 1), 7);
+    this.range = extent(columns.value, columns.realised);
+    this.slider.max = columns.step.length - 1;
+    this.part("frame").hidden = !episode.frames;
+    this.part("note").textContent = episode.note;
+    this.part("kept").textContent = columns.step.length > this.last ? "" :
+      `To stay small, this file holds ${columns.step.length.toLocaleString("en")} of the episode's ` +
+      `${(this.last + 1).toLocaleString("en")} steps. evalsvc plot shows any other.`;
+    this.part("jumps").replaceChildren(...episode.jumps.map(({ label, step }) => {
+      const button = document.createElement("button");
+      button.textContent = `${label} (${step})`;
+      button.onclick = () => { this.play(false); this.show(columns.step.indexOf(step)); };
+      return button;
+    }));
+    await this.show(0);
+  }
+
+  play(on) {
+    clearInterval(this.timer);
+    if (on && this.at === +this.slider.max) this.show(0);
+    const advance = () => (this.at < this.slider.max ? this.show(this.at + 1) : this.play(false));
+    this.timer = on ? setInterval(advance, PLAY_MS) : null;
+    this.part("play").textContent = on ? "Pause" : "Play";
+  }
+
+  drag(event) {
+    if (!event.buttons) return;
+    this.trace.setPointerCapture(event.pointerId);
+    const width = this.trace.clientWidth - AXIS.left - AXIS.right;
+    const wanted = Math.round(((event.offsetX - AXIS.left) / width) * this.last);
+    this.show(this.columns.step.findIndex((step) => step >= Math.min(wanted, this.last)));
+  }
+
+  async show(wanted) {
+    const { episode } = this, { frames } = episode;
+    const at = (this.at = this.slider.value = Math.min(Math.max(wanted, 0), this.slider.max));
+    if (frames) {
+      const index = Math.floor(at / frames.perChunk);
+      if (this.chunk?.index !== index) this.chunk = { index, images: unpackChunk(frames, index) };
+      const images = await this.chunk.images;
+      if (at !== this.at || episode !== this.episode) return; // a later request has overtaken this
+      const canvas = Object.assign(this.part("frame"), { width: frames.width, height: frames.height });
+      canvas.classList.toggle("blocky", frames.width < 300);
+      canvas.getContext("2d").putImageData(images[at % frames.perChunk], 0, 0);
+    }
+    this.showNumbers(at);
+    this.drawTrace();
+    Object.assign(this.root.dataset, { episode: episode.episode, step: this.columns.step[at] });
+  }
+
+  showNumbers(at) {
+    const { columns } = this;
+    const put = (cell, value, text = value.toFixed(this.places)) => {
+      cell.textContent = Number.isNaN(value) ? "\u2013" : text;
+      cell.title = value;
+    };
+    for (const name of ["value", "realised"]) put(this.part(name), columns[name][at]);
+    for (const name of ["step", "reward", "score"]) {
+      put(this.part(name), columns[name][at], +columns[name][at].toPrecision(name === "step" ? 9 : 5));
+    }
+    const first = at * this.rows.length, q = columns.q.subarray(first, first + this.rows.length);
+    const greedy = q.indexOf(Math.max(...q));
+    this.rows.forEach((row, action) => {
+      for (const cell of row.querySelectorAll("[data-column]")) {
+        put(cell, columns[cell.dataset.column][first + action]);
+      }
+      const share = Math.min(Math.max(columns.advantage[first + action] / this.reach, -1), 1);
+      const bar = row.querySelector(".meter i").style;
+      bar.left = `${50 + 50 * Math.min(share, 0)}%`;
+      bar.width = `${50 * Math.abs(share)}%`;
+      row.classList.toggle("greedy", action === greedy);
+      row.classList.toggle("executed", action === columns.action[at]);
+    });
+  }
+
+  drawTrace() {
+    const { trace, columns, at } = this, { clientWidth: width, clientHeight: height } = trace;
+    Object.assign(trace, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    const pen = trace.getContext("2d"), [low, high] = this.range, floor = height - AXIS.bottom;
+    const x = (step) => AXIS.left + (step / (this.last || 1)) * (width - AXIS.left - AXIS.right);
+    const y = (value) => floor - 6 - ((value - low) / (high - low)) * (floor - 6 - AXIS.top);
+    const stroke = (colour, lineWidth, points) => {
+      Object.assign(pen, { strokeStyle: paint(colour), lineWidth }).beginPath();
+      let lifted = true;
+      for (const [across, down] of points) {
+        (lifted ? pen.moveTo : pen.lineTo).call(pen, across, down);
+        lifted = Number.isNaN(down);
+      }
+      pen.stroke();
+    };
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    Object.assign(pen, { font: "12px system-ui, sans-serif", fillStyle: paint("muted"), lineJoin: "round" });
+    pen.textAlign = "right";
+    for (const value of ticks(low, high, 5)) {
+      stroke("line", 1, [[AXIS.left, y(value)], [width - AXIS.right, y(value)]]);
+      pen.fillText(value, AXIS.left - 8, y(value) + 4);
+    }
+    pen.textAlign = "center";
+    for (const step of ticks(0, this.last, width / 110, 1)) {
+      pen.fillText(step, Math.min(x(step), width - 20), height - 5);
+    }
+    for (const step of this.episode.livesLost) stroke("red", 2, [[x(step), floor], [x(step), floor - 12]]);
+    const lines = [["green", columns.realised], ["blue", columns.value]];
+    for (const [colour, values] of lines) {
+      stroke(colour, 1.3, Array.from(values, (value, i) => [x(columns.step[i]), y(value)]));
+    }
+    const here = x(columns.step[at]);
+    stroke("ink", 1, [[here, 0], [here, floor]]);
+    for (const [colour, values] of lines) {
+      Object.assign(pen, { fillStyle: paint(colour) }).beginPath();
+      pen.arc(here, y(values[at]), 4.5, 0, 2 * Math.PI);
+      pen.fill();
+    }
+  }
+}
+
+document.querySelectorAll(".explorer").forEach((root) => new Explorer(root));
