@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from evalsvc.api.compare import compare
     from evalsvc.api.evaluate import evaluate, evaluate_many
     from evalsvc.api.gate import gate
+    from evalsvc.api.verify import verify
     from evalsvc.spec.errors import BadInput, MachineError
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "MachineError", "compare", "evaluate", "evaluate_many", "gate"]
+__all__ = ["BadInput", "MachineError", "compare", "evaluate", "evaluate_many", "gate", "verify"]
 
 # Loaded on first use, so that `--help` and rollout workers pay for none of it.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "evaluate_many": "api.evaluate",
     "gate": "api.gate",
+    "verify": "api.verify",
 }
 
 

@@ -38,6 +38,11 @@ class Episode:
     def score(self) -> float:
         return float(self.rewards.sum())
 
+    @property
+    def taken_q(self) -> Floats:
+        """Q of the executed action, [T]."""
+        return np.asarray(self.q[np.arange(self.steps), self.actions])
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Probes:

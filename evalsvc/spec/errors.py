@@ -13,6 +13,10 @@ class BadInput(EvalsvcError):
     exit_code = 2
 
 
+class NotFound(BadInput):
+    """No stored run, verdict or job has that id."""
+
+
 class MachineError(EvalsvcError):
     """The machine cannot do the job: no CUDA, a full disk, a lost worker."""
 

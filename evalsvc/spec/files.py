@@ -10,6 +10,7 @@ from typing import Any
 
 from evalsvc.spec.errors import BadInput
 
+DEFAULT_DB = Path("evidence/evalsvc.duckdb")
 MAX_SETTINGS_BYTES = 1 << 20
 
 

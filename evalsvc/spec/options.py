@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from evalsvc.spec.base import Frozen, Probability
+from evalsvc.spec.files import DEFAULT_DB
 from evalsvc.spec.protocol import AnyCase, EnvId, Risk, Serve, StepCount
 from evalsvc.spec.run import Precision
 
-DEFAULT_DB = Path("evidence/evalsvc.duckdb")
 MAX_EPISODES = 1_000_000
 MAX_WORKERS = 512
 
@@ -48,3 +48,7 @@ class EvaluateOptions(Frozen):
     db: Path = DEFAULT_DB
     evidence: Path | None = None
     no_cache: bool = False
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.episodes)

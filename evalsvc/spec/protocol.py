@@ -32,12 +32,13 @@ FrameSkip = Annotated[int, Field(ge=1, le=100)]
 Serve = Annotated[Literal["none", "fire", "sb3"], AnyCase]
 """`fire` replaces the agent's action at each serve until play moves. `sb3` plays actions 1 and 2
 between steps at the start and after each lost life, then starts a new frame stack."""
+Pipeline = Annotated[Literal["gymnasium", "sb3", "cleanrl", "tianshou", "dopamine"], AnyCase]
 
 
 class Pixels(Frozen):
     """How Atari screens become an agent's input. They come from training, never a protocol."""
 
-    pipeline: Annotated[Literal["gymnasium", "sb3", "cleanrl", "dopamine"], AnyCase] = "gymnasium"
+    pipeline: Pipeline = "gymnasium"
     size: Annotated[int, Field(ge=8, le=512)] = 84
     stack: Annotated[int, Field(ge=1, le=32)] = 4
     crop: tuple[int, int, int, int] | None = None

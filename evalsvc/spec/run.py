@@ -61,7 +61,7 @@ class Gap(Frozen):
     """Q of the executed action less the realised return, in training's units."""
 
     mean: float | None
-    ci_low: float | None = Field(description="95% interval, resampling whole episodes")
+    ci_low: float | None = Field(description="95% interval, with whole episodes as the units")
     ci_high: float | None
     coverage: float | None = Field(description="The share of states that were kept")
     mean_q: float | None = Field(description="Over the kept states")
@@ -90,7 +90,7 @@ class Parity(Frozen):
 class Runtime(Frozen):
     """This call's own costs. Reused episodes add nothing to them."""
 
-    wall_seconds: float
+    wall_seconds: float = Field(description="The sum of the phases, from reading to analysis")
     phase_seconds: dict[str, float]
     workers: int
     episodes_reused: int
@@ -116,7 +116,7 @@ class Run(Frozen):
     protocol: Protocol
     protocol_id: str
     action_names: tuple[str, ...]
-    seed: int = Field(description="Episode i was reset with seed + i")
+    seed: int = Field(description="Of the first episode; `evaluate` resets episode i with seed + i")
     steps: int
     score: Score
     gap: Gap

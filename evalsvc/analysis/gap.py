@@ -1,0 +1,71 @@
+"""The overestimation gap: Q of the executed action less the realised return."""
+
+import numpy as np
+
+from evalsvc.analysis.intervals import ratio_interval
+from evalsvc.analysis.returns import missing_facts
+from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.episode import AnalysedEpisode, Flags
+from evalsvc.spec.run import Gap
+
+HOW_TO_STATE = {
+    "gamma": "--gamma G",
+    "reward_clip": "reward_clip = true or false in the spec",
+    "life_loss_terminal": "life_loss_terminal = true or false in the spec",
+}
+
+
+class GapTally:
+    """Takes episodes one at a time, and keeps only their sums."""
+
+    def __init__(self, facts: TrainingFacts) -> None:
+        self._facts = facts
+        self._missing: dict[str, None] = {}
+        self._sums: list[tuple[float, float, int]] = []
+        self._steps = 0
+
+    def add(self, analysed: AnalysedEpisode) -> None:
+        episode, kept = analysed.episode, analysed.in_gap
+        self._missing |= dict.fromkeys(missing_facts(episode, self._facts))
+        self._steps += episode.steps
+        q_sum = episode.taken_q[kept].sum(dtype=np.float64)
+        self._sums.append((q_sum, analysed.mc_return[kept].sum(), int(kept.sum())))
+
+    def result(self, distinct: Flags) -> Gap:
+        if self._missing:
+            return _unknown(
+                f"The checkpoint does not state its {' or '.join(self._missing)}. "
+                f"Give {' and '.join(HOW_TO_STATE[name] for name in self._missing)}.",
+                coverage=None,
+            )
+        q, returns, kept = np.array(self._sums).T
+        coverage = kept.sum() / self._steps
+        if left_out := int((kept == 0).sum()):
+            effect = "the rest would tilt the figure" if kept.any() else "nothing is left"
+            return _unknown(
+                f"{left_out} of {len(kept)} episodes stalled, or were cut off before any state's "
+                f"return was known, so {effect}. Allow longer episodes, or help it to serve.",
+                coverage,
+            )
+        low, high = ratio_interval(q - returns, kept, distinct)
+        return Gap(
+            mean=(q - returns).sum() / kept.sum(),
+            ci_low=low,
+            ci_high=high,
+            coverage=coverage,
+            mean_q=q.sum() / kept.sum(),
+            mean_return=returns.sum() / kept.sum(),
+            null_reason=None,
+        )
+
+
+def _unknown(reason: str, coverage: float | None) -> Gap:
+    return Gap(
+        mean=None,
+        ci_low=None,
+        ci_high=None,
+        coverage=coverage,
+        mean_q=None,
+        mean_return=None,
+        null_reason=reason,
+    )

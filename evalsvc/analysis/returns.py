@@ -1,0 +1,74 @@
+"""Realised returns in the units that the agent was trained in."""
+
+import math
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.episode import Doubles, Episode, Flags
+
+TAIL_TOLERANCE = 0.01
+"""The most discounted weight that a cap may hide from a state whose return is kept."""
+
+
+def discounted_returns(rewards: Doubles, gamma: float) -> Doubles:
+    """G_t = r_t + gamma G_(t+1), over one unbroken stretch."""
+    backwards = accumulate(rewards[::-1].tolist(), lambda later, reward: reward + gamma * later)
+    return np.fromiter(backwards, np.float64, len(rewards))[::-1]
+
+
+def hidden_tail_steps(gamma: float) -> float:
+    """How many states before a cap lack too much of their return."""
+    if gamma in (0, 1):
+        return math.inf if gamma else 0
+    return math.ceil(math.log(TAIL_TOLERANCE) / math.log(gamma))
+
+
+def missing_facts(episode: Episode, facts: TrainingFacts) -> list[str]:
+    """The facts of training that nobody has stated and that would change this episode's returns."""
+    matters = {
+        "gamma": True,
+        "reward_clip": np.any(episode.rewards != np.sign(episode.rewards)),
+        "life_loss_terminal": np.any(episode.life_lost & ~_game_over(episode)),
+    }
+    return [name for name in matters if matters[name] and getattr(facts, name) is None]
+
+
+def training_rewards(episode: Episode, facts: TrainingFacts) -> Doubles:
+    if facts.reward_clip == "sign":
+        return np.sign(episode.rewards)
+    return episode.rewards.clip(-1, 1) if facts.reward_clip else episode.rewards
+
+
+def terminals(episode: Episode, facts: TrainingFacts) -> Flags:
+    """The steps after which training counted no more value."""
+    return _game_over(episode) | (episode.life_lost & bool(facts.life_loss_terminal))
+
+
+def realised_returns(episode: Episode, facts: TrainingFacts) -> Doubles:
+    """[T]; NaN where a cap hides the tail, and throughout where a fact is missing."""
+    returns = np.full(episode.steps, np.nan)
+    if facts.gamma is None or missing_facts(episode, facts):
+        return returns
+    rewards = training_rewards(episode, facts)
+    edges = [0, *(np.flatnonzero(terminals(episode, facts)) + 1).tolist()]
+    for start, stop in pairwise([*edges, episode.steps]):
+        returns[start:stop] = discounted_returns(rewards[start:stop], facts.gamma)
+    returns[int(max(edges[-1], episode.steps - hidden_tail_steps(facts.gamma))) :] = np.nan
+    return returns
+
+
+def td_errors(episode: Episode, facts: TrainingFacts) -> Doubles:
+    """r + gamma max Q(s') - Q(s, a), [T]; NaN at a cap, and where a fact is missing."""
+    if facts.gamma is None or missing_facts(episode, facts):
+        return np.full(episode.steps, np.nan)
+    next_value = np.append(episode.q[1:].max(axis=1), np.nan)
+    future = np.where(terminals(episode, facts), 0, facts.gamma * next_value)
+    return np.asarray(training_rewards(episode, facts) + future - episode.taken_q)
+
+
+def _game_over(episode: Episode) -> Flags:
+    over = np.zeros(episode.steps, np.bool_)
+    over[-1] = episode.end_reason == "terminated"
+    return over

@@ -1,0 +1,31 @@
+"""Adds to an episode the per-state columns that analysis derives."""
+
+import numpy as np
+
+from evalsvc.analysis.distributions import summarise
+from evalsvc.analysis.returns import realised_returns, td_errors
+from evalsvc.analysis.stalls import stalled_states
+from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.episode import AnalysedEpisode, Episode, Floats
+from evalsvc.spec.network import Head
+
+
+def action_gaps(q: Floats) -> Floats:
+    """Best Q less second best, [T]; 0 where there is one action."""
+    top = np.sort(q, axis=1)[:, -2:]
+    return np.asarray(top[:, -1] - top[:, 0])
+
+
+def analyse(index: int, episode: Episode, facts: TrainingFacts, head: Head) -> AnalysedEpisode:
+    returns, stalled = realised_returns(episode, facts), stalled_states(episode)
+    taken = episode.taken_distribution
+    return AnalysedEpisode(
+        index=index,
+        episode=episode,
+        mc_return=returns,
+        stalled=stalled,
+        in_gap=~np.isnan(returns) & ~stalled,
+        action_gap=action_gaps(episode.q),
+        td_error=td_errors(episode, facts),
+        return_summary=None if taken is None else summarise(taken, head),
+    )

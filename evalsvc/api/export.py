@@ -1,0 +1,31 @@
+"""Write a checkpoint as an ONNX file that carries its protocol."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from evalsvc.api.evaluator import Evaluator
+from evalsvc.api.reading import protocol_and_actions, read_agent
+from evalsvc.export.model import export_model, with_metadata
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.files import atomic_path
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.store.errors import writing_to
+
+
+def export(checkpoint: Path, output: Path, **options: Any) -> None:
+    """No store is touched. int8 plays a few episodes, for the states that calibrate it."""
+    settings = EvaluateOptions.checked(options, "Options")
+    if output.is_dir() or output.resolve() == checkpoint.resolve():
+        raise BadInput(f"Cannot write over {output}. Name a new file with -o FILE.onnx.")
+    agent = read_agent(checkpoint, settings)
+    protocol, _ = protocol_and_actions(agent, settings)
+    model = export_model(agent, protocol)
+    if settings.precision != "fp32":
+        with TemporaryDirectory() as scratch:
+            settings = settings.model_copy(update={"db": Path(scratch, "scratch.duckdb")})
+            with Evaluator(settings) as evaluator:
+                model = replace(model, serialized=evaluator.prepare(agent).job.model.read_bytes())
+    with writing_to(output), atomic_path(output) as partial:
+        partial.write_bytes(with_metadata(model, agent, protocol))

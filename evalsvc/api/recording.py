@@ -1,0 +1,117 @@
+"""Turns played episodes into a stored run."""
+
+import os
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evalsvc.analysis.gap import GapTally
+from evalsvc.analysis.score import summarise_scores
+from evalsvc.analysis.states import analyse
+from evalsvc.api.command import evaluate_command
+from evalsvc.api.diagnose import Diagnosis
+from evalsvc.api.exact_gap import exact_gap
+from evalsvc.api.numerics import measure_latency_ms, measure_parity
+from evalsvc.api.subject import Subject
+from evalsvc.rollout.shards import read_episode
+from evalsvc.runtime.hardware import host_facts
+from evalsvc.spec.episode import AnalysedEpisode, Episode
+from evalsvc.spec.run import EpisodeSummary, Run, Runtime
+
+if TYPE_CHECKING:
+    from evalsvc.api.evaluator import Evaluator
+
+
+def record_run(
+    evaluator: "Evaluator", subject: Subject, seeds: Sequence[int], command: str | None
+) -> Run:
+    """Episodes are read one at a time, for the figures and again for the store."""
+    agent, protocol, clock = subject.agent, subject.protocol, subject.costs.clock
+    with clock.phase("analysis"):
+        tally, diagnosis = GapTally(agent.training), Diagnosis(subject)
+        summaries: list[EpisodeSummary] = []
+        first_with_trace: dict[str, int] = {}
+        for analysed in _analysed(subject, seeds):
+            tally.add(analysed)
+            diagnosis.add(analysed)
+            first = first_with_trace.setdefault(analysed.episode.trace_sha256, analysed.index)
+            summaries.append(_summary(analysed, first))
+        score = summarise_scores(summaries, protocol.atari.game if protocol.atari else None)
+        gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
+        exact = exact_gap(protocol, agent.training.gamma, _episodes(subject, seeds))
+        gap = gap.model_copy(update={"exact": exact})
+        diagnostics, findings = diagnosis.finish(evaluator, seeds, score, gap, summaries)
+    with clock.phase("parity"):
+        observations = evaluator.probes(subject, seeds).observations
+        parity = measure_parity(evaluator.players, subject, observations)
+        latency = measure_latency_ms(evaluator.players, subject, observations)
+    run = Run(
+        run_id=os.urandom(8).hex(),
+        created_at=datetime.now(UTC),
+        checkpoint=agent.checkpoint,
+        training=agent.training,
+        model=subject.model,
+        engine=subject.engine,
+        protocol=protocol,
+        protocol_id=protocol.protocol_id,
+        action_names=subject.action_names,
+        seed=seeds[0],
+        steps=sum(summary.steps for summary in summaries),
+        score=score,
+        gap=gap,
+        parity=parity,
+        diagnostics=diagnostics,
+        findings=findings,
+        runtime=_runtime(evaluator, subject, seeds, latency),
+        episodes=tuple(summaries),
+        command=command or evaluate_command(agent.checkpoint.path, subject.options, seeds),
+    )
+    return evaluator.store.commit(run, _analysed(subject, seeds)).record
+
+
+def _episodes(subject: Subject, seeds: Sequence[int]) -> Iterator[Episode]:
+    return (read_episode(subject.folder, seed) for seed in seeds)
+
+
+def _analysed(subject: Subject, seeds: Sequence[int]) -> Iterator[AnalysedEpisode]:
+    for index, episode in enumerate(_episodes(subject, seeds)):
+        yield analyse(index, episode, subject.agent.training, subject.model.head)
+
+
+def _summary(analysed: AnalysedEpisode, first_with_trace: int) -> EpisodeSummary:
+    episode = analysed.episode
+    return EpisodeSummary(
+        episode=analysed.index,
+        seed=episode.seed,
+        score=episode.score,
+        steps=episode.steps,
+        end_reason=episode.end_reason,
+        trace_sha256=episode.trace_sha256,
+        stalled_steps=int(analysed.stalled.sum()),
+        duplicate_of=None if first_with_trace == analysed.index else first_with_trace,
+    )
+
+
+def _runtime(
+    evaluator: "Evaluator", subject: Subject, seeds: Sequence[int], latency: tuple[float, float]
+) -> Runtime:
+    costs, memory = subject.costs, evaluator.memory
+    memory.sample()
+    on_gpu = subject.engine.device == "cuda"
+    steps = costs.steps_played
+    return Runtime(
+        wall_seconds=costs.clock.total,
+        phase_seconds=dict(costs.clock.seconds),
+        workers=evaluator.players.workers,
+        episodes_reused=sum(seed not in costs.seeds_played for seed in seeds),
+        steps_played=steps,
+        steps_per_second=steps / costs.clock.seconds["rollout"] if steps else None,
+        latency_p50_ms=latency[0],
+        latency_p95_ms=latency[1],
+        peak_ram_bytes=memory.peak_ram_bytes,
+        peak_vram_bytes=memory.peak_vram_bytes if on_gpu else None,
+        vram_method=memory.vram_method if on_gpu else None,
+        host=host_facts(),
+    )

@@ -1,0 +1,83 @@
+"""The `evalsvc` command. A subcommand's module is loaded only when it is needed."""
+
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any, NoReturn
+
+import click
+
+from evalsvc import __version__
+from evalsvc.spec.errors import EvalsvcError, MachineError
+
+COMMANDS = (
+    *("evaluate", "gate", "compare", "verify", "inspect", "export"),
+    *("sql", "runs", "plot", "replay", "report", "watch", "serve"),
+)
+PLUGINS = "evalsvc.commands"
+INTERRUPTED = 128 + signal.SIGINT
+
+
+class StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*COMMANDS, *sorted(entry_points(group=PLUGINS).names, reverse=True)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        command: click.Command | None = None
+        if cmd_name in COMMANDS:
+            command = getattr(import_module(f"evalsvc.cli.{cmd_name}"), cmd_name)
+        else:
+            for plugin in entry_points(group=PLUGINS, name=cmd_name):
+                command = plugin.load()
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("evalsvc"), StandardError()
+        log.addHandler(handler)
+        try:
+            return super().invoke(ctx)
+        except EvalsvcError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(error.exit_code)
+        except BrokenPipeError:
+            raise
+        except (OSError, MemoryError) as error:
+            cause = str(error) or "Out of memory"
+            click.echo(f"Error: {cause}. Check permissions, disk space and memory.", err=True)
+            ctx.exit(MachineError.exit_code)
+        except KeyboardInterrupt:  # click would exit 1, which means that a gate failed
+            click.echo("Interrupted. Run it again to go on from what had finished.", err=True)
+            ctx.exit(INTERRUPTED)
+        finally:
+            log.removeHandler(handler)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="evalsvc")
+def cli() -> None:
+    """Evaluate, gate and train checkpoints of the DQN family.
+
+    Exit status: 0 done or passed, 1 a gate failed, 2 bad input, 3 a gate is undecided,
+    4 the machine could not do it.
+    """
+
+
+def main() -> NoReturn:
+    try:
+        cli(prog_name="evalsvc")
+    except SystemExit as done:
+        status = done.code
+    if "torch" in sys.modules and isinstance(status, int):
+        # Everything is saved by now, and tearing torch down takes 0.3 s.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

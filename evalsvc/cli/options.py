@@ -1,0 +1,106 @@
+"""Options that several commands share.
+
+Their defaults and limits are `EvaluateOptions`': a flag that was not given arrives as None, and
+`given` drops it.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from evalsvc.spec.files import DEFAULT_DB
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _option(flag: str, metavar: str, text: str, kind: Any = str) -> Callable[[Command], Command]:
+    return click.option(flag, metavar=metavar, help=text, type=kind)
+
+
+def _flag(flag: str, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, is_flag=True, default=None, help=text)
+
+
+def db_option(command: Command) -> Command:
+    return click.option(
+        "--db",
+        type=PATH,
+        metavar="FILE",
+        default=DEFAULT_DB,
+        show_default=True,
+        help="The DuckDB store.",
+    )(command)
+
+
+def env_factory_option(command: Command) -> Command:
+    text = "Your own function that returns a Gymnasium environment."
+    return _option("--env-factory", "MODULE:FACTORY", text)(command)
+
+
+def reading_options(command: Command) -> Command:
+    return _together(
+        _option("--env", "ID", "The Gymnasium id, where the file does not name it."),
+        _option("--assume", "NAME", "How to read bare weights: standard, cleanrl, ..."),
+        _option("--spec", "FILE.toml", "What differs from the standard reading.", PATH),
+        _option("--model", "MODULE:FACTORY", "Your own function that returns the network."),
+        env_factory_option,
+        _option("--gamma", "G", "Training's discount, where the file does not record it.", float),
+    )(command)
+
+
+def protocol_options(command: Command) -> Command:
+    return _together(
+        _option(
+            "--protocol",
+            "NAME|FILE.toml",
+            "standard, nature, rainbow, sticky, sb3, cleanrl or series. [default: the file's own]",
+        ),
+        _option("--epsilon", "E", "The share of random actions. [default: 0]", float),
+        _option("--max-steps", "N", "Cut episodes off after this many steps.", int),
+        _option("--serve", "none|fire|sb3", "Press FIRE for the agent at each Atari serve."),
+        _option("--risk", "cvar:ALPHA", "Play the risk-averse policy of a distributional agent."),
+        _flag("--noisy/--no-noisy", "Play noisy layers with seeded noise, not their means."),
+    )(command)
+
+
+def precision_option(command: Command) -> Command:
+    return _option("--precision", "fp32|fp16|int8", "Of the ONNX model. [default: fp32]")(command)
+
+
+def evaluate_options(command: Command) -> Command:
+    return _together(
+        reading_options,
+        _option("--episodes", "N", "How many to play. [default: 30; a gate, up to 500]", int),
+        _option("--seed", "S", "Episode i is reset with seed S + i. [default: 0]", int),
+        protocol_options,
+        _flag("--distributions", "Store each state's whole return distribution."),
+        _flag("--diagnostics", "Also measure units and churn on one fixed set of probe states."),
+        _option("--device", "auto|cuda|cpu", "cuda never falls back. [default: auto]"),
+        precision_option,
+        _option("--workers", "N", "Rollout processes. [default: all usable cores]", int),
+        _option("--cluster", "ADDRESS", "Play on this Dask scheduler's workers."),
+        db_option,
+        _option("--evidence", "DIR", "For evidence files. [default: beside the store]", PATH),
+        _flag("--no-cache", "Reuse no earlier export or episode."),
+    )(command)
+
+
+def json_option(command: Command) -> Command:
+    text = "Print one JSON document a line."
+    return click.option("--json", "as_json", is_flag=True, help=text)(command)

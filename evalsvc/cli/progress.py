@@ -1,0 +1,51 @@
+"""The progress bar, drawn on standard error where that is a terminal."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evalsvc.api.evaluator import Progress
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[["Progress"], None] | None]:
+    """Gives the `progress` argument of the API. The bar is gone whenever nothing is in play."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    bar = rich.Progress(
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.MofNCompleteColumn(),
+        rich.TextColumn("episodes, {task.fields[rate]:,.0f} steps/s, left"),
+        rich.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    )
+    task, started = bar.add_task("", rate=0), 0.0
+
+    def show(progress: "Progress") -> None:
+        nonlocal started
+        if progress.steps == 0:
+            started = time.monotonic()
+            name = Path(progress.name).name
+            bar.reset(task, description=name, completed=progress.episodes_done, rate=0)
+            bar.start()
+        rate = progress.steps and progress.steps / (time.monotonic() - started)
+        bar.update(task, completed=progress.episodes_done, total=progress.episodes, rate=rate)
+        if progress.episodes_done == progress.episodes:
+            bar.stop()
+
+    try:
+        yield show
+    finally:
+        bar.stop()

@@ -1,0 +1,88 @@
+"""A run in a few lines, for a person at a terminal."""
+
+from pathlib import Path
+
+import click
+
+from evalsvc.report.wording import interval, number, percent, size
+from evalsvc.spec.run import Run
+
+
+def show_run(run: Run, evidence_folder: Path | None = None) -> None:
+    click.secho(f"{run.checkpoint.path} on {run.protocol.env_id}", bold=True)
+    rows = {
+        "Score": _score(run),
+        "Gap": _gap(run),
+        "Parity": _parity(run),
+        "Protocol": _protocol(run),
+        "Cost": _cost(run),
+        "Run": run.run_id,
+    }
+    if evidence_folder:
+        rows["Evidence"] = f"{evidence_folder / run.run_id}.json and .parquet"
+    for label, text in rows.items():
+        click.echo(f"  {label:<9} {text}")
+    for finding in run.findings:
+        click.secho(f"  ! {finding.message}", fg="yellow")
+        click.echo(f"    {finding.next_step}")
+
+
+def _with_interval(mean: float, low: float | None, high: float | None) -> str:
+    return number(mean) + ("" if low is None else f" (95%: {interval(low, high)})")
+
+
+def _score(run: Run) -> str:
+    score, count = run.score, len(run.episodes)
+    text = _with_interval(score.mean, score.ci_low, score.ci_high)
+    text += f" over {count} episode{'s' * (count != 1)}"
+    if score.distinct_episodes < count:
+        text += f", {score.distinct_episodes} distinct"
+    if score.human_normalised is not None:
+        text += f"; {percent(score.human_normalised)} human-normalised"
+    return text
+
+
+def _gap(run: Run) -> str:
+    gap = run.gap
+    if gap.mean is None:
+        text = f"unknown. {gap.null_reason}"
+    else:
+        text = (
+            f"{_with_interval(gap.mean, gap.ci_low, gap.ci_high)}: Q {number(gap.mean_q)} against "
+            f"a return of {number(gap.mean_return)}, on {percent(gap.coverage)} of states"
+        )
+    return text if gap.exact is None else f"{text}; against Q*, {number(gap.exact)}"
+
+
+def _parity(run: Run) -> str:
+    parity = run.parity
+    text = (
+        f"largest error {parity.max_abs_error:.1e}, "
+        f"same action in {percent(parity.action_agreement)} of {parity.states} states"
+    )
+    if run.model.precision != "fp32":
+        text += f"; {run.model.precision} model computed in {parity.compute_type}"
+    return text
+
+
+def _protocol(run: Run) -> str:
+    protocol = run.protocol
+    parts = [f"epsilon {protocol.epsilon:g}", f"at most {protocol.max_steps:,} steps"]
+    if rules := protocol.atari:
+        parts += [f"sticky {rules.sticky_prob:g}", f"no-ops {rules.noop_max}"]
+        parts += [f"serve {rules.serve}"]
+    parts += filter(None, [protocol.risk, "noisy" * protocol.noisy])
+    return ", ".join(parts)
+
+
+def _cost(run: Run) -> str:
+    runtime = run.runtime
+    parts = [f"{runtime.wall_seconds:.1f} s on {run.engine.device}"]
+    if runtime.steps_per_second:
+        parts.append(f"{runtime.steps_per_second:,.0f} steps/s")
+    if runtime.episodes_reused:
+        parts.append(f"{runtime.episodes_reused} of {len(run.episodes)} episodes reused")
+    parts.append(f"{size(runtime.peak_ram_bytes)} RAM")
+    if runtime.peak_vram_bytes:
+        parts.append(f"{size(runtime.peak_vram_bytes)} VRAM")
+    return ", ".join(parts)

@@ -1,0 +1,74 @@
+"""An Atari game played straight on the emulator, with no wrapper between."""
+
+import numpy as np
+from ale_py import Action
+from numpy.typing import NDArray
+
+from evalsvc.envs.atari_console import Console
+from evalsvc.envs.atari_pixels import Camera, FrameStack
+from evalsvc.envs.game import Step
+from evalsvc.spec.protocol import AtariRules, Pixels
+
+
+class AtariGame:
+    def __init__(self, rules: AtariRules, pixels: Pixels, max_steps: int, *, quick: bool) -> None:
+        self._console = Console(rules, quick=quick)
+        self._ale = self._console.ale
+        self._camera = Camera(self._ale, pixels)
+        self._stack = FrameStack(pixels)
+        self.observation = self._stack.frames
+        self._max_steps = max_steps
+        # For each frame of a step, the buffer that keeps its screen.
+        unseen = [None] * (rules.frame_skip - 2)
+        self._exposures = [*unseen, self._camera.earlier, self._camera.later][-rules.frame_skip :]
+        self._sb3_serve = rules.serve == "sb3"
+        self._serve_actions = (1, 2) if Action.FIRE in self._console.actions else ()
+        self._steps = self._lives = self._unpaid_reward = 0
+
+    def fingerprint(self) -> bytes:
+        return self._stack.fingerprint
+
+    def reset(self, seed: int) -> None:
+        self._console.start(seed)
+        self._camera.earlier.fill(0)
+        self._camera.capture(self._camera.later)
+        self._steps = 0
+        self._unpaid_reward = sum(map(self._hold, self._serve_actions)) if self._sb3_serve else 0
+        self._lives = self._ale.lives()
+        self._camera.develop()
+        self._stack.restart(self._camera.frame, self._camera.frame_digest)
+
+    def executed(self, action: int) -> int:
+        return action
+
+    def step(self, action: int) -> Step:
+        ale, camera = self._ale, self._camera
+        reward, self._unpaid_reward = self._unpaid_reward + self._hold(action), 0
+        lives = ale.lives()
+        life_lost = lives < self._lives
+        add_frame = self._stack.push
+        if life_lost and self._sb3_serve and lives > 0:
+            reward += sum(map(self._hold, (0, *self._serve_actions)))
+            lives = ale.lives()
+            add_frame = self._stack.restart
+        self._lives = lives
+        self._steps += 1
+        camera.develop()
+        add_frame(camera.frame, camera.frame_digest)
+        truncated = self._steps >= self._max_steps or ale.game_truncated()
+        return float(reward), ale.game_over(with_truncation=False), truncated, life_lost
+
+    def render(self) -> NDArray[np.uint8]:
+        return self._ale.getScreenRGB()
+
+    def _hold(self, action: int) -> int:
+        """Repeat `action` for one step's frames, or until the game ends."""
+        frame, over = self._console.frame, self._ale.game_over
+        button, reward = self._console.actions[action], 0
+        for screen in self._exposures:
+            reward += frame(button)
+            if over():
+                break
+            if screen is not None:
+                self._camera.capture(screen)
+        return reward

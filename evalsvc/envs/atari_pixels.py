@@ -1,0 +1,87 @@
+"""Screens to frame stacks, pixel for pixel as each training library does it."""
+
+import cv2
+import numpy as np
+from ale_py import ALEInterface
+from numpy.typing import NDArray
+
+from evalsvc.envs.game import DIGEST_BYTES, digest
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.protocol import Pixels
+
+Image = NDArray[np.uint8]
+
+
+class Camera:
+    """Pools the last two screens and shrinks them to one grey frame.
+
+    Going from 210 rows to 84, each band of 5 rows makes 2 of its own. Most of a screen stands
+    still, so only the bands that changed are resized, which gives the same bytes as the whole.
+    """
+
+    def __init__(self, ale: ALEInterface, pixels: Pixels) -> None:
+        self._pipeline, self._size = pixels.pipeline, pixels.size
+        colour = pixels.pipeline in ("sb3", "cleanrl", "tianshou")
+        self.capture = ale.getScreenRGB if colour else ale.getScreenGrayscale
+        height, width = ale.getScreenDims()
+        channels = (3,) if colour else ()
+        self.earlier, self.later = np.zeros((2, height, width, *channels), np.uint8)
+        top, bottom, left, right = pixels.crop or (0, height, 0, width)
+        if not (0 <= top < bottom <= height and 0 <= left < right <= width):
+            raise BadInput(
+                f"The crop {pixels.crop} does not fit a {height}x{width} screen. "
+                "Give it as [top, bottom, left, right]."
+            )
+        self._cropped = [screen[top:bottom, left:right] for screen in (self.earlier, self.later)]
+        self._row_shape = (right - left, *channels)
+        bands = 42 if (bottom - top, pixels.size) == (210, 84) else 1
+        self._rows_per_band = pixels.size // bands
+        pools = [np.zeros_like(self._cropped[0]) for _ in range(2)]
+        word = np.uint64 if pools[0].size % (8 * bands) == 0 else np.uint8
+        self._now, self._before = [(pool, pool.reshape(bands, -1).view(word)) for pool in pools]
+        self.frame = np.zeros((pixels.size, pixels.size), np.uint8)
+        self._frame_bands = self.frame.reshape(bands, -1)
+        self.frame_digest = digest(self.frame)
+
+    def develop(self) -> None:
+        """Bring `frame` up to date with `earlier` and `later`."""
+        self._now, self._before = self._before, self._now
+        pool, words = self._now
+        np.maximum(*self._cropped, out=pool)
+        changed = np.logical_or.reduce(words != self._before[1], axis=1).nonzero()[0]
+        if count := len(changed):
+            rows = words.take(changed, axis=0).view(np.uint8).reshape(-1, *self._row_shape)
+            small = self._shrink(rows, (self._size, count * self._rows_per_band))
+            self._frame_bands[changed] = small.reshape(count, -1)
+            self.frame_digest = digest(self.frame)
+
+    def _shrink(self, rows: cv2.typing.MatLike, size: tuple[int, int]) -> cv2.typing.MatLike:
+        if self._pipeline in ("sb3", "tianshou"):
+            rows = cv2.cvtColor(rows, cv2.COLOR_RGB2GRAY)
+        small = cv2.resize(rows, size, interpolation=cv2.INTER_AREA)
+        if self._pipeline == "cleanrl":
+            # Gymnasium's GrayscaleObservation, which truncates.
+            return np.sum(small * np.array([0.2125, 0.7154, 0.0721]), axis=-1).astype(np.uint8)
+        return small
+
+
+class FrameStack:
+    """The newest frames, oldest first, with their digests as a fingerprint."""
+
+    def __init__(self, pixels: Pixels) -> None:
+        self.frames = np.zeros((pixels.stack, pixels.size, pixels.size), np.uint8)
+        self._flat = self.frames.reshape(-1).data
+        self._frame_bytes = pixels.size**2
+        self._pads_with_zeros = pixels.pipeline in ("sb3", "dopamine")
+        self.fingerprint = b""
+
+    def restart(self, frame: Image, frame_digest: bytes) -> None:
+        self.frames[:] = 0 if self._pads_with_zeros else frame
+        self.fingerprint = digest(self.frames[0]) * len(self.frames)
+        self.push(frame, frame_digest)
+
+    def push(self, frame: Image, frame_digest: bytes) -> None:
+        # A memoryview moves overlapping bytes in place; numpy would copy them twice.
+        self._flat[: -self._frame_bytes] = self._flat[self._frame_bytes :]
+        self.frames[-1] = frame
+        self.fingerprint = self.fingerprint[DIGEST_BYTES:] + frame_digest

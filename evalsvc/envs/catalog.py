@@ -1,0 +1,67 @@
+"""Describes an environment's observations and actions."""
+
+from functools import cache
+
+import gymnasium as gym
+
+from evalsvc.envs.atari_console import action_set
+from evalsvc.envs.gym_game import observation_of, open_env
+from evalsvc.envs.protocols import resolve_protocol
+from evalsvc.envs.registry import current_env_id
+from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.network import Observation
+from evalsvc.spec.options import Code
+from evalsvc.spec.protocol import Pixels, PlaySettings
+
+__all__ = ["current_env_id", "describe_env"]
+
+ACTION_NAMES = {
+    "Acrobot": ("TORQUE -1", "TORQUE 0", "TORQUE +1"),
+    "CartPole": ("LEFT", "RIGHT"),
+    "CliffWalking": ("UP", "RIGHT", "DOWN", "LEFT"),
+    "FrozenLake": ("LEFT", "DOWN", "RIGHT", "UP"),
+    "LunarLander": ("NOOP", "LEFT ENGINE", "MAIN ENGINE", "RIGHT ENGINE"),
+    "MountainCar": ("LEFT", "NOOP", "RIGHT"),
+}
+
+
+def describe_env(play: PlaySettings, pixels: Pixels, env_factory: Code | None = None) -> EnvInfo:
+    if env_factory is not None:
+        return _describe(open_env("", env_factory), "The factory's environment")
+    protocol = resolve_protocol(play, pixels)
+    if protocol.atari is None:
+        return _describe_id(protocol.env_id)
+    actions = action_set(protocol.atari.game, protocol.atari.full_action_space)
+    return EnvInfo(
+        observation=Observation(shape=(pixels.stack, pixels.size, pixels.size), dtype="uint8"),
+        action_names=tuple(action.name for action in actions),
+        low=(),
+        high=(),
+        atari=True,
+    )
+
+
+@cache
+def _describe_id(env_id: str) -> EnvInfo:
+    return _describe(open_env(env_id), env_id)
+
+
+def _describe(env: gym.Env[object, object], name: str) -> EnvInfo:
+    with env:
+        actions, space = env.action_space, env.observation_space
+        if not isinstance(actions, gym.spaces.Discrete):
+            raise BadInput(
+                f"{name} has actions {actions}, but a Q-network chooses among discrete ones. "
+                "Use an environment with a Discrete action space."
+            )
+        meanings = getattr(env.unwrapped, "get_action_meanings", tuple)()
+        names = tuple(meanings or ACTION_NAMES.get(name.rpartition("-v")[0], ()))
+        box = space if isinstance(space, gym.spaces.Box) and len(space.shape) == 1 else None
+        return EnvInfo(
+            observation=observation_of(space),
+            action_names=names if len(names) == actions.n else tuple(map(str, range(actions.n))),
+            low=tuple(box.low.tolist()) if box is not None else (),
+            high=tuple(box.high.tolist()) if box is not None else (),
+            atari=False,
+        )

@@ -1,0 +1,73 @@
+"""A protocol in, a game out."""
+
+from functools import partial
+
+import gymnasium as gym
+from ale_py import Action
+
+from evalsvc.envs.atari_console import action_set
+from evalsvc.envs.atari_game import AtariGame
+from evalsvc.envs.game import Game
+from evalsvc.envs.gym_game import Env, GymGame, open_env
+from evalsvc.envs.registry import env_spec
+from evalsvc.envs.serve import FireToServe
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.options import Code
+from evalsvc.spec.protocol import AtariRules, Pixels, Protocol
+
+
+def make_game(protocol: Protocol, env_factory: Code | None = None, *, render: bool = False) -> Game:
+    """The fastest game that is known to equal the stock one."""
+    rules, pixels = protocol.atari, protocol.pixels
+    if rules is None or pixels is None:
+        return _gym_game(protocol, env_factory, render)
+    return _with_serve_rule(AtariGame(rules, pixels, protocol.max_steps, quick=True), rules)
+
+
+def make_stock_game(
+    protocol: Protocol, env_factory: Code | None = None, *, render: bool = False
+) -> Game:
+    """Gymnasium's own wrappers. Rules that they lack are played on a freshly loaded ROM."""
+    rules, pixels = protocol.atari, protocol.pixels
+    if rules is None or pixels is None:
+        return _gym_game(protocol, env_factory, render)
+    game: Game
+    if pixels.pipeline == "gymnasium" and pixels.crop is None and rules.serve != "sb3":
+        game = GymGame(partial(_stock_atari, protocol.env_id, rules, pixels), protocol.max_steps)
+    else:
+        game = AtariGame(rules, pixels, protocol.max_steps, quick=False)
+    return _with_serve_rule(game, rules)
+
+
+def _gym_game(protocol: Protocol, env_factory: Code | None, render: bool) -> Game:
+    if protocol.env_factory is None:
+        build = partial(open_env, env_spec(protocol.env_id).id, render=render)
+        return GymGame(build, protocol.max_steps)
+    if env_factory is None:
+        raise BadInput(
+            "This run was played in an environment of your own, and a file may not name code. "
+            f"If you trust it, add --env-factory {protocol.env_factory}."
+        )
+    return GymGame(partial(open_env, "", env_factory), protocol.max_steps, fresh=True)
+
+
+def _stock_atari(env_id: str, rules: AtariRules, pixels: Pixels) -> Env:
+    env = gym.make(
+        env_spec(env_id).id,
+        frameskip=1,
+        repeat_action_probability=rules.sticky_prob,
+        full_action_space=rules.full_action_space,
+        max_num_frames_per_episode=rules.max_frames,
+        render_mode="rgb_array",
+    )
+    frames: Env = gym.wrappers.AtariPreprocessing(
+        env, noop_max=rules.noop_max, frame_skip=rules.frame_skip, screen_size=pixels.size
+    )
+    return gym.wrappers.FrameStackObservation(frames, pixels.stack)
+
+
+def _with_serve_rule(game: Game, rules: AtariRules) -> Game:
+    if rules.serve != "fire":
+        return game
+    actions = action_set(rules.game, rules.full_action_space)
+    return FireToServe(game, actions.index(Action.FIRE)) if Action.FIRE in actions else game

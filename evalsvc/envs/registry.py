@@ -1,0 +1,51 @@
+"""Looks env ids up in Gymnasium's registry, and explains those that are not there."""
+
+import difflib
+from functools import cache
+
+import ale_py
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from evalsvc.envs import tabular
+from evalsvc.spec.errors import BadInput
+
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+tabular.register()
+
+
+def env_spec(env_id: str) -> EnvSpec:
+    if spec := gym.registry.get(env_id):
+        return spec
+    by_lower_case = {name.lower(): name for name in gym.registry}
+    if name := by_lower_case.get(env_id.lower()):
+        return gym.registry[name]
+    if (successor := current_env_id(env_id)) != env_id:
+        raise BadInput(
+            f"{env_id} is retired or has no version. Use --env {successor}; "
+            "its rules may differ from those of the training run."
+        )
+    near = difflib.get_close_matches(env_id.lower(), by_lower_case, n=3)
+    hint = f"Did you mean {' or '.join(by_lower_case[name] for name in near)}? " if near else ""
+    raise BadInput(
+        f"Gymnasium has no environment {env_id!r}. {hint}"
+        "For an environment of your own, use --env-factory MODULE:FACTORY."
+    )
+
+
+@cache
+def current_env_id(env_id: str) -> str:
+    """The id that replaces a retired or unversioned one; any other id as it came."""
+    if env_id in gym.registry:
+        return env_id
+    name = env_id.rpartition("-v")[0] or env_id
+    name = name.removesuffix("Deterministic")
+    for wanted in (f"ale/{name}".lower(), name.lower()):
+        found = [s for s in gym.registry.values() if s.id.rpartition("-v")[0].lower() == wanted]
+        if found:
+            return max(found, key=lambda spec: spec.version or 0).id
+    return env_id
+
+
+def is_atari(spec: EnvSpec) -> bool:
+    return spec.entry_point == "ale_py.env:AtariEnv"

@@ -1,0 +1,182 @@
+"""Writes a described network as an ONNX graph.
+
+It shares no code with the torch module, so parity between the two is a real check; and it takes
+milliseconds, where torch's exporter takes seconds.
+"""
+
+import math
+
+import numpy as np
+
+from evalsvc.export.builder import Builder
+from evalsvc.export.proto import TensorProto
+from evalsvc.spec.agent import Weights
+from evalsvc.spec.network import Activation, Layer, Observation
+
+PLAIN_ACTIVATIONS = {
+    "relu": "Relu",
+    "leaky_relu": "LeakyRelu",
+    "gelu": "Gelu",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+}
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def scale_input(graph: Builder, x: str, spec: Observation) -> str:
+    """From the observation as the game gives it to the first layer's input."""
+    if spec.one_hot:
+        states = graph.integers(*range(spec.one_hot))
+        return graph.op(
+            "Cast", graph.op("Equal", graph.reshape(x, 1), states), to=TensorProto.FLOAT
+        )
+    if spec.dtype != "float32":
+        x = graph.op("Cast", x, to=TensorProto.FLOAT)
+    if spec.offset != (0.0,):
+        x = graph.op("Sub", x, graph.constant(spec.offset))
+    if spec.divisor != (1.0,):
+        x = graph.op("Div", x, graph.constant(spec.divisor))
+    if spec.clip is not None:
+        x = graph.op("Clip", x, graph.constant(-spec.clip), graph.constant(spec.clip))
+    return graph.op("Transpose", x, perm=(0, 3, 1, 2)) if spec.channels_last else x
+
+
+def add_derived_value(graph: Builder, q: str, actions: int) -> None:
+    """Without a value stream of its own, a network's V is the mean of its Q."""
+    value = graph.mean_of_last(q, actions)
+    graph.output("value", value, (1,))
+    graph.output("advantage", graph.op("Sub", q, value), (actions,))
+
+
+class NetworkWriter:
+    """Each layer's output tensor is named after the layer: `torso.0` and so on."""
+
+    def __init__(self, weights: Weights, *, noisy: bool) -> None:
+        self._spec, self._arrays, self._noisy = weights.network, weights.arrays, noisy
+        self._graph = Builder()
+
+    def write(self) -> Builder:
+        graph, spec = self._graph, self._spec
+        x = graph.input("observation", spec.observation.dtype, spec.observation.shape)
+        noise = graph.input("noise", "float32", (spec.noise_size,)) if self._noisy else None
+        x = self._through("torso", scale_input(graph, x, spec.observation), noise)
+        if spec.head.kind == "implicit":
+            x = self._once_per_tau(x, math.prod(spec.feature_shape), self._tau_embedding())
+            ones = np.ones((spec.head.atoms, 1))
+            noise = noise and self._once_per_tau(noise, spec.noise_size, ones)
+        outputs = self._through("q_stream", x, noise)
+        value = self._through("value_stream", x, noise) if spec.dueling else None
+        if spec.head.kind == "scalar":
+            self._scalar_head(value, outputs)
+        else:
+            self._distributional_head(value, outputs)
+        return graph
+
+    def _scalar_head(self, value: str | None, outputs: str) -> None:
+        graph, actions = self._graph, self._spec.actions
+        if value is None:
+            graph.output("q", outputs, (actions,))
+            add_derived_value(graph, outputs, actions)
+            return
+        advantage = self._centred(outputs)
+        graph.output("q", graph.op("Add", value, advantage), (actions,))
+        graph.output("value", value, (1,))
+        graph.output("advantage", advantage, (actions,))
+        graph.output("raw_advantage", outputs, (actions,))
+
+    def _distributional_head(self, value: str | None, outputs: str) -> None:
+        graph, head, actions = self._graph, self._spec.head, self._spec.actions
+
+        def swapped(tensor: str) -> str:
+            return graph.op("Transpose", tensor, perm=(0, 2, 1))
+
+        if head.kind == "implicit":
+            by_atom = graph.reshape(outputs, head.atoms, actions)
+        else:
+            by_atom = swapped(graph.reshape(outputs, actions, head.atoms))
+        if value is not None:
+            by_atom = graph.op("Add", graph.reshape(value, head.atoms, 1), self._centred(by_atom))
+        distribution = swapped(by_atom)
+        if head.kind == "categorical":
+            distribution = graph.op("Softmax", distribution, axis=-1)
+            q = graph.op("MatMul", distribution, graph.constant(np.array(head.support)[:, None]))
+        else:
+            q = graph.mean_of_last(distribution, head.atoms)
+        q = graph.reshape(q, actions)
+        graph.output("q", q, (actions,))
+        add_derived_value(graph, q, actions)
+        graph.output("distribution", distribution, (actions, head.atoms))
+
+    def _centred(self, advantage: str) -> str:
+        graph = self._graph
+        if self._spec.centring == "none":
+            return advantage
+        if self._spec.centring == "max":
+            return graph.op("Sub", advantage, graph.op("ReduceMax", advantage, graph.integers(-1)))
+        return graph.op("Sub", advantage, graph.mean_of_last(advantage, self._spec.actions))
+
+    def _tau_embedding(self) -> np.ndarray:
+        head = self._spec.head
+        cosines = np.cos(np.pi * np.outer(head.taus, np.arange(1, head.cosines + 1)))
+        weight, bias = self._arrays["embedding.weight"], self._arrays["embedding.bias"]
+        return np.asarray(np.maximum(cosines @ weight.T + bias, 0))
+
+    def _once_per_tau(self, x: str, width: int, factors: np.ndarray) -> str:
+        """[B, width] times [N, width], as B * N rows."""
+        graph = self._graph
+        product = graph.op("Mul", graph.reshape(x, 1, width), graph.constant(factors))
+        return graph.reshape(product, width)
+
+    def _through(self, part: str, x: str, noise: str | None) -> str:
+        flat = part != "torso" and self._spec.head.kind == "implicit"
+        for prefix, layer, shape in self._spec.layers():
+            if prefix.startswith(part):
+                if not (layer.kernel or flat or len(shape) == 1):
+                    x = self._graph.op("Flatten", x)
+                y = self._normalised(prefix, layer, self._linear(prefix, layer, x, noise))
+                x = self._graph.op("Identity", self._activated(layer.activation, y), name=prefix)
+        return x
+
+    def _linear(self, prefix: str, layer: Layer, x: str, noise: str | None) -> str:
+        graph, own = self._graph, self._own(prefix, "weight", "bias")
+        if layer.kernel:
+            return graph.op("Conv", x, *own, strides=[layer.stride] * 2, pads=[layer.padding] * 4)
+        y = graph.op("Gemm", x, *own, transB=1)
+        if noise is None or not layer.noisy:
+            return y
+        before, after = (
+            graph.op("Slice", noise, *map(graph.integers, (where.start, where.stop, 1)))
+            for where in self._spec.noise_slices()[prefix]
+        )
+        sigmas = self._own(prefix, "weight_sigma", "bias_sigma")
+        spread = graph.op("Gemm", graph.op("Mul", x, before), *sigmas, transB=1)
+        return graph.op("Add", y, graph.op("Mul", after, spread))
+
+    def _normalised(self, prefix: str, layer: Layer, y: str) -> str:
+        if layer.norm is None:
+            return y
+        affine = self._own(prefix, "norm.weight", "norm.bias")
+        if layer.norm == "layer":
+            return self._graph.op("LayerNormalization", y, *affine, axis=1)
+        running = self._own(prefix, "norm.running_mean", "norm.running_var")
+        return self._graph.op("BatchNormalization", y, *affine, *running)
+
+    def _activated(self, activation: Activation, y: str) -> str:
+        graph = self._graph
+        if activation == "none":
+            return y
+        if activation == "silu":
+            return graph.op("Mul", y, graph.op("Sigmoid", y))
+        if activation in PLAIN_ACTIVATIONS:
+            return graph.op(PLAIN_ACTIVATIONS[activation], y)
+        # The Elu and Selu operators round the last few entries of a batch differently.
+        positive = graph.op("Relu", y)
+        below = graph.op("Sub", graph.op("Exp", graph.op("Sub", y, positive)), graph.constant(1))
+        if activation == "elu":
+            return graph.op("Add", positive, below)
+        below = graph.op("Mul", below, graph.constant(SELU_ALPHA))
+        return graph.op("Mul", graph.op("Add", positive, below), graph.constant(SELU_SCALE))
+
+    def _own(self, prefix: str, *names: str) -> list[str]:
+        keys = [f"{prefix}.{name}" for name in names]
+        return [self._graph.constant(self._arrays[key], name=key) for key in keys]

@@ -1,0 +1,67 @@
+"""The rollout loop: several episodes at once, so that their states share one inference."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from evalsvc.envs.game import Game
+from evalsvc.envs.make import make_game
+from evalsvc.rollout.live_episode import LiveEpisode
+from evalsvc.rollout.players import Job, seats_for
+from evalsvc.rollout.policy import Policy
+from evalsvc.rollout.shards import encode_shard
+from evalsvc.runtime.session import Session
+
+MAX_REMEMBERED_RUN = 64
+"""Steps that one episode may take from memory before the others get their turn."""
+
+
+class Table:
+    """Plays the episodes that it is dealt. `idle_games` are reused, and outlive the table."""
+
+    def __init__(self, job: Job, session: Session, idle_games: list[Game]) -> None:
+        self._job, self._idle_games = job, idle_games
+        self._policy = Policy(job, session)
+        self.live: list[LiveEpisode] = []
+        self.steps = 0
+
+    def deal(self, seed: int) -> None:
+        job, idle = self._job, self._idle_games
+        game = idle.pop() if idle else make_game(job.protocol, job.env_factory)
+        self.live.append(LiveEpisode(job, game, seed))
+
+    def play_round(self) -> list[tuple[int, bytes]]:
+        """Advance every live episode; gives the seed and shard of those that ended."""
+        policy, live = self._policy, self.live
+        decisions = policy.decide(
+            np.array([episode.game.observation for episode in live]),
+            [episode.fingerprint for episode in live],
+            np.array([episode.draw_noise() for episode in live]) if self._job.noise_size else None,
+        )
+        recall, actions = policy.remembered.get, policy.actions
+        ended = []
+        for episode, decision in zip(live, decisions, strict=True):
+            episode.advance(decision, actions)
+            run = 1
+            while not episode.over and run < MAX_REMEMBERED_RUN:
+                if (known := recall(episode.fingerprint)) is None:
+                    break
+                episode.advance(known, actions)
+                run += 1
+            self.steps += run
+            if episode.over:
+                ended.append(episode)
+        for episode in ended:
+            live.remove(episode)
+            self._idle_games.append(episode.game)
+        return [(episode.seed, encode_shard(*episode.finish(actions))) for episode in ended]
+
+    def play_all(self, seeds: Iterable[int]) -> Iterator[tuple[int, bytes]]:
+        """The seed and shard of each episode, as it ends."""
+        seats = seats_for(self._job)
+        for seed in seeds:
+            self.deal(seed)
+            while len(self.live) >= seats:
+                yield from self.play_round()
+        while self.live:
+            yield from self.play_round()

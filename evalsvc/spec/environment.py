@@ -1,0 +1,16 @@
+"""What an environment shows an agent and lets it do."""
+
+from dataclasses import dataclass
+
+from evalsvc.spec.network import Observation
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EnvInfo:
+    observation: Observation
+    """Unscaled, as the game gives it."""
+    action_names: tuple[str, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    """The bounds of each entry of a vector observation; empty for any other kind."""
+    atari: bool
