@@ -21,6 +21,7 @@ ATARI_WITH_PENALTIES = frozenset({"ice_hockey", "pitfall", "private_eye", "skiin
 # LunarLander has no hard limits. This spans a perfect landing to a broken agent's usual crash.
 LUNAR_LANDER: Range = (-900, 350)
 MARGINS_IN_SPAN = 4
+PILOT_EPISODES = 10
 
 
 def known_range(protocol: Protocol) -> Range | None:

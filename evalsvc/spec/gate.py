@@ -63,9 +63,9 @@ class GateOptions(EvaluateOptions):
     max_latency_ms: Limit | None = None
     max_ram_mb: Limit | None = None
     max_vram_mb: Limit | None = None
-    sql: Annotated[
-        dict[str, str], BeforeValidator(_named_queries), Field(max_length=MAX_SQL_RULES)
-    ] = {}
+    sql: Annotated[dict[str, str], BeforeValidator(_named_queries)] = Field(
+        default_factory=dict, max_length=MAX_SQL_RULES
+    )
 
     @property
     def tests_score(self) -> bool:
@@ -95,7 +95,10 @@ class GateOptions(EvaluateOptions):
     @model_validator(mode="after")
     def _has_whole_rules(self) -> Self:
         if self.baseline is not None and self.max_drop is None:
-            raise ValueError("a baseline needs --max-drop, such as --max-drop 10%")
+            raise ValueError(
+                "a baseline needs --max-drop, such as --max-drop 10%. To compare Q-values "
+                "with it instead, name it as --reference"
+            )
         if self.max_drop is not None and self.baseline is None and self.precision == "fp32":
             raise ValueError("--max-drop needs --baseline, or a --precision to set against fp32")
         if self.reference and self.max_error is None and self.min_agreement is None:

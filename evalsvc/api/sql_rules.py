@@ -1,0 +1,53 @@
+"""Gate rules that the user writes as SQL."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from evalsvc.spec.errors import BadInput, MachineError
+from evalsvc.spec.verdict import RuleResult
+from evalsvc.store.query import Row, select
+from evalsvc.store.store import Store
+
+LOCK_PATIENCE_SECONDS = 30
+
+
+def check_sql(
+    store: Store, queries: Mapping[str, str], run_ids: Mapping[str, str | None]
+) -> Iterator[RuleResult]:
+    """A rule holds if it gives rows, and the first column is true in each."""
+    if queries and not store.take_in(LOCK_PATIENCE_SECONDS, quiet=True):
+        raise MachineError(
+            f"{store.db} is locked, so SQL rules cannot see the run. Close the program that has "
+            "it open and run the gate again; its episodes are kept."
+        )
+    for name, query in queries.items():
+        used = {key: id_ for key, id_ in run_ids.items() if re.search(rf"\${key}\b", query)}
+        try:
+            holds, reason = _answer(store, query, used)
+        except BadInput as error:
+            raise BadInput(f"In the rule {name}: {error}") from None
+        yield RuleResult(rule=name, outcome="pass" if holds else "fail", reason=reason)
+
+
+def _answer(store: Store, query: str, parameters: Mapping[str, str | None]) -> tuple[bool, str]:
+    rows, shown = 0, ""
+    with store.reading() as connection, select(connection, query, parameters) as stream:
+        for row in (row for batch in stream.batches for row in batch):
+            if row[0] is not None and not isinstance(row[0], bool):
+                raise BadInput(
+                    f"The first column is {row[0]!r:.40}, not true or false. Write a condition, "
+                    "such as SELECT min(score) > 100 FROM episodes WHERE run_id = $run_id"
+                )
+            if not row[0]:
+                word = "NULL" if row[0] is None else "false"
+                return False, f"{stream.columns[0]} is {word}{_beside(stream.columns, row)}."
+            rows, shown = rows + 1, _beside(stream.columns, row)
+        if not rows:
+            return False, "The query gave no row, so nothing shows that it holds."
+        where = shown if rows == 1 else f" in all {rows:,} rows"
+        return True, f"{stream.columns[0]} is true{where}."
+
+
+def _beside(columns: list[str], row: Row) -> str:
+    others = [f"{name} = {value!s:.80}" for name, value in zip(columns[1:], row[1:], strict=True)]
+    return f", with {', '.join(others)}" if others else ""
