@@ -18,14 +18,14 @@ from evalsvc.checkpoints.layers import USE_MODEL, FoundLayer, as_float32, find_p
 from evalsvc.checkpoints.modules import Modules
 from evalsvc.checkpoints.names import slot, words
 from evalsvc.checkpoints.observation import scaled_observation
-from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.rebuild import Array
 from evalsvc.checkpoints.state import State, online_state
 from evalsvc.checkpoints.wiring import PARTS, Wiring
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.errors import BadInput
-from evalsvc.spec.network import Activation, Layer, Network
+from evalsvc.spec.network import Activation, Layer, Network, Shape
 
 log = logging.getLogger("evalsvc")
 
@@ -38,12 +38,12 @@ def build_weights(tree: dict[str, Any], env: EnvInfo, reading: Reading) -> tuple
     state = online_state(tree, reading)
     parts, modules = find_parts(state), Modules(state)
     check_strays(parts)
-    check_no_normaliser(state, reading)
+    _check_no_normaliser(state, reading)
     clues = head_clues(state, parts, reading)
     modules.check(distributional=clues.kind == "categorical")
     observation, actions = scaled_observation(env, reading), len(env.action_names)
-    if reading.layout != "nchw" and not any(layer.is_conv for layer in parts.layers):
-        observation = observation.model_copy(update={"channels_last": False})
+    if _needs_transposing(observation.shape, parts.layers, reading):
+        observation = observation.model_copy(update={"channels_last": True})
     geometry = Geometry(reading, modules)
     wiring = fit(parts.layers, observation.network_shape, actions, geometry, clues, state.ordered)
     head = make_head(clues, wiring.q_stream[-1].units // actions, reading)
@@ -79,7 +79,13 @@ def build_weights(tree: dict[str, Any], env: EnvInfo, reading: Reading) -> tuple
     return Weights(network, arrays), parts.parameters
 
 
-def check_no_normaliser(state: State, reading: Reading) -> None:
+def _needs_transposing(shape: Shape, layers: list[FoundLayer], reading: Reading) -> bool:
+    """Whether the environment gives [H, W, C] to a network that takes [C, H, W]."""
+    wants_planes = reading.layout == "nchw" or any(layer.is_conv for layer in layers)
+    return wants_planes and len(shape) == 3 and shape[2] < shape[0]
+
+
+def _check_no_normaliser(state: State, reading: Reading) -> None:
     if reading.scaling or reading.offset or reading.divisor:
         return
     for name in state.outside:
@@ -147,9 +153,10 @@ def _features_are_linear(wiring: Wiring, embedding: FoundLayer, modules: Modules
         return False
     ends = modules.ends_its_sequential(wiring.torso[-1])
     if ends is None:
-        raise BadInput(
+        raise Undecided(
             f"nothing shows whether an activation follows {wiring.torso[-1].name}. In a spec, set "
-            'feature_activation = "none", as in Tianshou\'s examples, or "relu".'
+            'feature_activation = "none", as in Tianshou\'s examples, or "relu".',
+            either("feature_activation", "none", "relu"),
         )
     return ends
 
@@ -182,8 +189,9 @@ def _norm_follows_activation(found: FoundLayer, norm: FoundLayer, geometry: Geom
         return shown
     places = slot(found.name), slot(norm.name)
     if places[0] and places[1] and places[0][0] == places[1][0] and places[1][1] - places[0][1] > 1:
-        raise BadInput(
+        raise Undecided(
             f"a module with no weights lies between {found.name} and its norm, {norm.name}. In a "
-            'spec, set norm_position = "after" if that is the activation, else "before".'
+            'spec, set norm_position = "after" if that is the activation, else "before".',
+            either("norm_position", "before", "after"),
         )
     return False

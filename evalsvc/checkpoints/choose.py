@@ -4,21 +4,23 @@ from collections.abc import Iterable
 from itertools import combinations
 
 from evalsvc.checkpoints.names import container, words
+from evalsvc.checkpoints.reading import Undecided, as_toml
 from evalsvc.checkpoints.wiring import Wiring
-from evalsvc.spec.errors import BadInput
 
 _VALUE_WORDS = {"v", "val", "value", "values", "vf"}
 _ADVANTAGE_WORDS = {"a", "adv", "advantage", "advantages"}
 
 
-class AmbiguousWiring(BadInput):
-    def __init__(self, wirings: list[Wiring]) -> None:
-        self.wirings = wirings
-        super().__init__(
-            f"its layers fit together in {len(wirings)} ways. Say which in a spec, such as\n"
-            f"{wirings[0]}\nor\n{wirings[1]}\n"
-            "`evalsvc inspect FILE --env ID --probe` plays and ranks them."
-        )
+def only(wirings: list[Wiring]) -> Wiring:
+    if len(wirings) == 1:
+        return wirings[0]
+    choices = [wiring.settings() for wiring in wirings]
+    first, second = ("\n  ".join(as_toml(choice)) for choice in choices[:2])
+    raise Undecided(
+        f"its layers fit together in {len(wirings)} ways. Say which in a spec, such as\n"
+        f"  {first}\nor\n  {second}\n`evalsvc inspect FILE --env ID --probe` ranks them.",
+        choices,
+    )
 
 
 def choose(tiers: Iterable[list[Wiring]]) -> Wiring | None:
@@ -29,10 +31,8 @@ def choose(tiers: Iterable[list[Wiring]]) -> Wiring | None:
             wirings = agreeing
             break
         wirings = wirings or tier
-    wirings = [wiring for wiring in wirings if _is_symmetric(wiring)] or wirings
-    if len(wirings) > 1:
-        raise AmbiguousWiring(wirings)
-    return wirings[0] if wirings else None
+    symmetric = [wiring for wiring in wirings if _is_symmetric(wiring)]
+    return only(symmetric or wirings) if wirings else None
 
 
 def _keeps_containers(wiring: Wiring) -> bool:

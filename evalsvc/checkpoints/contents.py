@@ -10,6 +10,11 @@ from evalsvc.spec.agent import Weights
 @dataclass(frozen=True, slots=True)
 class OnnxModel:
     proto: Any
+    parameters: int
+    takes_raw: bool
+    """The graph takes pixels from 0 to 255."""
+    own: bool
+    """`evalsvc export` wrote it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,6 +26,9 @@ class Contents:
     stated: Reading = field(default_factory=Reading)
     stated_on_atari: Reading = field(default_factory=Reading)
     """What follows from the format once the game turns out to be an Atari game."""
+    needs_factory: str | None = None
+    """What its environment was made with, if only the user's own factory can repeat that."""
+    actions: int | None = None
     algorithm: str | None = None
     step: int | None = None
     seed: int | None = None

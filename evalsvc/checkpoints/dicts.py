@@ -13,6 +13,7 @@ _SERIES_RULES = {
     "serve": "fire",
     "max_steps": 27_000,
     "life_loss_terminal": False,
+    "pixels": "gymnasium",
     "activation": "relu",
     "scaling": "standard",
     "centring": "mean",

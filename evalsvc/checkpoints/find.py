@@ -15,7 +15,7 @@ _SUFFIXES = {
 }
 _SIDE_WORDS = {"optimizer", "optim", "buffer", "replay", "vecnormalize", "rms", "resume"}
 _STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
-_STORE_SUFFIX = ".duckdb"
+_STORE_FOLDER = ".files"
 
 
 def find_checkpoints(paths: Iterable[Path | str]) -> list[Path]:
@@ -54,8 +54,7 @@ def _search(folder: Path) -> list[Path]:
             return own
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
-    if any(entry.suffix == _STORE_SUFFIX for entry in entries):
-        entries = [entry for entry in entries if entry.name not in ("models", "cache")]
+    entries = [entry for entry in entries if entry.suffix != _STORE_FOLDER]
     folders = (e for e in entries if e.is_dir() and not e.is_symlink() and e.name[0] != ".")
     return [path for inner in folders for path in _search(inner)]
 

@@ -3,31 +3,18 @@
 import math
 from dataclasses import dataclass
 
-from evalsvc.checkpoints.choose import AmbiguousWiring, choose
+from evalsvc.checkpoints.choose import choose, only
 from evalsvc.checkpoints.heads import HeadClues
 from evalsvc.checkpoints.layers import USE_MODEL, FoundLayer
 from evalsvc.checkpoints.modules import Modules
 from evalsvc.checkpoints.names import listed, parent_of, words
-from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.wiring import Chain, Wiring, find_wirings
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Layer, Shape
 
 _STANDARD = {"stride": (4, 2, 1), "padding": (0,)}
 _ACTOR_CRITIC = {"actor", "critic", "pi", "logstd"}
-
-
-class UnknownHead(BadInput):
-    """Each action has several outputs, and nothing says what they mean."""
-
-    def __init__(self, outputs: int, actions: int, env: str | None) -> None:
-        self.width = outputs // actions
-        super().__init__(
-            f"its last layer has {outputs} outputs, but {env} has {actions} actions. Check --env. "
-            f"If each action has a distribution of {self.width}, say which kind in a spec: "
-            'head = "quantile" (and order, if quantile-major), or head = "categorical" with '
-            "v_min and v_max."
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +110,13 @@ def _wrong_outputs(
     wiring = next((wiring for wiring in seen if _width(wiring, actions)), seen[0])
     outputs = wiring.q_stream[-1].units
     if clues.kind == "scalar" and _width(wiring, actions):
-        return UnknownHead(outputs, actions, reading.env)
+        return Undecided(
+            f"its last layer has {outputs} outputs, but {reading.env} has {actions} actions. Check "
+            f"--env. If each action has a distribution of {outputs // actions}, say which kind in "
+            'a spec: head = "quantile" (and order, if it is quantile-major), or '
+            'head = "categorical" with v_min and v_max.',
+            [] if reading.head else either("head", "quantile", "categorical"),
+        )
     each = f" of {len(clues.levels)} outputs each" if clues.levels else ""
     every_action = ", or set full_action_space = true in a spec" if outputs == 18 else ""
     return BadInput(
@@ -167,7 +160,4 @@ def _split_at_embedding(
     if len(cuts) > 1:  # the features leave one module and the head is another
         kinship = {cut: len(parent_of([chain[cut - 1].name, chain[cut].name])) for cut in cuts}
         cuts = [cut for cut in cuts if kinship[cut] == min(kinship.values())]
-    wirings = [Wiring(chain[:cut], wiring.value_stream, chain[cut:]) for cut in cuts]
-    if len(wirings) > 1:
-        raise AmbiguousWiring(wirings)
-    return wirings[0]
+    return only([Wiring(chain[:cut], wiring.value_stream, chain[cut:]) for cut in cuts])

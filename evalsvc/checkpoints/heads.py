@@ -6,7 +6,7 @@ import numpy as np
 
 from evalsvc.checkpoints.layers import USE_MODEL, FoundLayer, Parts, as_float32
 from evalsvc.checkpoints.names import listed, words
-from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.rebuild import Array
 from evalsvc.checkpoints.state import State
 from evalsvc.spec.errors import BadInput
@@ -76,7 +76,10 @@ def make_head(clues: HeadClues, width: int, reading: Reading) -> Head:
             )
         return Head(kind="categorical", support=clues.levels)
     if ends[0] is None or ends[1] is None:
-        raise BadInput(f"it does not store where its {width} atoms lie. Set v_min and v_max.")
+        raise Undecided(
+            f"it does not store where its {width} atoms lie. In a spec, set v_min and v_max.",
+            [] if any(end is not None for end in ends) else [{"v_min": -10.0, "v_max": 10.0}],
+        )
     return Head(kind="categorical", support=tuple(np.linspace(ends[0], ends[1], width).tolist()))
 
 
@@ -133,9 +136,10 @@ def embedding_arrays(embedding: FoundLayer, reading: Reading) -> dict[str, Array
     """Its weights for cosines that count from 1."""
     first = reading.first_cosine
     if first is None and not is_tianshou_embedding(embedding):
-        raise BadInput(
+        raise Undecided(
             f"{embedding.name} looks like IQN's embedding of cos(pi * i * tau), and weights cannot "
-            'tell where i starts. Set first_cosine = 0 or 1, or head = "scalar" if it is not IQN.'
+            'tell where i starts. Set first_cosine = 0 or 1, or head = "scalar" if it is not IQN.',
+            [*either("first_cosine", 1, 0), *either("head", "scalar")],
         )
     if embedding.norm or "weight_sigma" in embedding.arrays:
         raise BadInput(f"its embedding of tau is noisy or normalised; {USE_MODEL}.")

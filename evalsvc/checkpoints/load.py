@@ -25,6 +25,7 @@ log = logging.getLogger("evalsvc")
 
 Describe = Callable[[PlaySettings, Pixels], EnvInfo]
 _OF_THE_ENV = ("sticky_prob", "max_steps", "max_frames")
+_ATARI_RULES = ("sticky_prob", "noop_max", "frame_skip", "max_frames", "serve")
 
 
 def load_agent(source: Path | Any, options: EvaluateOptions, describe: Describe) -> Agent:
@@ -35,7 +36,7 @@ def load_agent(source: Path | Any, options: EvaluateOptions, describe: Describe)
     with blaming(path):
         data = read_bytes(path)
         contents = read_contents(data, path)
-        spec = find_spec(path, options)
+        spec = find_spec(path, contents, options)
         if spec is None and not (contents.describes_itself or options.assume or options.model):
             raise BadInput(_needs_a_reading(contents, path, options))
         digest = hashlib.sha256(data).hexdigest()
@@ -48,9 +49,13 @@ def describes_itself(path: Path) -> bool:
         return read_contents(read_bytes(path), path).describes_itself or bool(spec_beside(path))
 
 
-def find_spec(path: Path, options: EvaluateOptions) -> Reading | None:
-    spec = options.spec or spec_beside(path)
-    return read_spec(spec) if spec else None
+def find_spec(path: Path, contents: Contents, options: EvaluateOptions) -> Reading | None:
+    if options.spec:
+        return read_spec(options.spec)
+    exported = isinstance(contents.body, OnnxModel) and contents.body.own
+    # `net.toml` is for the `net.pt` that `net.onnx` was made from, and is in the export already.
+    beside = None if exported else spec_beside(path)
+    return read_spec(beside) if beside else None
 
 
 def make_agent(
@@ -64,14 +69,15 @@ def make_agent(
     reading, env = resolve(contents, spec, options, describe)
     body: Weights | UserModule | OnnxGraph
     if options.model is not None:
-        from evalsvc.checkpoints.user_module import build_module
+        from evalsvc.checkpoints.user_module import build_module, count_parameters
 
-        body, parameters = build_module(options.model, contents, env, reading)
+        body = build_module(options.model, contents, env, reading)
+        parameters = count_parameters(body.module)
     elif isinstance(contents.body, OnnxModel):
         from evalsvc.checkpoints.onnx_graph import wrap_onnx
 
         with parsing():
-            body, parameters = wrap_onnx(contents.body, env, reading)
+            body, parameters = wrap_onnx(contents.body, env, reading), contents.body.parameters
     else:
         with parsing():
             body, parameters = _weights(contents.body, env, reading)
@@ -92,10 +98,15 @@ def resolve(
 ) -> tuple[Reading, EnvInfo]:
     """Flags come first, then the spec, then the file, then what is assumed."""
     stated, assumed = contents.stated, assumption(options.assume)
-    if contents.describes_itself:
+    if stated.pixels:  # the file leaves nothing to assume
         assumed = Reading()
-        if options.model is None:
-            _check_agrees(contents, spec)
+    if contents.describes_itself and options.model is None:
+        _check_agrees(contents, spec)
+    if contents.needs_factory and options.env_factory is None:
+        raise BadInput(
+            f"its environment was made with {contents.needs_factory}. Build the same environment "
+            "in a function of your own, and name it with --env-factory MODULE:FACTORY."
+        )
     given = spec.under(Reading(env=options.env, gamma=options.gamma))
     if stated.env and given.env not in (None, stated.env):
         stated = stated.model_copy(update=dict.fromkeys(_OF_THE_ENV))
@@ -103,8 +114,17 @@ def resolve(
         given = given.model_copy(update={"env": _env_id(stated.env, options)})
     reading = stated.under(given)
     on_atari = assumed.under(contents.stated_on_atari).under(reading)
-    env = describe(on_atari.play().model_copy(update={"serve": None}), on_atari.screen())
-    return (on_atari if env.atari else reading), env
+    shaping = PlaySettings(env=on_atari.env, full_action_space=on_atari.full_action_space)
+    env = describe(shaping, on_atari.screen())
+    if contents.actions not in (None, len(env.action_names)):
+        raise BadInput(
+            f"it has {contents.actions} actions, but {reading.env} has {len(env.action_names)}. "
+            "Give the environment that it was trained on with --env."
+        )
+    if env.atari:
+        return on_atari, env
+    # Whatever the file says of Atari's rules, the factory's environment plays by its own.
+    return stated.model_copy(update=dict.fromkeys(_ATARI_RULES)).under(given), env
 
 
 def _env_id(stated: str | None, options: EvaluateOptions) -> str:
@@ -122,10 +142,10 @@ def _env_id(stated: str | None, options: EvaluateOptions) -> str:
 
 def _check_agrees(contents: Contents, spec: Reading) -> None:
     """A spec meant for other files must not change a network that is fully described."""
-    stated = contents.stated.stated()
+    stated, body = contents.stated.stated(), contents.body
+    whole = isinstance(body, Weights) or (isinstance(body, OnnxModel) and body.own)
     for key, value in spec.stated().items():
-        closed = isinstance(contents.body, Weights) or key in stated
-        if key in NETWORK_KEYS and closed and stated.get(key) != value:
+        if key in NETWORK_KEYS and (whole or key in stated) and stated.get(key) != value:
             raise BadInput(f"it describes its own network. Remove {key} from the spec.")
 
 
@@ -144,7 +164,11 @@ def _weights(body: Weights | dict[str, Any], env: EnvInfo, reading: Reading) -> 
 
 
 def _needs_a_reading(contents: Contents, path: Path, options: EvaluateOptions) -> str:
-    assert isinstance(contents.body, dict)
+    if not isinstance(contents.body, dict):
+        return (
+            "it takes float images and does not scale them itself. Add --assume standard for "
+            'pixels / 255, or set scaling = "none" in a spec for 0 to 255.'
+        )
     with parsing():
         parts = find_parts(online_state(contents.body, Reading()))
     env = shlex.quote(options.env or contents.stated.env or "ID")
@@ -160,21 +184,28 @@ def _needs_a_reading(contents: Contents, path: Path, options: EvaluateOptions) -
 
 
 def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Agent:
-    from evalsvc.checkpoints.user_module import adopt_module, weights_digest
+    from evalsvc.checkpoints.user_module import adopt_module, count_parameters, weights_digest
+    from evalsvc.networks.q_network import QNetwork
+    from evalsvc.networks.user import private_copy
 
     name = f"<{type(module).__name__}>"
     with blaming(name):
         spec = read_spec(options.spec) if options.spec else Reading()
         reading, env = resolve(Contents(format="module", body={}), spec, options, describe)
-        body, parameters = adopt_module(module, env, reading)
+        body: Weights | UserModule
+        if isinstance(module, QNetwork):
+            body, copy = _weights(module.to_weights(), env, reading)[0], private_copy(module)
+        else:
+            body = adopt_module(module, env, reading)
+            copy = body.module
         checkpoint = Checkpoint(
-            checkpoint_id=weights_digest(body.module),
+            checkpoint_id=weights_digest(copy),
             path=name,
             format="module",
             algorithm=None,
             train_steps=None,
             train_seed=None,
-            parameters=parameters,
+            parameters=count_parameters(copy),
         )
         return _agent(body, checkpoint, reading)
 

@@ -21,8 +21,13 @@ def bounds(env: EnvInfo) -> tuple[np.ndarray, np.ndarray] | None:
     return (low, high) if bounded and len(env.observation.shape) == 1 else None
 
 
-def scaled_observation(env: EnvInfo, reading: Reading) -> Observation:
+def scaled_observation(
+    env: EnvInfo, reading: Reading, *, self_scaling: bool = False
+) -> Observation:
+    """`self_scaling` says that the network does the standard scaling itself."""
     observation, scaling = env.observation, reading.scaling or "standard"
+    if self_scaling and scaling == "standard":
+        scaling = "none"
     offset, divisor = [0.0], [255.0 if scaling == "standard" and is_image(observation) else 1.0]
     if scaling in ("minmax", "symmetric"):
         if (limits := bounds(env)) is None:

@@ -1,5 +1,7 @@
 """How to read a checkpoint: what its file, an assumption, a spec or a flag states."""
 
+import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +23,23 @@ _Numbers = Annotated[tuple[float, ...], Field(min_length=1), _Listed]
 _Names = Annotated[tuple[str, ...], _Listed]
 _Count = Annotated[int, Field(ge=1, le=10_000)]
 _PIXEL_KEYS = {"pixels": "pipeline", "size": "size", "stack": "stack", "crop": "crop"}
+
+
+class Undecided(BadInput):
+    """Several readings fit. Each of `choices` is a setting that would decide."""
+
+    def __init__(self, message: str, choices: Iterable[dict[str, Any]] = ()) -> None:
+        super().__init__(message)
+        self.choices = list(choices)
+
+
+def either(key: str, *values: Any) -> list[dict[str, Any]]:
+    return [{key: value} for value in values]
+
+
+def as_toml(settings: dict[str, Any]) -> list[str]:
+    """A line for each setting. For text, numbers and lists of them, JSON is TOML."""
+    return [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
 
 
 class Reading(PlaySettings):
@@ -108,6 +127,7 @@ ATARI_ASSUMPTIONS: dict[str, dict[str, Any]] = {
     "standard": {},
     "cleanrl": {"pixels": "cleanrl", **_DEEPMIND_WRAPPERS},
     "sb3": {"pixels": "sb3", **_DEEPMIND_WRAPPERS},
+    "tianshou": {"pixels": "tianshou", "scaling": "none", **_DEEPMIND_WRAPPERS},
     "dopamine": {"pixels": "dopamine", "reward_clip": True},
 }
 """How each library's Atari scripts differ from standard. Elsewhere they do not."""

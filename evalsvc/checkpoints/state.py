@@ -8,7 +8,7 @@ import numpy as np
 
 from evalsvc.checkpoints.limits import MAX_PICKLE_STEPS, SAVE_ALONE
 from evalsvc.checkpoints.names import is_under, listed, words
-from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.rebuild import Array, Record
 from evalsvc.spec.errors import BadInput
 
@@ -61,7 +61,7 @@ def flatten(tree: dict[str, Any]) -> State:
         visits += len(children) + len(getattr(node, "modules", ()))
         for module in getattr(node, "modules", ()):
             state.modules.setdefault(join(name, module), None)
-        holds_layers = is_module or any(_is_weight(str(key), children[key]) for key in children)
+        holds_layers = is_module or any(is_weight(str(key), children[key]) for key in children)
         if holds_layers and not is_module and len(node) > 2 and list(node) == sorted(node):
             state.ordered = False
         pending += [
@@ -78,7 +78,7 @@ def join(prefix: str, key: str) -> str:
     return ".".join(part for part in parts if part and part not in _WRAPPERS)
 
 
-def _is_weight(key: str, value: Any) -> bool:
+def is_weight(key: str, value: Any) -> bool:
     is_matrix = isinstance(value, np.ndarray) and value.ndim > 1
     return is_matrix and bool(words(key.rpartition(".")[2][:_MAX_NAME]) & {"weight", "w"})
 
@@ -99,7 +99,7 @@ def online_state(tree: dict[str, Any], reading: Reading) -> State:
         chosen = _one_copy(state.arrays)
     others = _without(state.arrays, chosen)
     state.arrays = {name: array for name, array in state.arrays.items() if name not in others}
-    state.outside |= {name: array for name, array in others.items() if not _is_weight(name, array)}
+    state.outside |= {name: array for name, array in others.items() if not is_weight(name, array)}
     return state
 
 
@@ -118,23 +118,31 @@ def _without_targets(arrays: dict[str, Array]) -> dict[str, Array]:
 
 def _one_copy(arrays: dict[str, Array]) -> str:
     """The prefix of the copy to use, where all the weights are copies of one network."""
-    weights = {name: array for name, array in arrays.items() if _is_weight(name, array)}
+    weights = {name: array for name, array in arrays.items() if is_weight(name, array)}
     for depth in range(1, min((name.count(".") for name in weights), default=0)):
         copies: dict[str, dict[str, Array]] = defaultdict(dict)
         for name, array in weights.items():
             *prefix, rest = name.split(".", depth)
             copies[".".join(prefix)][rest] = array
         layouts = {tuple((k, a.shape) for k, a in copy.items()) for copy in copies.values()}
-        if len(copies) == 1 or len(layouts) > 1:
-            continue
-        online = [prefix for prefix in copies if words(prefix) & _ONLINE]
-        if len(online) == 1:
-            return online[0]
-        raise BadInput(
-            f"it holds {len(copies)} copies of a network: {listed([*copies])}. "
-            f'Name the online one in a spec: network = "{next(iter(copies))}".'
-        )
+        if len(copies) > 1 and len(layouts) == 1:
+            return online_copy([*copies])
     return ""
+
+
+def online_copy(prefixes: list[str]) -> str:
+    online = [prefix for prefix in prefixes if words(prefix) & _ONLINE] or prefixes
+    if len(online) > 1:
+        raise Undecided(
+            f"it holds {len(prefixes)} copies of a network: {listed(prefixes)}. "
+            f'Name the online one in a spec: network = "{online[0]}".',
+            either("network", *prefixes),
+        )
+    return online[0]
+
+
+def is_target(name: str) -> bool:
+    return bool(words(name) & _TARGET)
 
 
 def _no_network(tree: dict[str, Any], state: State) -> str:

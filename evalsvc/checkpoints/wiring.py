@@ -1,6 +1,5 @@
 """Works out from shapes which layers form the torso, the Q stream and the value stream."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -27,9 +26,6 @@ class Wiring:
 
     def settings(self) -> dict[str, list[str]]:
         return {part: [layer.name for layer in getattr(self, part)] for part in PARTS}
-
-    def __str__(self) -> str:
-        return "\n".join(f"  {part} = {json.dumps(x)}" for part, x in self.settings().items())
 
 
 def find_wirings(

@@ -1,0 +1,118 @@
+"""The user's own `nn.Module`: built by a factory and filled from a file, or live."""
+
+import hashlib
+import inspect
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from evalsvc.checkpoints.contents import Contents, OnnxModel
+from evalsvc.checkpoints.layers import as_float32
+from evalsvc.checkpoints.matching import match_arrays
+from evalsvc.checkpoints.names import words
+from evalsvc.checkpoints.observation import is_image, scaled_observation
+from evalsvc.checkpoints.reading import Reading
+from evalsvc.networks.user import ScaledModule, private_copy, users_code
+from evalsvc.spec.agent import UserModule, Weights
+from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.options import Code
+from evalsvc.spec.user_code import code_name, load_code
+
+log = logging.getLogger("evalsvc")
+
+
+def build_module(code: Code, contents: Contents, env: EnvInfo, reading: Reading) -> UserModule:
+    if isinstance(contents.body, OnnxModel):
+        raise BadInput("an ONNX file is its own network. Leave out --model.")
+    tree = contents.body.arrays if isinstance(contents.body, Weights) else contents.body
+    with users_code(code_name(code)):
+        factory = load_code(code)
+        built = factory if isinstance(factory, nn.Module) else factory(**_arguments(factory, env))
+    module = private_copy(built)
+    wanted = {key: x for key, x in module.state_dict().items() if isinstance(x, Tensor)}
+    arrays = match_arrays({key: tuple(x.shape) for key, x in wanted.items()}, tree, reading)
+    for key, array in arrays.items():
+        # Buffers may hold anything; the check of Q below catches those that matter.
+        wanted[key].copy_(torch.tensor(np.array(array, np.float64)))
+    return adopt_module(module, env, reading)
+
+
+def adopt_module(module: Any, env: EnvInfo, reading: Reading) -> UserModule:
+    """A checked copy, so that `module` keeps its mode, device and type."""
+    module = private_copy(module)
+    for name, parameter in module.named_parameters():
+        as_float32(name, parameter.detach().numpy())
+    self_scaling = is_image(env.observation) and _scales_pixels(module, env)
+    observation = scaled_observation(env, reading, self_scaling=self_scaling)
+    if is_image(observation) and not (self_scaling or reading.scaling or reading.divisor):
+        log.warning('The module gets pixels / 255. For 0 to 255, set scaling = "none" in a spec.')
+    body = UserModule(module, observation, len(env.action_names))
+    blank = torch.from_numpy(np.zeros((1, *observation.shape), observation.dtype))
+    with users_code("its module"), torch.no_grad():
+        first, second = (ScaledModule(body, torch.float32)(blank) for _ in range(2))
+    if not first.isfinite().all():
+        raise BadInput("its module gives NaN or infinite Q. Evaluate an earlier checkpoint.")
+    if not torch.equal(first, second):
+        raise BadInput(
+            "its module gives two answers for one state. In eval mode, have it use mean "
+            "weights and fixed taus, and keep no state between calls."
+        )
+    return body
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def weights_digest(module: nn.Module) -> str:
+    digest = hashlib.sha256(type(module).__qualname__.encode())
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        digest.update(name.encode() + tensor.detach().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _arguments(factory: Callable[..., Any], env: EnvInfo) -> dict[str, Any]:
+    """A value for each required parameter, going by its name."""
+    shape, arguments = env.observation.network_shape, dict[str, Any]()
+    for name, parameter in inspect.signature(factory).parameters.items():
+        variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if variadic or parameter.default is not parameter.empty:
+            continue
+        seen = words(name)
+        if seen & {"action", "actions", "act", "outputs"} and not seen & {"space"}:
+            arguments[name] = len(env.action_names)
+        elif "shape" in seen:
+            arguments[name] = shape
+        elif seen & {"obs", "observation", "observations", "state", "input", "inputs"} and (
+            seen & {"n", "num", "size", "dim"}
+        ):
+            arguments[name] = math.prod(shape)
+        else:
+            raise BadInput(
+                f"the factory needs {name!r}, which evalsvc cannot supply. Write one that takes "
+                "no arguments, or observation_shape and actions."
+            )
+    return arguments
+
+
+class _FirstLayerInput(TorchFunctionMode):
+    largest: float | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.largest is None and func in (torch.conv2d, nn.functional.linear):
+            self.largest = float(args[0].abs().max())
+        return func(*args, **kwargs or {})
+
+
+def _scales_pixels(module: nn.Module, env: EnvInfo) -> bool:
+    """Whether a white screen reaches the first layer already scaled down."""
+    with users_code("its module"), torch.no_grad(), _FirstLayerInput() as first:
+        module(torch.full((1, *env.observation.shape), 255.0))
+    return first.largest is not None and first.largest < 16

@@ -1,0 +1,90 @@
+"""Export and reference for networks that evalsvc cannot describe: modules and ONNX graphs."""
+
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalsvc.spec.agent import OnnxGraph, UserModule
+from evalsvc.spec.episode import Doubles
+from evalsvc.spec.errors import BadInput
+
+TRACED_OPSET = 20
+
+
+def module_to_onnx(body: UserModule) -> bytes:
+    """A graph with input `observation` and output `q`. Parity shows whether tracing was true."""
+    import torch
+
+    from evalsvc.networks.user import ScaledModule, users_code
+
+    example = np.zeros((1, *body.observation.shape), body.observation.dtype)
+    file = io.BytesIO()
+    with users_code("Exporting the module"), warnings.catch_warnings(action="ignore"):
+        # The tracing exporter is several times faster than dynamo's and takes more kinds of code.
+        torch.onnx.export(
+            ScaledModule(body, torch.float32),
+            (torch.from_numpy(example),),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=TRACED_OPSET,
+            input_names=["observation"],
+            output_names=["q"],
+            dynamic_axes={"observation": {0: "batch"}, "q": {0: "batch"}},
+        )
+    return _with_plain_names(file.getvalue(), body.actions)
+
+
+def _with_plain_names(serialized: bytes, actions: int) -> bytes:
+    """Frees the names of the outputs that export adds, and fixes the width of `q`."""
+    from evalsvc.export.proto import ModelProto
+
+    model = ModelProto.FromString(serialized)
+    graph, taken = model.graph, {"value": "module/value", "advantage": "module/advantage"}
+    del graph.value_info[:]
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [taken.get(name, name) for name in names]
+    graph.output[0].type.tensor_type.shape.dim[1].dim_value = actions
+    return bytes(model.SerializeToString(deterministic=True))
+
+
+def reference_q(body: UserModule | OnnxGraph, observations: NDArray[Any]) -> Doubles:
+    """Q [B, A], one state at a time, since much code is right only at batch size 1."""
+    rows = np.split(observations, len(observations))
+    q = _onnx_q(body, rows) if isinstance(body, OnnxGraph) else _module_q(body, rows)
+    return np.concatenate(q).astype(np.float64)
+
+
+def _onnx_q(body: OnnxGraph, rows: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    from onnx import ModelProto
+    from onnx.reference import ReferenceEvaluator
+
+    model = ModelProto.FromString(body.serialized)
+    no_noise = {
+        port.name: np.zeros((1, port.type.tensor_type.shape.dim[1].dim_value), np.float32)
+        for port in model.graph.input
+        if port.name == "noise"
+    }
+    try:
+        evaluator: Any = ReferenceEvaluator(model)
+        with np.errstate(all="ignore"):
+            return [evaluator.run(["q"], {"observation": row, **no_noise})[0] for row in rows]
+    except Exception as error:
+        raise BadInput(
+            f"ONNX's own evaluator cannot run the graph ({type(error).__name__}: "
+            f"{error!s:.200}). Check --env, or export it again."
+        ) from error
+
+
+def _module_q(body: UserModule, rows: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    import torch
+
+    from evalsvc.networks.user import InFloat64, ScaledModule, users_code
+
+    module = ScaledModule(body, torch.float64)
+    batches = [torch.tensor(row) for row in rows]
+    with users_code("In float64, the module"), torch.no_grad(), InFloat64():
+        return [module(batch).numpy() for batch in batches]

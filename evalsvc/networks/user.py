@@ -1,0 +1,93 @@
+"""Runs the user's own module without disturbing it, or the training loop that it came from."""
+
+import copy
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from evalsvc.networks.q_network import scale_observations
+from evalsvc.spec.agent import UserModule
+from evalsvc.spec.errors import BadInput, EvalsvcError
+
+
+@contextmanager
+def users_code(name: str) -> Iterator[None]:
+    """Puts the global random generators back afterwards, and explains a failure."""
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+            yield
+    except EvalsvcError:
+        raise
+    except Exception as error:
+        raise BadInput(
+            f"{name} raised {type(error).__name__}: {error!s:.500}. The module must map a "
+            "float batch of observations to Q [batch, actions]."
+        ) from error
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def private_copy(module: Any, dtype: torch.dtype = torch.float32) -> nn.Module:
+    """A copy on the CPU, in eval mode, with no gradients."""
+    if not isinstance(module, nn.Module):
+        raise BadInput(f"it is a {type(module).__name__}, not a path or a torch.nn.Module.")
+    while True:
+        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            module = module.module
+        elif hasattr(module, "_orig_mod"):  # torch.compile's wrapper
+            module = module._orig_mod
+        else:
+            break
+    # deepcopy would copy on the device, and refuses tensors that belong to a graph.
+    copies: dict[int, Any] = {}
+    held = [value for part in module.modules() for value in vars(part).values()]
+    for value in (*module.parameters(), *module.buffers(), *held):
+        if isinstance(value, torch.device):
+            copies[id(value)] = torch.device("cpu")
+        elif isinstance(value, Tensor):
+            kind = dtype if value.is_floating_point() else value.dtype
+            tensor = value.detach().to("cpu", kind, copy=True)
+            is_parameter = isinstance(value, nn.Parameter)
+            copies[id(value)] = nn.Parameter(tensor, False) if is_parameter else tensor
+    with users_code("copying the module"):
+        duplicate: nn.Module = copy.deepcopy(module, copies)
+        duplicate.eval()
+    return duplicate
+
+
+class InFloat64(TorchFunctionMode):
+    """Widens what a module narrows, as with `x.float()`, so that it meets float64 weights."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        return result.double() if getattr(result, "dtype", None) is torch.float32 else result
+
+
+class ScaledModule(nn.Module):
+    """Maps observations, as the game gives them, to Q [B, A]."""
+
+    def __init__(self, body: UserModule, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.module = body.module if dtype == torch.float32 else private_copy(body.module, dtype)
+        self.observation, self.actions, self.dtype = body.observation, body.actions, dtype
+        self.training = False
+
+    def forward(self, observations: Tensor) -> Tensor:
+        q = self.module(scale_observations(observations, self.observation, self.dtype))
+        if isinstance(q, tuple) and all(extra is None for extra in q[1:]):
+            q = q[0]  # Tianshou's networks also return a hidden state
+        if not isinstance(q, Tensor) or not q.is_floating_point() or q.shape[1:] != (self.actions,):
+            found = f"{q.dtype} {list(q.shape)}" if isinstance(q, Tensor) else type(q).__name__
+            raise BadInput(
+                f"its module returns {found}, not Q [batch, {self.actions}]. Check --env, or "
+                "have forward return one Q-value for each action."
+            )
+        return q.to(self.dtype)
