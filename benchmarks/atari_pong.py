@@ -1,0 +1,45 @@
+"""The headline: 30 episodes of a trained Pong agent, beside the peers at each env count."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from benchmarks.contest import Result, Task
+from benchmarks.timing import PONG, print_table
+
+ENV_COUNTS = {"vector": (6, 10, 15, 30), "sb3": (6, 10, 15, 30)}
+NAMES = {"vector": "`AtariVectorEnv` + batched torch", "sb3": "SB3 `evaluate_policy`"}
+
+
+def rows(task: Task, memory: bool) -> Iterator[tuple[object, ...]]:
+    def row(name: str, result: Result) -> tuple[object, ...]:
+        figures = (f"{result.steps:,}", f"{result.seconds:.1f}", f"{result.rate:,.0f}")
+        ratio, megabytes = ours.rate / result.rate, result.peak_ram_bytes / 1e6
+        return (name, *figures, f"{ratio:.2f}", f"{megabytes:,.0f}", f"{result.score:.1f}")
+
+    tries = [task.by_evalsvc() for _ in range(3)]
+    ours = replace(tries[0], seconds=statistics.median(result.seconds for result in tries))
+    yield row("evalsvc, median of 3", ours)
+    for peer, counts in ENV_COUNTS.items():
+        for envs in counts:
+            yield row(f"{NAMES[peer]}, {envs} envs", task.by_peer(peer, envs))
+    bare = task.emulator_rate()
+    yield ("The emulator alone", "", "", f"{bare:,.0f}", f"{ours.rate / bare:.2f}", "", "")
+    if memory:
+        many = replace(task, episodes=10 * task.episodes)
+        yield row(f"evalsvc, {many.episodes} episodes", many.by_evalsvc())
+
+
+@click.command()
+@click.option("--weights", type=click.Path(exists=True, path_type=Path), default=PONG)
+@click.option("--memory/--no-memory", default=True, help="Also play ten times the episodes.")
+def main(weights: Path, memory: bool) -> None:
+    header = ("Driver", "Steps", "Seconds", "Steps/s", "evalsvc / this", "Peak MB", "Score")
+    print_table(header, rows(Task(weights, "ALE/Pong-v5", 30), memory))
+
+
+if __name__ == "__main__":
+    main()
