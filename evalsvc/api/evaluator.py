@@ -146,10 +146,16 @@ class Evaluator:
     def infer(self, playable: Playable, observations: NDArray[Any]) -> dict[str, NDArray[Any]]:
         return self.players.infer(playable.job, np.ascontiguousarray(observations)).outputs
 
-    def record(self, subject: Subject, seeds: Sequence[int], command: str | None = None) -> Run:
-        """Play what is missing, analyse it, and commit the run to the store."""
+    def record(
+        self,
+        subject: Subject,
+        seeds: Sequence[int],
+        command: str | None = None,
+        amend: Callable[[Run], Run] | None = None,
+    ) -> Run:
+        """Play what is missing, analyse it, and commit the run, as amended, to the store."""
         self.play(subject, seeds)
-        run = record_run(self, subject, seeds, command)
+        run = record_run(self, subject, seeds, command, amend)
         self.memory.restart()
         return run
 

@@ -1,7 +1,7 @@
 """Turns played episodes into a stored run."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 
 
 def record_run(
-    evaluator: "Evaluator", subject: Subject, seeds: Sequence[int], command: str | None
+    evaluator: "Evaluator",
+    subject: Subject,
+    seeds: Sequence[int],
+    command: str | None,
+    amend: Callable[[Run], Run] | None,
 ) -> Run:
     """Episodes are read one at a time, for the figures and again for the store."""
     agent, protocol, clock = subject.agent, subject.protocol, subject.costs.clock
@@ -68,7 +72,7 @@ def record_run(
         episodes=tuple(summaries),
         command=command or evaluate_command(agent.checkpoint.path, subject.options, seeds),
     )
-    return evaluator.store.commit(run, _analysed(subject, seeds)).record
+    return evaluator.store.commit(amend(run) if amend else run, _analysed(subject, seeds)).record
 
 
 def _episodes(subject: Subject, seeds: Sequence[int]) -> Iterator[Episode]:

@@ -20,7 +20,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -54,7 +54,7 @@ def env_factory_option(command: Command) -> Command:
 
 
 def reading_options(command: Command) -> Command:
-    return _together(
+    return together(
         _option("--env", "ID", "The Gymnasium id, where the file does not name it."),
         _option("--assume", "NAME", "How to read bare weights: standard, cleanrl, ..."),
         _option("--spec", "FILE.toml", "What differs from the standard reading.", PATH),
@@ -65,7 +65,7 @@ def reading_options(command: Command) -> Command:
 
 
 def protocol_options(command: Command) -> Command:
-    return _together(
+    return together(
         _option(
             "--protocol",
             "NAME|FILE.toml",
@@ -84,7 +84,7 @@ def precision_option(command: Command) -> Command:
 
 
 def evaluate_options(command: Command) -> Command:
-    return _together(
+    return together(
         reading_options,
         _option("--episodes", "N", "How many to play. [default: 30; a gate, up to 500]", int),
         _option("--seed", "S", "Episode i is reset with seed S + i. [default: 0]", int),

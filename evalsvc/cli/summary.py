@@ -1,10 +1,12 @@
 """A run in a few lines, for a person at a terminal."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from evalsvc.report.wording import interval, number, percent, size
+from evalsvc.report.wording import interval, number, percent, rules, size
+from evalsvc.spec.diagnostics import Finding
 from evalsvc.spec.run import Run
 
 
@@ -14,7 +16,7 @@ def show_run(run: Run, evidence_folder: Path | None = None) -> None:
         "Score": _score(run),
         "Gap": _gap(run),
         "Parity": _parity(run),
-        "Protocol": _protocol(run),
+        "Protocol": rules(run.protocol),
         "Cost": _cost(run),
         "Run": run.run_id,
     }
@@ -22,18 +24,22 @@ def show_run(run: Run, evidence_folder: Path | None = None) -> None:
         rows["Evidence"] = f"{evidence_folder / run.run_id}.json and .parquet"
     for label, text in rows.items():
         click.echo(f"  {label:<9} {text}")
-    for finding in run.findings:
+    show_findings(run.findings)
+
+
+def show_findings(findings: Sequence[Finding]) -> None:
+    for finding in findings:
         click.secho(f"  ! {finding.message}", fg="yellow")
         click.echo(f"    {finding.next_step}")
 
 
-def _with_interval(mean: float, low: float | None, high: float | None) -> str:
+def with_interval(mean: float, low: float | None, high: float | None) -> str:
     return number(mean) + ("" if low is None else f" (95%: {interval(low, high)})")
 
 
 def _score(run: Run) -> str:
     score, count = run.score, len(run.episodes)
-    text = _with_interval(score.mean, score.ci_low, score.ci_high)
+    text = with_interval(score.mean, score.ci_low, score.ci_high)
     text += f" over {count} episode{'s' * (count != 1)}"
     if score.distinct_episodes < count:
         text += f", {score.distinct_episodes} distinct"
@@ -48,7 +54,7 @@ def _gap(run: Run) -> str:
         text = f"unknown. {gap.null_reason}"
     else:
         text = (
-            f"{_with_interval(gap.mean, gap.ci_low, gap.ci_high)}: Q {number(gap.mean_q)} against "
+            f"{with_interval(gap.mean, gap.ci_low, gap.ci_high)}: Q {number(gap.mean_q)} against "
             f"a return of {number(gap.mean_return)}, on {percent(gap.coverage)} of states"
         )
     return text if gap.exact is None else f"{text}; against Q*, {number(gap.exact)}"
@@ -63,16 +69,6 @@ def _parity(run: Run) -> str:
     if run.model.precision != "fp32":
         text += f"; {run.model.precision} model computed in {parity.compute_type}"
     return text
-
-
-def _protocol(run: Run) -> str:
-    protocol = run.protocol
-    parts = [f"epsilon {protocol.epsilon:g}", f"at most {protocol.max_steps:,} steps"]
-    if rules := protocol.atari:
-        parts += [f"sticky {rules.sticky_prob:g}", f"no-ops {rules.noop_max}"]
-        parts += [f"serve {rules.serve}"]
-    parts += filter(None, [protocol.risk, "noisy" * protocol.noisy])
-    return ", ".join(parts)
 
 
 def _cost(run: Run) -> str:
