@@ -11,7 +11,7 @@ from pydantic import BaseModel
 Document = dict[str, Any]
 """A record as JSON values."""
 
-# Times are UTC without a zone, because Python clients need pytz to fetch one that has a zone.
+# Times are UTC without a zone, because 1.4 clients in Python need pytz to fetch one with a zone.
 _SQL_TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", datetime: "TIMESTAMP"}
 
 
@@ -61,17 +61,20 @@ def pick(model: type[BaseModel], comments: Mapping[str, str]) -> tuple[Column, .
     return tuple(columns)
 
 
-def every(model: type[BaseModel], at: str = "", skip: tuple[str, ...] = ()) -> tuple[Column, ...]:
-    """A column for each field of the model `at` that path, described as the model describes it."""
+def every(
+    model: type[BaseModel], at: str = "", *, skip: str = "", **comments: str
+) -> tuple[Column, ...]:
+    """A column for each field of the model `at` that path. Its description is the comment,
+    unless `comments` has one that stands better alone."""
     parents = at.split(".") if at else []
-    comments = {}
-    for name, field in _model_at(model, parents).model_fields.items():
-        if name not in skip:
-            title = name.replace("_", " ").capitalize()
-            comments[".".join([*parents, name])] = ": ".join(
-                filter(None, [title, field.description])
-            )
-    return pick(model, comments)
+    return pick(
+        model,
+        {
+            ".".join([*parents, name]): comments.get(name) or field.description or name
+            for name, field in _model_at(model, parents).model_fields.items()
+            if name not in skip.split()
+        },
+    )
 
 
 def _model_at(model: Any, path: list[str]) -> Any:

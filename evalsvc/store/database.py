@@ -64,8 +64,11 @@ def reading(
             f"There is no store at {db}. Run `evalsvc evaluate` first, or name one with --db."
         )
     with _connect(db, patience, read_only=True, config=limits | _READER) as connection:
-        schema_version(connection, db)
-        yield connection
+        try:
+            schema_version(connection, db)
+            yield connection
+        except duckdb.IOException as error:
+            raise _cannot_open(db, error) from error
 
 
 def writing(db: Path, patience: float) -> Connection:
@@ -76,7 +79,7 @@ def schema_version(connection: Connection, db: Path) -> int:
     """0 for a database with nothing in it. Refuses other people's databases and newer stores."""
     try:
         [(version,)] = connection.execute("SELECT max(schema_version) FROM store_info").fetchall()
-    except duckdb.CatalogException:
+    except (duckdb.CatalogException, duckdb.BinderException):
         if connection.execute("SHOW ALL TABLES").fetchone():
             raise _not_a_store(db, "it holds other data") from None
         return 0

@@ -54,6 +54,8 @@ def select(
         raise MachineError("The query ran out of memory. Narrow it with WHERE.") from None
     except (duckdb.CatalogException, duckdb.BinderException) as error:
         raise BadInput(f"{error}\n`SHOW TABLES` and `DESCRIBE runs` list the names.") from None
+    except duckdb.IOException:
+        raise  # The file is at fault, not the query.
     except duckdb.Error as error:
         raise BadInput(f"The query failed. {error}") from None
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from evalsvc.store import database
 from evalsvc.store.columns import Column, Document
 from evalsvc.store.database import Connection
-from evalsvc.store.states import STATE_COLUMNS
-from evalsvc.store.tables import RUN_CHECKPOINTS, RUN_ID, TABLES
+from evalsvc.store.states import FILE_COLUMNS, STATE_COLUMNS
+from evalsvc.store.tables import RUN_CHECKPOINTS, TABLES
 
 MIGRATIONS: dict[int, str] = {}
 """SQL that brings `records` and `state_rows` to each version. Every other table is made
@@ -29,10 +29,10 @@ _VERSION = Column("schema_version", "BIGINT", "A store newer than the program is
 
 def create_sql() -> str:
     statements = [
-        *_table("store_info", "What this file is", [_VERSION]),
+        *table_sql("store_info", "What this file is", [_VERSION]),
         f"INSERT INTO store_info VALUES ({database.SCHEMA_VERSION})",
-        *_table("records", "Every result, whole; other tables are made from it", RECORD_COLUMNS),
-        *_table("state_rows", "The rows behind the view states", [_NUMBER, *STATE_COLUMNS]),
+        *table_sql("records", "Every result, whole; other tables are made from it", RECORD_COLUMNS),
+        *table_sql("state_rows", "The rows behind the view states", [_NUMBER, *STATE_COLUMNS]),
         *_derived(),
     ]
     return ";\n".join(statements) + ";\n"
@@ -74,7 +74,7 @@ def insert_rows(
 
 def _derived() -> Iterator[str]:
     for table in TABLES:
-        yield from _table(table.name, table.comment, table.columns)
+        yield from table_sql(table.name, table.comment, table.columns)
     yield from _view(
         "checkpoints",
         "Each evaluated checkpoint file, as its latest run read it",
@@ -85,13 +85,13 @@ def _derived() -> Iterator[str]:
     yield from _view(
         "states",
         "One state of an episode, and what the agent made of it",
-        [RUN_ID, *STATE_COLUMNS],
+        FILE_COLUMNS,
         "state_rows\n"
         "JOIN (SELECT record_number, record_id AS run_id FROM records) USING (record_number)",
     )
 
 
-def _table(name: str, comment: str, columns: Sequence[Column]) -> Iterator[str]:
+def table_sql(name: str, comment: str, columns: Sequence[Column]) -> Iterator[str]:
     definitions = ",\n".join(f'  "{column.name}" {column.type}' for column in columns)
     yield f"\nCREATE TABLE {name} (\n{definitions}\n)"
     yield from _comments("TABLE", name, comment, columns)

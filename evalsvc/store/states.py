@@ -53,6 +53,7 @@ STATE_COLUMNS = (
         "By action, the masses on runs.support or the quantiles at runs.taus; kept on request",
     ),
 )
+FILE_COLUMNS = (Column("run_id", "VARCHAR", "The evaluation"), *STATE_COLUMNS)
 _PARQUET = (
     "(FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, DICTIONARY_SIZE_LIMIT 0,"
     " ROW_GROUP_SIZE {rows})"
@@ -111,7 +112,7 @@ def insert_states(connection: Connection, record_number: int, file: Path) -> Non
 
 def check_rows(connection: Connection, file: Path, run: Run) -> None:
     """Refuse a file that the store could not take in, or that holds other states than the run's."""
-    expected = {"run_id": "VARCHAR"} | {column.name: column.type for column in STATE_COLUMNS}
+    expected = {column.name: column.type for column in FILE_COLUMNS}
     source, name = f"FROM {FROM_FILE}", {"file": parquet_name(file)}
     with suppress(duckdb.Error):
         types = {row[:2] for row in connection.execute(f"DESCRIBE {source}", name).fetchall()}

@@ -53,6 +53,8 @@ class Store(Reader):
         with writing_to(self.db):
             if self.db.exists() and not self.db.is_file():
                 raise BadInput(f"{self.db} is not a file. Use --db {self.db / 'evalsvc.duckdb'}.")
+            if "?" in str(self.db.resolve()):
+                raise BadInput(f"DuckDB cannot write {self.db.resolve()}: remove the ? from --db.")
             for folder in (self.files, self.evidence):
                 nearest = next(path for path in (folder, *folder.parents) if path.exists())
                 if not nearest.is_dir():
@@ -130,19 +132,20 @@ class Store(Reader):
         """A run's rows of `states` in playing order. Lists become axes and nulls NaN, and
         the columns that this kind of agent lacks are left out."""
         which = "" if episode is None else f"WHERE episode = {episode:d}"
-        with self._states_of(run_id) as (connection, source, names):
+        with self.states_of(run_id) as (connection, source, names):
             return fetch_states(connection, f"{source} {which}", names)
 
     def query_states(
         self, run_id: str, sql: str, parameters: Mapping[str, Any] | None = None
     ) -> Result:
         """Our own SELECT over `run_states`, which is one run's rows even while it waits."""
-        with self._states_of(run_id) as (connection, source, names):
+        with self.states_of(run_id) as (connection, source, names):
             whole = f"WITH run_states AS NOT MATERIALIZED (FROM {source}) FROM ({sql})"
             return fetch(connection, whole, {**(parameters or {}), **names})
 
     @contextmanager
-    def _states_of(self, run_id: str) -> Iterator[tuple[Connection, str, dict[str, str]]]:
+    def states_of(self, run_id: str) -> Iterator[tuple[Connection, str, dict[str, str]]]:
+        """A connection, what to put after FROM for this run's states, and its parameters."""
         found = self.find(run_id, "evaluation")
         if found.waiting_states:
             # A copy, because another process may take the result in at any moment.
@@ -156,3 +159,5 @@ class Store(Reader):
                     return
         with self.reading(quiet=True) as connection:
             yield connection, "(FROM states WHERE run_id = $run)", {"run": found.evidence.id}
+
+    _states_of = states_of

@@ -9,7 +9,7 @@ from evalsvc.spec.training_run import CurvePoint, SavedStep, TrainingRun
 from evalsvc.spec.verdict import RuleResult, Verdict
 from evalsvc.store.columns import Table, every, pick
 
-[RUN_ID] = pick(Run, {"run_id": "The evaluation; new for each call"})
+[_RUN_ID] = pick(Run, {"run_id": "The evaluation; new for each call"})
 [_TRAINING_ID] = pick(TrainingRun, {"run_id": "The training run; new for each call"})
 [_VERDICT_ID] = pick(Verdict, {"verdict_id": "The gate; new for each call"})
 _CREATED_AT = {"created_at": "When it was recorded, in UTC"}
@@ -97,6 +97,33 @@ _EPISODE = {
     "stalled_steps": "Steps in stretches where play went nowhere",
     "duplicate_of": "The first episode with the same trace; null if this is it",
 }
+_TRAINING = _CREATED_AT | {
+    "algorithm": "The training algorithm",
+    "env_id": "The Gymnasium environment",
+    "seed": "The training seed",
+    "parameters": "The number of weights",
+    "device": "cpu or cuda",
+    "wall_seconds": "Wall time of training",
+    "steps_per_second": "Agent steps a second, updates included",
+    "final_loss": "The last loss on the training curve",
+    "peak_ram_bytes": "Peak memory",
+    "peak_vram_bytes": "Peak GPU memory; null without a GPU",
+    "versions": "Library versions by name",
+    "host": "Facts about the machine, by name",
+}
+_CURVE = {
+    "loss": "Mean loss of the updates",
+    "mean_q": "Mean Q of the replayed actions",
+    "epsilon": "The chance of a random action; null where it differs by state",
+    "steps_per_second": "Agent steps a second, updates included",
+}
+_SCORE_TEST = {
+    "distinct_episodes": "Of those, the ones that repeat no earlier one",
+    "candidate_mean": "The candidate's mean raw score",
+    "baseline_mean": "The baseline's mean raw score",
+    "pass_evidence": "Evidence for a pass, which comes when this reaches 1 / alpha",
+    "fail_evidence": "Evidence for a fail, which comes when this reaches 1 / alpha",
+}
 _VERDICT = _CREATED_AT | {
     "outcome": "pass, fail or undecided",
     "run_id": "The candidate's run",
@@ -115,7 +142,7 @@ RUN_CHECKPOINTS = Table(
     "run_checkpoints",
     "The checkpoint file as each run read it",
     "evaluation",
-    RUN_ID,
+    _RUN_ID,
     pick(Run, _CHECKPOINT),
 )
 TABLES = (
@@ -123,7 +150,7 @@ TABLES = (
         "runs",
         "One evaluation of one checkpoint",
         "evaluation",
-        RUN_ID,
+        _RUN_ID,
         (*pick(Run, _RUN), *every(Run, "diagnostics")),
     ),
     RUN_CHECKPOINTS,
@@ -131,7 +158,7 @@ TABLES = (
         "episodes",
         "One episode of a run",
         "evaluation",
-        RUN_ID,
+        _RUN_ID,
         pick(EpisodeSummary, _EPISODE),
         each="episodes",
     ),
@@ -139,8 +166,8 @@ TABLES = (
         "findings",
         "Something wrong with the agent of a run, in plain words",
         "evaluation",
-        RUN_ID,
-        every(Finding),
+        _RUN_ID,
+        every(Finding, code="The kind of finding", next_step="What to do about it"),
         each="findings",
     ),
     Table(
@@ -148,12 +175,10 @@ TABLES = (
         "One call to evalsvc train",
         "training",
         _TRAINING_ID,
-        (
-            *pick(TrainingRun, _CREATED_AT),
-            *every(
-                TrainingRun,
-                skip=("kind", "format_version", "run_id", "created_at", "checkpoints", "curve"),
-            ),
+        every(
+            TrainingRun,
+            skip="kind format_version run_id checkpoints curve",
+            **_TRAINING,
         ),
     ),
     Table(
@@ -161,7 +186,7 @@ TABLES = (
         "Training since the previous point of a training run",
         "training",
         _TRAINING_ID,
-        every(CurvePoint),
+        every(CurvePoint, **_CURVE),
         each="curve",
     ),
     Table(
@@ -169,7 +194,7 @@ TABLES = (
         "A checkpoint that a training run wrote",
         "training",
         _TRAINING_ID,
-        every(SavedStep),
+        every(SavedStep, step="Agent steps so far", path="Where it was written"),
         each="checkpoints",
     ),
     Table("verdicts", "One gate", "gate", _VERDICT_ID, pick(Verdict, _VERDICT)),
@@ -178,7 +203,10 @@ TABLES = (
         "One rule of a gate; the columns from method on are null but for score rules",
         "gate",
         _VERDICT_ID,
-        (*every(RuleResult, skip=("test",)), *every(RuleResult, "test")),
+        (
+            *every(RuleResult, skip="test", outcome="pass, fail or undecided", reason="Why"),
+            *every(RuleResult, "test", **_SCORE_TEST),
+        ),
         each="rules",
     ),
 )

@@ -1,0 +1,159 @@
+import json
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import duckdb
+import jsonschema
+import pytest
+
+from evalsvc.api.runs import import_evidence
+from evalsvc.spec.errors import BadInput
+from evalsvc.store import database, schema
+from evalsvc.store.published import schema_files
+from evalsvc.store.store import Store
+from tests.store import samples
+from tests.store.outside import contents, stock, whole_runs
+from tests.support import ROOT
+
+VERSION_1 = Path(__file__).parent / "version-1"
+QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.DOTALL)
+LAYOUT = "SELECT table_name, column_name, data_type FROM duckdb_columns() WHERE NOT internal ORDER BY ALL"
+CONTRACT = {
+    "checkpoints": "checkpoint_id path format algorithm train_steps train_seed parameters",
+    "runs": "run_id checkpoint_id env_id protocol_id device precision episodes steps score_mean "
+    "score_ci_low score_ci_high overestimation_gap gap_coverage max_abs_error action_agreement "
+    "wall_seconds peak_ram_bytes peak_vram_bytes",
+    "training_runs": "algorithm env_id seed steps updates device wall_seconds peak_ram_bytes "
+    "peak_vram_bytes",
+    "episodes": "run_id episode seed score steps end_reason trace_sha256",
+    "states": "run_id episode step action reward value advantage q mc_return",
+}
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    shutil.unpack_archive(VERSION_1 / "store.tar.xz", tmp_path, filter="data")
+    return Store(tmp_path / "evalsvc.duckdb")
+
+
+def test_published_schemas_are_current():
+    published = {path.name: path.read_text() for path in (ROOT / "schemas").iterdir()}
+    assert published == schema_files(), "Run `python -m evalsvc.store.published schemas`"
+
+
+def test_evidence_meets_its_published_schema(filled):
+    documents = [json.loads(file.read_text()) for file in filled.evidence.glob("*.json")]
+    assert {document["kind"] for document in documents} == {"evaluation", "training", "gate"}
+    for document in documents:
+        published = json.loads(schema_files()[f"{document['kind']}.schema.json"])
+        jsonschema.validate(document, published)
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(document | {"command": None}, published)
+
+
+def test_the_contracts_columns_exist_and_all_are_explained(filled):
+    for table, names in CONTRACT.items():
+        assert stock(filled.db, f"SELECT {', '.join(names.split())} FROM {table}")
+    unexplained = "WHERE NOT internal AND coalesce(comment, column_name) = column_name"
+    assert stock(filled.db, f"SELECT column_name FROM duckdb_columns() {unexplained}") == []
+
+
+def test_every_documented_query_answers(filled):
+    assert len(QUERIES) >= 12
+    for query in QUERIES:
+        assert filled.query(query).rows, query
+
+
+def test_the_file_is_in_the_format_of_duckdb_1_4(store):
+    store.commit(samples.run(), samples.episodes())
+    [(tags,)] = stock(store.db, "SELECT tags FROM duckdb_databases() WHERE path IS NOT NULL")
+    assert tags["storage_version"].startswith("v1.4")
+
+
+def test_a_real_1_4_client_runs_the_documented_queries(store):
+    if not (python := os.environ.get("EVALSVC_TEST_DUCKDB_14")):
+        pytest.skip("set EVALSVC_TEST_DUCKDB_14 to a Python that has duckdb 1.4")
+    store.commit(samples.run(9), samples.episodes(atoms=4))
+    queries = [*QUERIES, *(f"FROM {name}" for (name,) in store.query("SHOW TABLES").rows)]
+    script = (
+        "import duckdb, sys; assert duckdb.__version__.startswith('1.4')\n"
+        "client = duckdb.connect(sys.argv[1], read_only=sys.argv[2] == 'True')\n"
+        "print([len(client.execute(query).fetchall()) for query in sys.argv[3:]])\n"
+        "assert client.execute('FROM duckdb_columns() WHERE NOT internal AND comment IS NULL')"
+        ".fetchall() == []"
+    )
+    expected = [len(store.query(query).rows) for query in queries]
+    for read_only in ("True", "False"):
+        output = subprocess.check_output([python, "-c", script, store.db, read_only, *queries])
+        assert json.loads(output) == expected
+    store.commit(samples.run(), samples.episodes())
+    assert whole_runs(store.db) == 5
+
+
+def test_a_version_1_store_opens_with_todays_tables(version_1, filled):
+    layout = version_1.query(LAYOUT).rows
+    assert layout == filled.query(LAYOUT).rows, "A change to a table needs a new SCHEMA_VERSION"
+    assert version_1.run("latest").score.mean == 1.1
+    version_1.commit(samples.run(), samples.episodes())
+    assert whole_runs(version_1.db) == 2
+
+
+def test_version_1_evidence_imports(db):
+    assert len(import_evidence([VERSION_1], db).added) == 3
+    assert whole_runs(db) == 1
+
+
+def test_an_older_store_is_migrated_whole_or_not_at_all(store, monkeypatch):
+    with duckdb.connect(store.db) as connection:
+        connection.execute("ALTER TABLE runs DROP COLUMN feature_rank; DROP TABLE findings")
+    version = database.SCHEMA_VERSION + 1
+    monkeypatch.setattr(database, "SCHEMA_VERSION", version)
+    monkeypatch.setitem(schema.MIGRATIONS, version, "DELETE FROM state_rows; SELECT error('no')")
+    with pytest.raises(duckdb.Error):
+        store.query("SELECT 1")
+    assert whole_runs(store.db) == 3
+
+    monkeypatch.setitem(schema.MIGRATIONS, version, "ALTER TABLE state_rows ADD novelty FLOAT")
+    migrated = (
+        "SELECT feature_rank, code, schema_version FROM runs NATURAL JOIN findings, store_info"
+    )
+    assert store.query(migrated).rows == [(17, "stalled", version)] * 3
+    assert store.query("SELECT count(novelty) FROM state_rows").rows == [(0,)]
+    assert whole_runs(store.db) == 3
+
+
+def _execute(db, sql):
+    with duckdb.connect(db) as connection:
+        connection.execute(sql)
+
+
+def _as_sqlite(db):
+    db.unlink()
+    sqlite3.connect(db).execute("CREATE TABLE mine (a)").connection.close()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda db: _execute(db, "UPDATE store_info SET schema_version = 99"), "Upgrade evalsvc"),
+        (lambda db: _execute(db, "DROP TABLE store_info"), "holds other data"),
+        (lambda db: db.write_text("score\n1\n"), "not an evalsvc store"),
+        (lambda db: db.write_bytes(db.read_bytes()[:20_000]), "damaged"),
+        (_as_sqlite, "not an evalsvc store"),
+    ],
+)
+def test_a_newer_or_foreign_file_is_refused_untouched(store, spoil, message):
+    spoil(store.db)
+    before = contents(store.db.parent)
+    for use in (
+        lambda: store.commit(samples.run(), samples.episodes()),
+        lambda: store.keep_model(b"onnx"),
+        lambda: store.query("SELECT 1"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            use()
+    assert contents(store.db.parent) == before
