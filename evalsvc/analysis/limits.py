@@ -1,9 +1,9 @@
 """A gate's rules about one finished run, each with its reason in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evalsvc.spec.gate import GateOptions
-from evalsvc.spec.run import Parity, Run
+from evalsvc.spec.run import Parity, Run, Runtime
 from evalsvc.spec.verdict import Outcome, RuleResult
 
 MEGABYTE = 1e6
@@ -22,11 +22,15 @@ def check_limits(run: Run, parity: Parity, options: GateOptions) -> Iterator[Rul
     if options.max_latency_ms is not None:
         what = f"The p95 latency of one state on {run.engine.device_name}"
         yield _at_most("max-latency", what, runtime.latency_p95_ms, options.max_latency_ms, " ms")
+
+
+def check_memory(runtimes: Sequence[Runtime], options: GateOptions) -> Iterator[RuleResult]:
+    """Over all of the gate's runs, since its agents take turns in the same processes."""
     if options.max_ram_mb is not None:
-        peak = runtime.peak_ram_bytes / MEGABYTE
+        peak = max(runtime.peak_ram_bytes for runtime in runtimes) / MEGABYTE
         yield _at_most("max-ram", "Peak RAM", peak, options.max_ram_mb, " MB")
     if options.max_vram_mb is not None:
-        yield _vram(runtime.peak_vram_bytes, options.max_vram_mb)
+        yield _vram(max(one.peak_vram_bytes or 0 for one in runtimes), options.max_vram_mb)
 
 
 def _at_most(rule: str, what: str, value: float, limit: float, unit: str = "") -> RuleResult:
@@ -89,8 +93,8 @@ def _gap(run: Run, limit: float) -> RuleResult:
     return RuleResult(rule="max-gap", outcome=outcome, reason=reason, value=gap.mean, limit=limit)
 
 
-def _vram(peak_bytes: int | None, limit: float) -> RuleResult:
-    if peak_bytes is None:
+def _vram(peak_bytes: int, limit: float) -> RuleResult:
+    if not peak_bytes:
         reason = "No GPU memory was measured. Run this gate with --device cuda."
         return RuleResult(rule="max-vram", outcome="undecided", reason=reason, limit=limit)
     return _at_most("max-vram", "Peak VRAM", peak_bytes / MEGABYTE, limit, " MB")

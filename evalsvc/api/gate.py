@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from evalsvc.analysis.limits import check_limits
+from evalsvc.analysis.limits import check_limits, check_memory
 from evalsvc.analysis.score_rule import unchanged
 from evalsvc.api.baseline import Side, open_baseline
 from evalsvc.api.command import evaluate_command
@@ -25,6 +25,7 @@ from evalsvc.spec.gate import GateOptions, gate_options
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.run import Parity, Run
 from evalsvc.spec.verdict import Contender, Outcome, RuleResult, Verdict
+from evalsvc.store.store import Store
 
 USUAL_EPISODES: int = EvaluateOptions.model_fields["episodes"].default
 WORST_FIRST: tuple[Outcome, ...] = ("fail", "undecided", "pass")
@@ -44,18 +45,13 @@ def gate(
     """
     rules = gate_options(Path(config) if config else None, options)
     with Evaluator(rules.evaluation(episodes=rules.budget), progress) as evaluator:
-        return evaluator.store.commit(_judge(evaluator, path, rules)).record
+        return run_gate(evaluator, path, rules)
 
 
-def _judge(evaluator: Evaluator, source: Source, options: GateOptions) -> Verdict:
+def run_gate(evaluator: Evaluator, source: Source, options: GateOptions) -> Verdict:
     started, store = time.perf_counter(), evaluator.store
+    options = settled(options, store)
     named = None if options.baseline is None else open_side(options.baseline, store)
-    if isinstance(named, SavedRun):
-        # Not `latest`, which this gate's own run is about to become.
-        settled: dict[str, Any] = {"baseline": named.evidence_file or named.run.run_id}
-        if "seed" not in options.model_fields_set:
-            settled["seed"] = named.run.seed
-        options = options.model_copy(update=settled)
     # Reused episodes take no memory, so a limit on it needs real play.
     fresh = options.no_cache or options.limits_memory
     candidate = evaluator.prepare(source, options.evaluation(no_cache=fresh))
@@ -66,17 +62,21 @@ def _judge(evaluator: Evaluator, source: Source, options: GateOptions) -> Verdic
         seeds = gate_seeds(candidate.protocol, options.seed, options.budget)
 
     results = _score_rules(evaluator, options, candidate, baseline, seeds)
-    command = _command(candidate.name, options)
+    command = gate_command(candidate.name, options)
+    # The baseline first, so that `latest` then names the candidate.
+    recorded = []
+    if baseline and isinstance(baseline.player, Subject) and episodes_used(results[-1]):
+        pairs = seeds[: episodes_used(results[-1])]
+        recorded.append(_record(evaluator, baseline.player, pairs, command))
     run = _record(evaluator, candidate, seeds[: _episodes_to_keep(options, results)], command)
+    recorded.append(run)
+    theirs = (baseline.run or recorded[0]) if baseline else None
     parity = _parity(evaluator, candidate, run, reference) if reference else run.parity
-    theirs = baseline.run if baseline else None
-    if baseline and isinstance(baseline.player, Subject):
-        pairs = episodes_used(results[-1])
-        theirs = _record(evaluator, baseline.player, seeds[:pairs], command) if pairs else run
     results += check_limits(run, parity, options)
+    results += check_memory([one.runtime for one in recorded], options)
     run_ids = {"run_id": run.run_id, "baseline_run_id": theirs.run_id if theirs else None}
     results += check_sql(store, options.sql, run_ids)
-    return Verdict(
+    verdict = Verdict(
         verdict_id=os.urandom(8).hex(),
         created_at=datetime.now(UTC),
         outcome=min((result.outcome for result in results), key=WORST_FIRST.index),
@@ -90,6 +90,17 @@ def _judge(evaluator: Evaluator, source: Source, options: GateOptions) -> Verdic
         wall_seconds=time.perf_counter() - started,
         command=command,
     )
+    return store.commit(verdict).record
+
+
+def settled(options: GateOptions, store: Store) -> GateOptions:
+    """With a baseline run named for good, since `latest` moves, and its seeds as the default."""
+    named = None if options.baseline is None else open_side(options.baseline, store)
+    if not isinstance(named, SavedRun):
+        return options
+    seed = options.seed if "seed" in options.model_fields_set else named.run.seed
+    baseline = named.evidence_file or named.run.run_id
+    return options.model_copy(update={"baseline": baseline, "seed": seed})
 
 
 def _score_rules(
@@ -163,7 +174,7 @@ def _baseline_contender(baseline: Side, run: Run) -> Contender:
     return _contender(run, latency_p50_ms=None)
 
 
-def _command(checkpoint: str, options: GateOptions) -> str:
+def gate_command(checkpoint: str, options: GateOptions) -> str:
     seeds = range(options.seed, options.seed + USUAL_EPISODES)
     words = shlex.split(evaluate_command(checkpoint, options.evaluation(), seeds))[2:]
     for name, value in options:

@@ -1,11 +1,12 @@
 """What `gate`, `compare` and `verify` are given: a checkpoint, a stored run or an evidence file."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, groupby
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,14 +17,16 @@ from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.run import Run
 from evalsvc.spec.verdict import Verdict
 from evalsvc.store import database
+from evalsvc.store.database import Connection
+from evalsvc.store.errors import NotFound
 from evalsvc.store.evidence import Record, checked_states_file, read_evidence
-from evalsvc.store.states import Arrays, fetch_states, parquet_name
+from evalsvc.store.states import FROM_FILE, Arrays, check_rows, fetch_states, parquet_name
 from evalsvc.store.store import Store
 
 STEPS_AT_ONCE = 100_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SavedRun:
     run: Run
     store: Store
@@ -32,27 +35,38 @@ class SavedRun:
 
     def states(self) -> Iterator[tuple[int, Arrays]]:
         """The number and the columns of each episode that has rows, a few in memory at a time."""
-        if self.evidence_file:
-            file = checked_states_file(self.evidence_file, self.run)
-        else:
-            file = self.store.find(self.run.run_id, "evaluation").waiting_states
         ends = accumulate(episode.steps for episode in self.run.episodes)
         for _, batch in groupby(enumerate(ends), key=lambda end: end[1] // STEPS_AT_ONCE):
             numbers = [number for number, _ in batch]
-            rows = self._fetch(file, {"first": numbers[0], "last": numbers[-1]})
+            which = f"WHERE episode BETWEEN {numbers[0]} AND {numbers[-1]}"
+            with self._rows() as (connection, source, names):
+                rows = fetch_states(connection, f"{source} {which}", names)
             found, starts = np.unique(rows["episode"], return_index=True)
             for number, start, end in zip(found, starts, [*starts[1:], None], strict=False):
                 yield int(number), {name: column[start:end] for name, column in rows.items()}
 
-    def _fetch(self, file: Path | None, span: Mapping[str, Any]) -> Arrays:
-        which = "episode BETWEEN $first AND $last"
+    @cached_property
+    def states_file(self) -> Path | None:
+        """The Parquet file beside the evidence, once its hash and its rows are checked."""
+        if self.evidence_file is None:
+            return None
+        file = checked_states_file(self.evidence_file, self.run)
         if file is None:
-            with self.store.reading() as connection:
-                source = f"states WHERE run_id = $run AND {which}"
-                return fetch_states(connection, source, {"run": self.run.run_id, **span})
+            raise NotFound(
+                f"{self.evidence_file} records no states. Evaluate its checkpoint again."
+            )
         with database.scratch() as connection:
-            source = f"read_parquet($file, hive_partitioning = false) WHERE {which}"
-            return fetch_states(connection, source, {"file": parquet_name(file), **span})
+            check_rows(connection, file, self.run)
+        return file
+
+    @contextmanager
+    def _rows(self) -> Iterator[tuple[Connection, str, dict[str, str]]]:
+        if self.states_file:
+            with database.scratch() as connection:
+                yield connection, FROM_FILE, {"file": parquet_name(self.states_file)}
+        else:
+            with self.store._states_of(self.run.run_id) as rows:
+                yield rows
 
 
 def names_a_run(name: str | Path) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from evalsvc.cli.options import PATH, evaluate_options, json_option
+from evalsvc.cli.options import PATH, Command, evaluate_options, json_option
 from evalsvc.cli.progress import progress_bar
 from evalsvc.spec.errors import BadInput
 
@@ -16,32 +16,64 @@ if TYPE_CHECKING:
 COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
 
 
+def rule_options(command: Command) -> Command:
+    options = (
+        click.option(
+            "--config", metavar="FILE.toml", type=PATH, help="Rules and options; flags win."
+        ),
+        click.option("--min-score", metavar="X", type=float, help="The lowest true mean score."),
+        click.option(
+            "--baseline", metavar="CKPT|RUN|FILE.json", help="What --max-drop is measured from."
+        ),
+        click.option(
+            "--max-drop", metavar="D", help="In points (2.5) or percent of the baseline (10%)."
+        ),
+        click.option(
+            "--alpha", metavar="A", type=float, help="A score rule's error rate. [default: 0.05]"
+        ),
+        click.option(
+            "--score-range",
+            metavar="LOW HIGH",
+            type=(float, float),
+            help="One episode's limits. [default: the game's, or from pilot episodes]",
+        ),
+        click.option(
+            "--max-error", metavar="E", type=float, help="Of Q, on states from real play."
+        ),
+        click.option(
+            "--min-agreement", metavar="A", type=float, help="Of greedy actions, from 0 to 1."
+        ),
+        click.option(
+            "--reference",
+            metavar="CKPT",
+            type=PATH,
+            help="For error and agreement. [default: the candidate's own weights in float64]",
+        ),
+        click.option("--max-gap", metavar="G", type=float, help="Of the overestimation gap."),
+        click.option("--max-latency-ms", metavar="MS", type=float, help="Of one state, at p95."),
+        click.option("--max-ram-mb", metavar="MB", type=float, help="Peak, over all processes."),
+        click.option("--max-vram-mb", metavar="MB", type=float, help="Peak GPU memory."),
+        click.option(
+            "--sql", metavar="QUERY", multiple=True, help="Must select true; may use $run_id."
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def typed_options(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]:
+    """Only what was typed, so that no flag's default overrides the config file."""
+    return {
+        name: value
+        for name, value in options.items()
+        if ctx.get_parameter_source(name) is not ParameterSource.DEFAULT
+    }
+
+
 @click.command()
 @click.argument("checkpoint", metavar="CKPT", type=PATH)
-@click.option("--config", metavar="FILE.toml", type=PATH, help="Rules and options; flags win.")
-@click.option("--min-score", metavar="X", type=float, help="The lowest true mean score.")
-@click.option("--baseline", metavar="CKPT|RUN|FILE.json", help="What --max-drop is measured from.")
-@click.option("--max-drop", metavar="D", help="In points (2.5) or percent of the baseline (10%).")
-@click.option("--alpha", metavar="A", type=float, help="A score rule's error rate. [default: 0.05]")
-@click.option(
-    "--score-range",
-    metavar="LOW HIGH",
-    type=(float, float),
-    help="One episode's limits. [default: the game's, or from pilot episodes]",
-)
-@click.option("--max-error", metavar="E", type=float, help="Of Q, on states from real play.")
-@click.option("--min-agreement", metavar="A", type=float, help="Of greedy actions, from 0 to 1.")
-@click.option(
-    "--reference",
-    metavar="CKPT",
-    type=PATH,
-    help="For error and agreement. [default: the candidate's own weights in float64]",
-)
-@click.option("--max-gap", metavar="G", type=float, help="Of the overestimation gap.")
-@click.option("--max-latency-ms", metavar="MS", type=float, help="Of one state, at p95.")
-@click.option("--max-ram-mb", metavar="MB", type=float, help="Peak, over all processes.")
-@click.option("--max-vram-mb", metavar="MB", type=float, help="Peak GPU memory.")
-@click.option("--sql", metavar="QUERY", multiple=True, help="Must select true; may use $run_id.")
+@rule_options
 @evaluate_options
 @click.option("--junit", metavar="FILE", type=PATH, help="Write JUnit XML.")
 @click.option("--markdown", metavar="FILE", type=PATH, help="Append a Markdown summary.")
@@ -60,24 +92,19 @@ def gate(
 
     A score rule plays only until it knows. Exit status: 0 pass, 1 fail, 3 undecided.
     """
-    from evalsvc.api.gate import gate as run_gate
+    from evalsvc.api.gate import gate as gate_checkpoint
     from evalsvc.report.junit import junit_xml
     from evalsvc.report.markdown import markdown_summary
 
     for file in filter(None, (junit, markdown)):
         if file.is_dir():
             raise BadInput(f"{file} is a folder. Give --junit and --markdown a file's name.")
-    typed = {
-        name: value
-        for name, value in options.items()
-        if ctx.get_parameter_source(name) is not ParameterSource.DEFAULT
-    }
     with progress_bar() as progress:
-        verdict = run_gate(checkpoint, progress=progress, **typed)
+        verdict = gate_checkpoint(checkpoint, progress=progress, **typed_options(ctx, options))
     if as_json:
         click.echo(verdict.model_dump_json())
     else:
-        _show(verdict)
+        show_verdict(verdict)
     # A job summary is shared by a job's steps, so Markdown is appended.
     for file, mode, render in ((junit, "w", junit_xml), (markdown, "a", markdown_summary)):
         if file:
@@ -87,7 +114,7 @@ def gate(
     ctx.exit(verdict.exit_code)
 
 
-def _show(verdict: "Verdict") -> None:
+def show_verdict(verdict: "Verdict") -> None:
     from evalsvc.cli.columns import echo_columns
     from evalsvc.report.markdown import side_by_side
 

@@ -52,7 +52,7 @@ def _to_int8(model: "ModelProto", observations: NDArray[Any]) -> "ModelProto":
     from onnxruntime import quantization
     from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
-    layers = _hidden_layers(model.graph)
+    layers = _nodes_to_quantise(model.graph)
     if not layers:
         raise BadInput(
             "This model has no float layer to quantise. Evaluate it with no --precision."
@@ -84,16 +84,28 @@ def _to_int8(model: "ModelProto", observations: NDArray[Any]) -> "ModelProto":
         return onnx.load(target)
 
 
-def _hidden_layers(graph: "GraphProto") -> list[str]:
-    """The nodes to quantise. Output layers stay float: 256 levels are wider than action gaps."""
+def _nodes_to_quantise(graph: "GraphProto") -> list[str]:
+    """The inner layers; in a network too shallow to have any, the hidden ones, or else all.
+
+    An output layer's 256 levels would be wider than the action gaps, and the entries of a vector
+    observation have unlike units, which one scale cannot serve.
+    """
     feeds_activation: set[str] = set()
-    hidden = []
     for node in reversed(graph.node):
         if node.op_type in ACTIVATIONS or feeds_activation.intersection(node.output):
             feeds_activation.update(node.input)
-            if node.op_type in (*WEIGHTED, "Relu", "Flatten"):
-                hidden.append(node.name)
-    return hidden or [node.name for node in graph.node if node.op_type in WEIGHTED]
+    learned: set[str] = set()
+    for node in graph.node:
+        if node.op_type in WEIGHTED or learned.intersection(node.input):
+            learned.update(node.output)
+    weighted = [node for node in graph.node if node.op_type in WEIGHTED]
+    hidden = [node for node in weighted if node.output[0] in feeds_activation]
+    inner = [node for node in hidden if node.op_type == "Conv" or node.input[0] in learned]
+    layers = inner or hidden or weighted
+    outputs = {node.output[0] for node in layers}
+    # A ReLU folds into its layer's quantisation, which doubles the levels.
+    relus = [node for node in graph.node if node.op_type == "Relu" and node.input[0] in outputs]
+    return [node.name for node in layers + relus]
 
 
 def _feed(graph: "GraphProto", observations: NDArray[Any]) -> dict[str, NDArray[Any]]:

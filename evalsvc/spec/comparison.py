@@ -61,6 +61,7 @@ class Ranking(Frozen):
     kind: Literal["ranking"] = "ranking"
     entries: tuple[Entry, ...] = Field(description="Best first, on the seeds that chose")
     fresh_seed: int = Field(description="The first of the seeds that played no part in the choice")
+    fresh_episodes: int
     fresh_score: Estimate | None = Field(description="The winner's, and the one to report")
     notes: tuple[str, ...]
 
@@ -101,7 +102,7 @@ class Check(Frozen):
 class Verification(Frozen):
     """Checks in order, up to the first mismatch."""
 
-    run_id: str
+    run_id: str | None = Field(description="Null where an edit has made the file unreadable")
     checks: tuple[Check, ...]
 
     @property
