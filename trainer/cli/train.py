@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
 from evalsvc.cli.options import db_option
 
 if TYPE_CHECKING:

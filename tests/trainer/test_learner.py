@@ -1,0 +1,96 @@
+"""The flat, fused update against torch's own modules and optimizer."""
+
+import numpy as np
+import pytest
+import torch
+from evalsvc_trainer.architecture import describe_network
+from evalsvc_trainer.learner import Learner, captured_update
+from evalsvc_trainer.plan import make_plan
+from evalsvc_trainer.presets import DEEP_ALGORITHMS
+from evalsvc_trainer.replay import Transitions
+from torch.nn import functional as F
+
+from evalsvc.networks.q_network import QNetwork
+from evalsvc.spec.network import Observation
+
+PIXELS = Observation(shape=(4, 36, 36), dtype="uint8")
+SIZE = 6
+
+
+def learner_for(algo, dtype=torch.float32, device="cpu", **changes):
+    stated = {"env": "ALE/Pong-v5", "algo": algo, "steps": 10, "hidden": 16} | changes
+    settings = make_plan(stated).settings
+    learner = Learner(settings, describe_network(settings, PIXELS, 3), torch.device(device), dtype)
+    learner.learning_rate.fill_(1e-2)
+    return learner
+
+
+def random_transitions(rng, rows=SIZE):
+    before, after = torch.from_numpy(rng.integers(256, size=(2, rows, *PIXELS.shape), dtype="u1"))
+    reward, discount = rng.normal(0, 2, rows), rng.choice([0, 0.9], rows)
+    return Transitions(
+        before, rng.integers(3, size=rows), reward.astype("f4"), discount.astype("f4"), after
+    )
+
+
+@pytest.mark.parametrize("algo", ["dqn", "dueling-double"])
+def test_updates_equal_a_textbook_loop(algo):
+    learner, rng = learner_for(algo, max_grad_norm=0.1), np.random.default_rng(0)
+    online, target = (QNetwork.from_weights(learner.weights()) for _ in range(2))
+    optimizer = torch.optim.Adam(online.parameters(), 1e-2, eps=learner.settings.adam_epsilon)
+    rows = torch.arange(SIZE)
+    for _ in range(5):
+        data, weights = random_transitions(rng), rng.random((1, SIZE))
+        outcome = learner.update(*learner.batches(data, weights, rng))
+
+        with torch.no_grad():
+            best = (online if "double" in algo else target)(data.next_observation).argmax(1)
+            later = target(data.next_observation)[rows, best]
+            wanted = torch.tensor(data.reward) + torch.tensor(data.discount) * later
+        q = online(data.observation)[rows, data.action]
+        loss = (F.huber_loss(q, wanted, reduction="none") * torch.tensor(weights[0])).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        assert torch.nn.utils.clip_grad_norm_(online.parameters(), 0.1) > 0.1
+        optimizer.step()
+        assert outcome.loss.item() == pytest.approx(loss.item(), rel=1e-4)
+        np.testing.assert_allclose(outcome.error, (q - wanted).abs().detach(), atol=1e-4)
+    for name, array in online.to_weights().arrays.items():
+        np.testing.assert_allclose(learner.weights().arrays[name], array, atol=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "rainbow", "iqn"])
+def test_bf16_follows_the_fp32_gradient_and_moves_every_weight(algo):
+    moments = []
+    for dtype in (torch.float32, torch.bfloat16):
+        learner, rng = learner_for(algo, dtype), np.random.default_rng(0)
+        before = learner.weights().arrays
+        outcome = learner.update(*learner.batches(random_transitions(rng), np.ones((1, SIZE)), rng))
+        moments.append(learner.state()["mean"])
+        assert outcome.taken.dtype == torch.float32
+        assert all(
+            (array != before[name]).any() for name, array in learner.weights().arrays.items()
+        )
+    assert F.cosine_similarity(*moments, dim=0) > 0.99 and not torch.equal(*moments)
+
+
+@pytest.mark.parametrize(("algo", "parameters"), [("dqn", 1_686_180), ("dueling", 3_292_837)])
+def test_breakout_defaults(algo, parameters):
+    plan = make_plan({"env": "ALE/Breakout-v5", "algo": algo, "steps": 20_000})
+    settings = plan.settings
+    assert describe_network(settings, plan.info.observation, 4).parameters == parameters
+    assert (settings.batch_size, settings.train_every, settings.warmup) == (32, 4, 1000)
+    assert settings.updates_by(20_000) == 4750
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="this build of torch has no CUDA")
+@pytest.mark.parametrize("algo", DEEP_ALGORITHMS)
+def test_a_captured_update_equals_an_eager_one(algo):
+    eager, graphed = (learner_for(algo, device="cuda") for _ in range(2))
+    rng = np.random.default_rng(0)
+    batches = eager.batches(random_transitions(rng, 3 * SIZE), np.ones((3, SIZE)), rng)
+    update = captured_update(graphed, batches[0])
+    for batch in batches:
+        torch.testing.assert_close(update(batch), eager.update(batch), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(graphed.state(), eager.state(), rtol=1e-3, atol=1e-4)
