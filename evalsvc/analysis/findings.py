@@ -139,7 +139,7 @@ def _no_better_than_random(s: Symptoms) -> Finding | None:
     return Finding(
         code="no_better_than_random",
         message=f"The agent is no better than random: it scores {_estimate(score)}, and "
-        f"random play scores {random:.4g}.",
+        f"random play scores about {random:.4g}.",
         next_step="If it scored more in training, check the activation, input scale and "
         "preprocessing with evalsvc inspect. Otherwise train it for longer.",
     )
@@ -164,7 +164,7 @@ def _impossible_values(s: Symptoms) -> Finding | None:
         message=f"Q reaches {totals.max_q:.4g}, above what the rewards allow. {source}, earned "
         f"on every step with gamma {gamma:g}, is worth at most {bound:.4g}.",
         next_step="Check gamma, reward clipping and any reward shaping against training. If they "
-        "are right, Q has diverged: try Double DQN, a lower learning rate or slower target updates.",
+        "are right, Q has diverged: try Double DQN or a lower learning rate.",
     )
 
 
@@ -180,8 +180,8 @@ def _overestimation(s: Symptoms) -> Finding | None:
     return Finding(
         code="overestimation",
         message=f"The agent overestimates by {_estimate(gap)}: it expects a return of "
-        f"{gap.mean_q:.3g} and gets {gap.mean_return:.3g}.",
-        next_step="See the worst state with evalsvc plot RUN --at overestimate. Play unlike "
+        f"{gap.mean_q:.4g} and gets {gap.mean_return:.4g}.",
+        next_step="See the worst state with evalsvc plot --at overestimate. Play unlike "
         "training's (epsilon, sticky actions, starts) widens the gap; Double DQN narrows it.",
     )
 

@@ -11,6 +11,7 @@ from evalsvc.analysis.distributions import cvar
 from evalsvc.analysis.notable import notable_steps
 from evalsvc.analysis.saliency import Infer, image_saliency, vector_saliency
 from evalsvc.api.kept_model import KeptModel
+from evalsvc.api.rerun import Rerun
 from evalsvc.api.stored_run import StoredRun, output_kind
 from evalsvc.spec.belief import (
     MOMENTS,
@@ -70,26 +71,24 @@ def plot(
             f"Episode {timeline.episode} has no step {step}. "
             f"Give --step from 0 to {timeline.steps - 1}."
         )
-    scene, usual = _scene(stored, timeline, step)
-    model = KeptModel(store, stored.run.model.sha256)
-    distributions = _distributions(stored, model, timeline.episode, step, scene)
-    belief = _belief(stored, timeline, step, at, scene, distributions)
-    if output is None:
-        return belief
-    if kind == "json":
-        content = belief.model_dump_json(indent=2).encode()
-    else:
-        from evalsvc.report import theme
-        from evalsvc.report.state_figure import state_figure
-
-        heat = _saliency(model.infer, scene.observation, usual) if saliency else None
-        if _channels_last(scene.observation):
-            scene = Scene(scene.frame, np.moveaxis(scene.observation, 2, 0))
-        with theme.themed():
-            figure = state_figure(stored.run, timeline, belief, scene, heat)
-            content = theme.encode(figure, str(kind))
-    with writing_to(Path(output)), atomic_path(Path(output), durable=False) as partial:
-        partial.write_bytes(content)
+    rerun, model = stored.rerun(timeline), KeptModel(store, stored.run.model.sha256)
+    with rerun.scene(step) as scenes:
+        if kind in ("png", "svg"):  # loaded while the episode replays
+            from evalsvc.report.state_figure import state_figure
+        scene = next(scenes)
+        distributions = _distributions(stored, model, timeline.episode, step, scene)
+        belief = _belief(stored, timeline, step, at, scene, distributions)
+        if kind in ("png", "svg"):
+            heat = _saliency(model.infer, scene.observation, rerun) if saliency else None
+            if _channels_last(scene.observation):
+                scene = Scene(scene.frame, np.moveaxis(scene.observation, 2, 0))
+            content = state_figure(stored.run, timeline, belief, scene, heat, kind)
+        else:
+            content = belief.model_dump_json(indent=2).encode()
+        next(scenes, None)  # to the end, where the hash is checked
+    if output:
+        with writing_to(Path(output)), atomic_path(Path(output), durable=False) as partial:
+            partial.write_bytes(content)
     return belief
 
 
@@ -98,7 +97,7 @@ def _find(stored: StoredRun, at: Moment, episode: int | None) -> tuple[Timeline,
     where = "this run" if episode is None else f"episode {episode}"
     if episode is None:
         best = stored.rows(
-            f"SELECT episode FROM run_states WHERE {qualifies} ORDER BY {rank} DESC, episode LIMIT 1"
+            f"SELECT episode FROM run_states WHERE {qualifies} ORDER BY {rank} DESC, 1 LIMIT 1"
         )
         episode = best[0][0] if best else 0
     timeline = stored.timeline(episode)
@@ -111,28 +110,17 @@ def _find(stored: StoredRun, at: Moment, episode: int | None) -> tuple[Timeline,
     )
 
 
-def _scene(stored: StoredRun, timeline: Timeline, step: int) -> tuple[Scene, NDArray[Any]]:
-    """Also the episode's mean observation, unless it is an image."""
-    game, total = stored.game, np.zeros(())
-    for now in stored.replayed(timeline):
-        if now == step:
-            scene = Scene(game.render(), game.observation.copy())
-        if game.observation.ndim != 3:
-            total = total + game.observation
-    return scene, total / timeline.steps
-
-
 def _channels_last(observation: NDArray[Any]) -> bool:
     return observation.ndim == 3 and observation.shape[2] < observation.shape[0]
 
 
-def _saliency(infer: Infer, observation: NDArray[Any], usual: NDArray[Any]) -> Saliency:
+def _saliency(infer: Infer, observation: NDArray[Any], rerun: Rerun) -> Saliency:
     if observation.ndim == 0:
         raise BadInput(
             "This observation is one index, with no parts to hide. Leave out --saliency."
         )
     if observation.ndim != 3:
-        return vector_saliency(infer, observation, usual)
+        return vector_saliency(infer, observation, rerun.mean_observation())
     if not _channels_last(observation):
         return image_saliency(infer, observation)
     return image_saliency(

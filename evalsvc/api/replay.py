@@ -59,10 +59,10 @@ def replay(
     every = every or (math.ceil((stop - start) / DEFAULT_GIF_FRAMES) if kind == "gif" else 1)
     steps = range(start, stop, every)
     fps = fps or min(ATARI_FPS / atari.frame_skip if atari else OTHER_FPS, MAX_FPS)
-    game, stage = stored.game, Stage(stored.run, timeline)
+    rerun, stage = stored.rerun(timeline), Stage(stored.run, timeline)
 
     def pictures(wanted: range) -> Iterator[Image]:
-        for step in stored.replayed(timeline):
+        for step, game in rerun.steps():
             if step in wanted:
                 yield stage.compose(step, game.render())
 

@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from evalsvc.api.charts import charts_of, draw_chart
 from evalsvc.api.stored_run import StoredRun, output_kind
 from evalsvc.report import document
-from evalsvc.report.explorer import explore
 from evalsvc.report.wording import number
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.files import atomic_path
@@ -23,10 +22,8 @@ MAX_RUNS = 2000
 MAX_DETAILED_RUNS = 3
 MAX_EXPLORED = 10
 EXPLORER_BYTES = 12_000_000
-EXPLORER_STEPS = 21_000
-"""Every step is replayed to check the hash, so beyond a run's first episode this bounds the time."""
-DRAWN_FRAMES = 1000
-"""For each episode outside Atari, where drawing a frame takes milliseconds."""
+EXPLORER_STEPS = 14_000
+"""Every step is replayed to check the hash, so this bounds the time after a first episode."""
 
 
 def report(
@@ -67,8 +64,8 @@ def every_run(db: Path | str = DEFAULT_DB) -> list[str]:
 
 def _verdicts(store: Store, runs: Sequence[Run]) -> dict[str, Verdict]:
     found = store.query(
-        "SELECT arg_max(verdict_id, created_at) FROM verdicts WHERE run_id IN $runs GROUP BY run_id",
-        {"runs": [run.run_id for run in runs]},
+        "SELECT arg_max(verdict_id, created_at) FROM verdicts WHERE run_id IN $ids GROUP BY run_id",
+        {"ids": [run.run_id for run in runs]},
     )
     records = (store.find(verdict_id, "gate").evidence.record for (verdict_id,) in found.rows)
     return {record.run_id: record for record in records if isinstance(record, Verdict)}
@@ -80,14 +77,22 @@ def _detail(stored: StoredRun, episodes: Sequence[int], share: float) -> documen
         stored.check_episode(episode)
     chosen = dict.fromkeys(episodes, "") or _telling_episodes(run, int(EXPLORER_STEPS * share))
     steps = sum(run.episodes[episode].steps for episode in chosen)
-    explored = []
-    for episode, role in chosen.items():
-        summary = run.episodes[episode]
-        label = f"Episode {episode}{role and f' ({role})'}: score {number(summary.score)}"
-        # Half the room is shared equally, so that a long stall cannot starve the others.
-        room = EXPLORER_BYTES * share * (1 / len(chosen) + summary.steps / steps) / 2
-        explored.append(_explored(stored, episode, int(room)) | {"label": label})
-    charts = {name: document.data_uri(draw_chart(stored, name)) for name in charts_of(run)}
+    with ExitStack() as stack:
+        replays = []
+        for episode in chosen:
+            # Half the room is shared equally, so that a long stall cannot starve the others.
+            portion = (1 / len(chosen) + run.episodes[episode].steps / steps) / 2
+            replay = stored.rerun(stored.timeline(episode)).explored(
+                int(EXPLORER_BYTES * share * portion)
+            )
+            replays.append(stack.enter_context(replay))
+        charts = {name: document.data_uri(draw_chart(stored, name)) for name in charts_of(run)}
+        explored = [next(replay) for replay in replays]
+    for data, (episode, role) in zip(explored, chosen.items(), strict=True):
+        score = number(run.episodes[episode].score)
+        data["label"] = f"Episode {episode}{role and f' ({role})'}: score {score}"
+        if data["problem"]:
+            log.warning("The explorer has no frames for episode %d. %s", episode, data["problem"])
     return document.Detail(run, charts, explored)
 
 
@@ -101,17 +106,3 @@ def _telling_episodes(run: Run, steps_left: int) -> dict[int, str]:
             chosen[episode.episode] = role
             steps_left -= episode.steps
     return chosen
-
-
-def _explored(stored: StoredRun, episode: int, max_bytes: int) -> dict[str, Any]:
-    timeline = stored.timeline(episode)
-    max_frames = timeline.steps if stored.run.protocol.atari else DRAWN_FRAMES
-    try:
-        frames = (stored.game.render for _ in stored.replayed(timeline))
-        explored = explore(timeline, frames, max_bytes, max_frames)
-    except BadInput as error:
-        log.warning("The explorer has no frames for episode %d. %s", episode, error)
-        return explore(timeline, (), max_bytes, max_frames) | {"note": f"No frames. {error}"}
-    checked = "Frames were made again from the seed and the actions, and match the stored hash."
-    note = checked if explored["frames"] else "This environment draws no frames."
-    return explored | {"note": note}

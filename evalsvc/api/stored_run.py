@@ -1,14 +1,10 @@
-"""A run read back from the store, with its frames made again and checked."""
+"""A run read back from the store."""
 
 import dataclasses
-from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from evalsvc.envs.game import Game
-from evalsvc.envs.make import make_game
-from evalsvc.rollout.replay import Replay
+from evalsvc.api.rerun import Rerun
 from evalsvc.spec.belief import Timeline
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.options import Code
@@ -19,10 +15,6 @@ from evalsvc.store.store import Store
 class StoredRun:
     def __init__(self, store: Store, run: Run, env_factory: Code | None = None) -> None:
         self.store, self.run, self._env_factory = store, run, env_factory
-
-    @cached_property
-    def game(self) -> Game:
-        return make_game(self.run.protocol, self._env_factory, render=True)
 
     def rows(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
         """A SELECT over `run_states`, this run's rows of `states`."""
@@ -51,17 +43,10 @@ class StoredRun:
         }
         return Timeline(**arrays | {"episode": episode})
 
-    def replayed(self, timeline: Timeline) -> Iterator[int]:
-        """Each step while `game` shows it. Trust nothing drawn until this has run to its end."""
-        stored = self.run.episodes[timeline.episode]
-        replay = Replay(self.game, stored.seed, timeline.action)
-        yield from replay
-        if replay.trace_sha256 != stored.trace_sha256:
-            raise BadInput(
-                f"Episode {stored.episode} does not replay to its stored hash, so its frames would "
-                "not be what the agent saw. The environment, its version or the stored actions "
-                f"have changed, or it ignores its seed. Evaluate again: {self.run.command}"
-            )
+    def rerun(self, timeline: Timeline) -> Rerun:
+        return Rerun(
+            self.run, timeline, self._env_factory if self.run.protocol.env_factory else None
+        )
 
 
 def output_kind(output: Path, *kinds: str) -> str:

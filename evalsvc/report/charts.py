@@ -7,6 +7,7 @@ import numpy as np
 import seaborn as sns
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import NDArray
 
@@ -61,7 +62,8 @@ def return_chart(run: Run, sample: Columns) -> Figure:
         )
         bar = figure.colorbar(cells, label="States sampled", format="{x:,.0f}", aspect=30)
         bar.locator, bar.minorlocator = LogLocator(), NullLocator()
-    axes.axline((low, low), slope=1, label="Exact", **DASHED)
+    halo = [withStroke(linewidth=2.5, foreground="white")]
+    axes.axline((low, low), slope=1, label="Exact", path_effects=halo, **DASHED)
     axes.plot(
         run.gap.mean_return, run.gap.mean_q, "o", color=ORANGE, mec="white", ms=9, label="Mean"
     )  # type: ignore[arg-type]
@@ -73,7 +75,7 @@ def return_chart(run: Run, sample: Columns) -> Figure:
 
 
 def gap_chart(run: Run, stretches: Columns) -> Figure:
-    """`stretches` has, for each stretch of steps, `step`, `mean`, `low` and `high` over episodes."""
+    """`stretches` has, for each stretch, its `step`, and `mean`, `low` and `high` over episodes."""
     figure = theme.new_figure(*SIZE)
     axes, step = figure.subplots(), stretches["step"]
     dot = "o" if len(step) < 15 else None

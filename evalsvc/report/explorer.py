@@ -17,7 +17,7 @@ Draw = Callable[[], Image | None]
 
 def jumps(timeline: Timeline) -> list[dict[str, Any]]:
     return [
-        {"label": MOMENTS[moment].capitalize(), "step": step}
+        {"label": MOMENTS[moment][0].upper() + MOMENTS[moment][1:], "step": step}
         for moment, steps in notable_steps(timeline).items()
         for step in steps[:MAX_JUMPS_OF_A_KIND]
     ]

@@ -21,7 +21,7 @@ def shown_actions(preference: ArrayLike) -> list[int]:
 def decimals(values: ArrayLike) -> int:
     """Enough to tell close values apart."""
     spread = float(np.ptp(values)) or float(np.abs(values).max()) or 1.0
-    return min(max(2 - math.floor(math.log10(spread)), 1), 7)
+    return min(max(2 - math.floor(math.log10(spread)), 2), 7)
 
 
 def set_rows(axes: Axes, count: int, names: Sequence[str] = (), marked: int | None = None) -> None:

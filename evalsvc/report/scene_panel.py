@@ -1,5 +1,6 @@
 """The figure's first panel: the frame, the observation, and saliency over them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,21 +22,23 @@ _HEAT = LinearSegmentedColormap.from_list(
 )
 
 
-def scene_width(scene: Scene, saliency: Saliency | None) -> float:
-    """In inches."""
+def scene_width(scene: Scene, saliency: Saliency | None, *, tall: bool) -> float:
+    """In inches. A `tall` figure has room for one saliency map above the other."""
+    if scene.observation.ndim != 3:
+        return 6.8 if saliency else 3.6
     if saliency:
-        return 6.4
-    return 3.9 if scene.observation.ndim == 3 else 3.6
+        return 3.0 if tall else 6.4
+    return 5.4 if tall else 3.9
 
 
 def draw_scene(
-    panel: SubFigure, scene: Scene, saliency: Saliency | None, protocol: Protocol
+    panel: SubFigure, scene: Scene, saliency: Saliency | None, protocol: Protocol, *, tall: bool
 ) -> None:
     """An image observation is [channels, height, width]."""
     if scene.observation.ndim != 3:
         _draw_vector(panel, scene, saliency, protocol.env_id)
     elif saliency:
-        _draw_overlays(panel, scene, saliency, protocol)
+        _draw_overlays(panel.subplots(*((2, 1) if tall else (1, 2))), scene, saliency, protocol)
     elif scene.frame is None:
         _draw_image(panel.subplots(), scene.observation.mean(axis=0), "Observation")
     else:
@@ -50,7 +53,9 @@ def _draw_image(axes: Axes, image: NDArray[Any], title: str, **limits: Any) -> N
     axes.spines[:].set_visible(True)
 
 
-def _draw_overlays(panel: SubFigure, scene: Scene, saliency: Saliency, protocol: Protocol) -> None:
+def _draw_overlays(
+    pair: Iterable[Axes], scene: Scene, saliency: Saliency, protocol: Protocol
+) -> None:
     # Only an Atari frame is known to line up with the observation that was made from it.
     aligned = protocol.atari is not None and scene.frame is not None
     grey = np.mean(scene.frame, axis=2) if aligned else scene.observation.mean(axis=0)  # type: ignore[arg-type]
@@ -61,7 +66,7 @@ def _draw_overlays(panel: SubFigure, scene: Scene, saliency: Saliency, protocol:
         ("Value saliency", VALUE_LABEL, saliency.value),
         ("Advantage saliency", ADVANTAGE_LABEL, saliency.advantage),
     )
-    for axes, (title, label, heat) in zip(panel.subplots(1, 2), maps, strict=True):
+    for axes, (title, label, heat) in zip(pair, maps, strict=True):
         _draw_image(axes, grey, title, vmax=grey.max() * 1.25 or 1)
         overlay = axes.imshow(
             heat,
@@ -73,7 +78,7 @@ def _draw_overlays(panel: SubFigure, scene: Scene, saliency: Saliency, protocol:
         )
         axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
         scale = axes.inset_axes((0.04, -0.06, 0.92, 0.03), facecolor="#444444")
-        panel.colorbar(overlay, cax=scale, orientation="horizontal", ticks=MaxNLocator(3))
+        axes.figure.colorbar(overlay, cax=scale, orientation="horizontal", ticks=MaxNLocator(3))
         scale.set_xlabel(f"{label} when blurred")
 
 

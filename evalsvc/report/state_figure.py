@@ -1,5 +1,6 @@
 """The four-panel figure of one state: the frame, V, raw and centred A, and Q."""
 
+import textwrap
 from pathlib import PurePath
 
 import numpy as np
@@ -20,20 +21,28 @@ HEADER_INCHES, VALUE_INCHES = 0.75, 2.3
 
 
 def state_figure(
-    run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None = None
+    run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None, kind: str
+) -> bytes:
+    """As PNG or SVG."""
+    with theme.themed():
+        return theme.encode(compose(run, timeline, belief, scene, saliency), kind)
+
+
+def compose(
+    run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None
 ) -> Figure:
-    """Call inside `theme.themed()`."""
     preference = np.array(belief.q)
     preference[belief.action] = np.inf
     actions = shown_actions(preference)
     rows_inches = max(0.27 * len(actions) + 0.9, 3.0 if belief.distributions else 2.6)
-    widths = scene_width(scene, saliency), 9.6 if belief.distributions else 8.8
+    tall = len(actions) > 12
+    widths = scene_width(scene, saliency, tall=tall), 9.6 if belief.distributions else 8.8
     heights = HEADER_INCHES, VALUE_INCHES, rows_inches
     figure = theme.new_figure(sum(widths), sum(heights))
     figure.get_layout_engine().set(w_pad=0.1, h_pad=0.07)  # type: ignore[union-attr, call-arg]
     grid = figure.add_gridspec(3, 2, width_ratios=widths, height_ratios=heights)
     _draw_header(figure.add_subfigure(grid[0, :]), run, belief)
-    draw_scene(figure.add_subfigure(grid[1:, 0]), scene, saliency, run.protocol)
+    draw_scene(figure.add_subfigure(grid[1:, 0]), scene, saliency, run.protocol, tall=tall)
     value = figure.add_subfigure(grid[1, 1]).subplots()
     draw_value_trace(value, run, timeline)
     _mark_state(value, belief)
@@ -52,7 +61,7 @@ def draw_value_trace(axes: Axes, run: Run, timeline: Timeline) -> None:
     if (lost := np.flatnonzero(timeline.life_lost)).size:
         sns.rugplot(x=lost, ax=axes, color=RED, height=0.08, linewidth=1.5, expand_margins=False)
         axes.plot([], "|", color=RED, mew=1.5, label="Life lost")
-    axes.set(xlabel="Step", ylabel=return_unit(run.training))
+    axes.set(xlabel="Step", ylabel=textwrap.fill(return_unit(run.training), 17))
     axes.margins(x=0.01, y=0.1)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5], min_n_ticks=1))
     theme.legend_above(axes)
@@ -99,7 +108,7 @@ def _draw_actions(panel: SubFigure, belief: Belief, actions: list[int]) -> None:
         colours = [ORANGE if at == greedy else BLUE if is_q else PALE for at in range(len(shown))]
         draw_bars(axes, shown, colours, start)
         set_rows(axes, len(actions), names if axes is row[0] else (), greedy)
-        texts = [f"{value:{'' if is_q else '+'}.{places}f}" for value in shown]
+        texts = [f"{value:{'' if is_q else '+'}z.{places}f}" for value in shown]
         if is_q:
             texts = [
                 text + (" greedy" if at == greedy else " " * 7) for at, text in enumerate(texts)

@@ -26,7 +26,7 @@ from evalsvc.spec.belief import Image, Timeline
 from evalsvc.spec.run import Run
 
 WIDTH, HEIGHT, DPI = 1024, 608, 100
-MARGIN, TOP, GAME_WIDTH = 16, 62, 400
+MARGIN, TOP, GAME_WIDTH, LETTER_WIDTH = 16, 62, 400, 8
 GIF_COLOURS = 255  # the encoder needs one spare, to mark pixels that did not change
 
 
@@ -37,8 +37,8 @@ class Stage:
         self._timeline, self._names = timeline, run.action_names
         self._actions = shown_actions(timeline.q.mean(axis=0))
         self._scores = timeline.reward.cumsum() - timeline.reward
-        # A few extreme states would otherwise flatten every other state's bars.
-        self._reach = float(np.quantile(np.abs(timeline.advantage), 0.995)) or 1.0
+        # Bars keep one scale, which only an extreme state widens: it would flatten all the others.
+        self._reach = float(np.quantile(np.abs(timeline.advantage), 0.98)) or 1.0
         self._places = decimals([0, self._reach / 2])
         with theme.themed():
             self._background = self._draw_background(run)
@@ -49,8 +49,9 @@ class Stage:
         figure.text(MARGIN / WIDTH, 1 - 28 / HEIGHT, title, size=12, weight="bold")
         bars = figure.add_axes((0.55, 0.46, 0.36, 0.48))
         set_rows(bars, len(self._actions), [shorten(self._names[a], 15) for a in self._actions])
-        bars.set(title="Action value Q", xlim=(-self._reach, self._reach))
-        bars.set_xlabel("Q \N{MINUS SIGN} V (Q is printed at the right)")
+        bars.set(title="Action value Q", xlim=(-1, 1))
+        bars.set_xticks([-1, 0, 1], [])
+        bars.set_xlabel("Q (bars start at V)", labelpad=14)
         bars.axvline(0, color=MUTED, linewidth=0.9)
         bars.barh([np.nan], 0, color=ORANGE, label="Greedy")
         theme.legend_above(bars)
@@ -80,8 +81,13 @@ class Stage:
     def _draw_bars(self, pen: ImageDraw.ImageDraw, step: int) -> None:
         q, advantage = self._timeline.q[step], self._timeline.advantage[step, self._actions]
         rows = np.arange(len(self._actions))
-        ends = _pixels(self._bars, advantage.clip(-self._reach, self._reach), rows)
-        (zero, first), (right, second) = _pixels(self._bars, [0, self._reach], [0, 1])
+        reach = max(self._reach, np.abs(advantage).max())
+        ends = _pixels(self._bars, advantage / reach, rows)
+        (zero, first), (right, second) = _pixels(self._bars, [0, 1], [0, 1])
+        for side in (-1, 0, 1):
+            tick = f"{self._timeline.value[step] + side * reach:.{self._places}f}"
+            x = zero + side * (right - zero) - len(tick) * LETTER_WIDTH / 2
+            _write(pen, (x, HEIGHT - self._bars.bbox.y0 + 12), tick, MUTED)
         half, greedy = min((second - first) * 0.32, 14), q.argmax()
         for action, (x, y) in zip(self._actions, ends, strict=True):
             colour = ORANGE if action == greedy else BLUE
@@ -169,4 +175,6 @@ def _write(pen: ImageDraw.ImageDraw, at: tuple[float, float], text: str, colour:
     """Stamping kept letters of one width is many times faster than laying out each line."""
     for index, letter in enumerate(text):
         if letter != " ":
-            pen.bitmap((round(at[0]) + 8 * index, round(at[1]) - 9), _glyph(letter), colour)
+            pen.bitmap(
+                (round(at[0]) + LETTER_WIDTH * index, round(at[1]) - 9), _glyph(letter), colour
+            )

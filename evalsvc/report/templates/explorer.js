@@ -55,7 +55,7 @@ class Explorer {
     this.rows = [...root.querySelectorAll("tbody tr")];
     this.slider = this.part("slider");
     this.trace = this.part("trace");
-    this.slider.oninput = () => this.show(this.slider.valueAsNumber);
+    this.slider.oninput = () => this.goTo(this.slider.valueAsNumber);
     this.part("episode").onchange = (event) => this.open(event.target.selectedIndex);
     this.part("back").onclick = () => this.show(this.at - 1);
     this.part("forward").onclick = () => this.show(this.at + 1);
@@ -74,14 +74,16 @@ class Explorer {
     if (index !== this.part("episode").selectedIndex) return;
     const actions = this.rows.length;
     columns.advantage = columns.q.map((q, i) => q - columns.value[Math.floor(i / actions)]);
-    Object.assign(this, { episode, columns, chunk: null, last: columns.step.at(-1) });
-    // A few extreme states would otherwise flatten every other state's bars.
+    Object.assign(this, { episode, columns, chunk: null, last: columns.step.at(-1), at: 0 });
+    // Bars keep one scale, which only an extreme state widens: it would flatten all the others.
     this.reach = columns.advantage.map(Math.abs).sort()[Math.floor(columns.q.length * 0.99)] || 1;
     this.places = Math.min(Math.max(3 - Math.floor(Math.log10(this.reach)), 1), 7);
     this.range = extent(columns.value, columns.realised);
-    this.slider.max = columns.step.length - 1;
+    this.slider.max = this.last;
     this.part("frame").hidden = !episode.frames;
-    this.part("note").textContent = episode.note;
+    this.part("note").textContent = episode.problem ? `No frames. ${episode.problem}` :
+      episode.frames ? "Frames were made again from the seed and the actions, which gave the stored hash." :
+      "This environment draws no frames.";
     this.part("kept").textContent = columns.step.length > this.last ? "" :
       `To stay small, this file holds ${columns.step.length.toLocaleString("en")} of the episode's ` +
       `${(this.last + 1).toLocaleString("en")} steps. evalsvc plot shows any other.`;
@@ -96,8 +98,9 @@ class Explorer {
 
   play(on) {
     clearInterval(this.timer);
-    if (on && this.at === +this.slider.max) this.show(0);
-    const advance = () => (this.at < this.slider.max ? this.show(this.at + 1) : this.play(false));
+    const atEnd = () => this.columns.step[this.at] === this.last;
+    if (on && atEnd()) this.show(0);
+    const advance = () => (atEnd() ? this.play(false) : this.show(this.at + 1));
     this.timer = on ? setInterval(advance, PLAY_MS) : null;
     this.part("play").textContent = on ? "Pause" : "Play";
   }
@@ -106,13 +109,21 @@ class Explorer {
     if (!event.buttons) return;
     this.trace.setPointerCapture(event.pointerId);
     const width = this.trace.clientWidth - AXIS.left - AXIS.right;
-    const wanted = Math.round(((event.offsetX - AXIS.left) / width) * this.last);
-    this.show(this.columns.step.findIndex((step) => step >= Math.min(wanted, this.last)));
+    const share = Math.min(Math.max((event.offsetX - AXIS.left) / width, 0), 1);
+    this.goTo(Math.round(share * this.last));
+  }
+
+  // A step that was not kept gives way to the next kept one in the direction of travel.
+  goTo(wanted) {
+    const steps = this.columns.step;
+    const forward = wanted > steps[this.at];
+    this.show(forward ? steps.findIndex((step) => step >= wanted) : steps.findLastIndex((step) => step <= wanted));
   }
 
   async show(wanted) {
     const { episode } = this, { frames } = episode;
-    const at = (this.at = this.slider.value = Math.min(Math.max(wanted, 0), this.slider.max));
+    const at = (this.at = Math.min(Math.max(wanted, 0), this.columns.step.length - 1));
+    this.slider.value = this.columns.step[at];
     if (frames) {
       const index = Math.floor(at / frames.perChunk);
       if (this.chunk?.index !== index) this.chunk = { index, images: unpackChunk(frames, index) };
@@ -139,11 +150,13 @@ class Explorer {
     }
     const first = at * this.rows.length, q = columns.q.subarray(first, first + this.rows.length);
     const greedy = q.indexOf(Math.max(...q));
+    const reach = Math.max(this.reach, ...columns.advantage.subarray(first, first + q.length).map(Math.abs));
+    this.part("reach").textContent = `\u00b1${+reach.toPrecision(2)} around V`;
     this.rows.forEach((row, action) => {
       for (const cell of row.querySelectorAll("[data-column]")) {
         put(cell, columns[cell.dataset.column][first + action]);
       }
-      const share = Math.min(Math.max(columns.advantage[first + action] / this.reach, -1), 1);
+      const share = columns.advantage[first + action] / reach;
       const bar = row.querySelector(".meter i").style;
       bar.left = `${50 + 50 * Math.min(share, 0)}%`;
       bar.width = `${50 * Math.abs(share)}%`;
