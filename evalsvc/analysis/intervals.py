@@ -1,7 +1,6 @@
 """95% intervals over episodes, some of which may be copies of one another."""
 
 import numpy as np
-from scipy.special import stdtrit
 
 from evalsvc.spec.episode import Doubles, Flags
 
@@ -14,6 +13,8 @@ def ratio_interval(
     Copies weigh in the estimate, since they say how likely an episode is, but never narrow the
     interval: only distinct episodes count towards its sample size, or lower its spread.
     """
+    from scipy.special import stdtrit  # 0.15 s, which can pass while episodes are played
+
     count = int(distinct.sum())
     if count < 2:
         return None, None

@@ -126,8 +126,9 @@ class Evaluator:
             if self._progress:
                 self._progress(progress)
 
-        if isinstance(playable, Subject) and isinstance(playable.agent.body, Weights):
-            preload("evalsvc.networks.q_network")
+        if isinstance(playable, Subject):
+            described = isinstance(playable.agent.body, Weights)
+            preload("evalsvc.networks.q_network" if described else "onnx", "scipy.special")
         with costs.clock.phase("rollout"):
             on_progress(0, 0)
             self.players.play(playable.job, missing, playable.folder, on_progress)

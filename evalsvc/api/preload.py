@@ -1,10 +1,10 @@
-"""Imports a slow library while the workers play, instead of after."""
+"""Imports slow libraries while the workers play, instead of after."""
 
 import sys
 import threading
 from importlib import import_module
 
 
-def preload(module: str) -> None:
-    if module not in sys.modules:
-        threading.Thread(target=import_module, args=(module,), name="preload").start()
+def preload(*modules: str) -> None:
+    if missing := [module for module in modules if module not in sys.modules]:
+        threading.Thread(target=lambda: list(map(import_module, missing)), name="preload").start()

@@ -32,10 +32,14 @@ class Job:
 
 
 def seats_for(job: Job) -> int:
-    """How many episodes to play at once. An emulator costs 0.1 s to load, a vector task nothing."""
-    if job.protocol.atari is None and job.env_factory is None:
-        return 64
-    return 16 if job.provider == CUDA_PROVIDER else 8
+    """How many episodes one worker plays at once. It changes speed alone."""
+    if job.protocol.atari is None:
+        return 16 if job.env_factory else 64
+    if job.provider == CUDA_PROVIDER:
+        return 16
+    # An emulator takes 0.1 s to load, and a batch only saves reading the weights again.
+    megabytes = job.model.stat().st_size >> 20
+    return min(max(megabytes, 4), 12)
 
 
 @dataclass(frozen=True, slots=True)
