@@ -392,6 +392,7 @@ CREATE TABLE verdicts (
   "baseline_run_id" VARCHAR,
   "env_id" VARCHAR,
   "protocol_id" VARCHAR,
+  "candidate_id" VARCHAR,
   "candidate_path" VARCHAR,
   "candidate_score" DOUBLE,
   "baseline_path" VARCHAR,
@@ -407,6 +408,7 @@ COMMENT ON COLUMN verdicts."run_id" IS 'The candidate''s run';
 COMMENT ON COLUMN verdicts."baseline_run_id" IS 'The baseline''s run, which another store may hold';
 COMMENT ON COLUMN verdicts."env_id" IS 'The Gymnasium environment';
 COMMENT ON COLUMN verdicts."protocol_id" IS 'Hash of every rule of play';
+COMMENT ON COLUMN verdicts."candidate_id" IS 'The candidate''s checkpoint_id';
 COMMENT ON COLUMN verdicts."candidate_path" IS 'The candidate''s file';
 COMMENT ON COLUMN verdicts."candidate_score" IS 'Its mean raw score';
 COMMENT ON COLUMN verdicts."baseline_path" IS 'The baseline''s file; null without one';

@@ -6,9 +6,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from evalsvc.spec.errors import NotFound
 from evalsvc.spec.run import Run
 from evalsvc.store import cache, database, importing, intake, lookup
-from evalsvc.store.errors import NotFound, writing_to
+from evalsvc.store.errors import writing_to
 from evalsvc.store.evidence import Record
 from evalsvc.store.importing import Imported
 from evalsvc.store.store import Store

@@ -10,8 +10,8 @@ from typing import Any
 
 import duckdb
 
-from evalsvc.spec.errors import BadInput, MachineError
-from evalsvc.store.errors import NotFound, StoreLocked
+from evalsvc.spec.errors import BadInput, MachineError, NotFound
+from evalsvc.store.errors import StoreLocked
 
 Connection = duckdb.DuckDBPyConnection
 

@@ -7,10 +7,7 @@ from pathlib import Path
 import duckdb
 
 from evalsvc.spec.errors import BadInput, MachineError
-
-
-class NotFound(BadInput):
-    """No store, record or file has that name."""
+from evalsvc.spec.errors import NotFound as NotFound
 
 
 class EditedEvidence(BadInput):

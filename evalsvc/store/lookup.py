@@ -5,11 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from evalsvc.spec.errors import BadInput
+from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.spec.run import Run
 from evalsvc.store import pending
-from evalsvc.store.errors import NotFound
-from evalsvc.store.evidence import Evidence
+from evalsvc.store.evidence import Evidence, Record
 from evalsvc.store.reader import Reader
 
 _NOUNS = {None: "record", "evaluation": "run", "training": "training run", "gate": "verdict"}
@@ -54,8 +53,12 @@ def digests(reader: Reader) -> dict[str, str]:
     return held
 
 
+def waiting_records(reader: Reader) -> list[Record]:
+    return [found.evidence.record for found in _waiting(reader, "", None).values()]
+
+
 def model_hashes(reader: Reader) -> set[str]:
-    waiting = [found.evidence.record for found in _waiting(reader, "", None).values()]
+    waiting = waiting_records(reader)
     stored = reader.query("SELECT DISTINCT model_sha256 FROM runs").rows
     return {run.model.sha256 for run in waiting if isinstance(run, Run)} | {h for (h,) in stored}
 

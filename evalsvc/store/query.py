@@ -56,7 +56,7 @@ def select(
         raise BadInput(f"{error}\n`SHOW TABLES` and `DESCRIBE runs` list the names.") from None
     except duckdb.IOException:
         raise  # The file is at fault, not the query.
-    except duckdb.Error as error:
+    except (duckdb.Error, OverflowError) as error:
         raise BadInput(f"The query failed. {error}") from None
 
 

@@ -130,6 +130,7 @@ _VERDICT = _CREATED_AT | {
     "baseline.run_id as baseline_run_id": "The baseline's run, which another store may hold",
     "env_id": "The Gymnasium environment",
     "protocol_id": "Hash of every rule of play",
+    "candidate.checkpoint.checkpoint_id as candidate_id": "The candidate's checkpoint_id",
     "candidate.checkpoint.path as candidate_path": "The candidate's file",
     "candidate.score_mean as candidate_score": "Its mean raw score",
     "baseline.checkpoint.path as baseline_path": "The baseline's file; null without one",

@@ -9,8 +9,7 @@ import duckdb
 import numpy as np
 import pytest
 
-from evalsvc.spec.errors import BadInput
-from evalsvc.store.errors import NotFound
+from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.store.evidence import read_evidence
 from evalsvc.store.store import Store
 from tests.store import samples

@@ -21,7 +21,7 @@ from tests.support import ROOT
 
 VERSION_1 = Path(__file__).parent / "version-1"
 QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.DOTALL)
-LAYOUT = "SELECT table_name, column_name, data_type FROM duckdb_columns() WHERE NOT internal ORDER BY ALL"
+LAYOUT = "SELECT table_name, column_name, data_type FROM information_schema.columns ORDER BY ALL"
 CONTRACT = {
     "checkpoints": "checkpoint_id path format algorithm train_steps train_seed parameters",
     "runs": "run_id checkpoint_id env_id protocol_id device precision episodes steps score_mean "

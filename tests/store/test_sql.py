@@ -45,9 +45,7 @@ def test_json_is_strict_and_keeps_every_column(sql):
 
 @pytest.mark.parametrize("flags", [(), ("--json",), ("--csv",)])
 def test_every_type_prints(sql, flags):
-    query = "SELECT COLUMNS(name -> NOT regexp_matches(name, 'time|date|interval')) "
-    assert sql(query + "FROM test_all_types()", *flags).exit_code == 0
-    assert sql("SELECT now(), INTERVAL 1 DAY, TIME '01:02', created_at FROM runs").exit_code == 0
+    assert sql("FROM test_all_types()", *flags).exit_code == 0
 
 
 def test_long_results_come_whole(sql):
@@ -96,6 +94,7 @@ def test_pivot_and_standard_input_work(filled):
         "SET enable_external_access = true",
         "SELECT nonsense FROM runs",
         "SELEC 1",
+        "SELECT INTERVAL 2000000000 DAYS",
         "",
         "SELECT " + "(" * 5000 + "1" + ")" * 5000,
         "SELECT 1" + " " * 1_000_000,

@@ -1,0 +1,63 @@
+"""Notices checkpoints in a folder once their writer has finished with them."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from evalsvc.checkpoints.find import find_checkpoints, is_checkpoint
+
+Signature = tuple[int, ...]
+
+
+class Arrivals:
+    """Polls, because network file systems and container mounts send no events."""
+
+    def __init__(self, folder: Path, settle_seconds: float) -> None:
+        self._folder, self._settle_seconds = folder, settle_seconds
+        self._given: dict[Path, Signature] = {}
+        self._settling: dict[Path, tuple[Signature, float]] = {}
+
+    @property
+    def expects_more(self) -> bool:
+        return any(_is_checkpoint(path) for path in self._settling)
+
+    def ready(self) -> Iterator[Path]:
+        """New or changed checkpoints that have stood still, in the order of training."""
+        now, earlier = time.monotonic(), self._settling
+        self._settling, still = {}, {}
+        for path in self._files():
+            if (signature := _signature(path)) and signature != self._given.get(path):
+                before, since = earlier.get(path, ((), now))
+                self._settling[path] = (signature, since if signature == before else now)
+                if signature == before and now - since >= self._settle_seconds:
+                    still[path] = signature
+        checkpoints = set(filter(_is_checkpoint, still))
+        for path in [*find_checkpoints(sorted(checkpoints)), *still.keys() - checkpoints]:
+            if _signature(path) == still[path]:  # Those before it may have taken minutes.
+                self._given[path] = self._settling.pop(path)[0]
+                if path in checkpoints:
+                    yield path
+
+    def _files(self) -> Iterator[Path]:
+        for parent, folders, names in os.walk(self._folder):
+            # A store's own folder holds ONNX files.
+            folders[:] = [name for name in folders if name[0] != "." and name[-6:] != ".files"]
+            yield from (Path(parent, name) for name in names)
+
+
+def _is_checkpoint(path: Path) -> bool:
+    with suppress(OSError):
+        return is_checkpoint(path)
+    return False
+
+
+def _signature(path: Path) -> Signature:
+    """Changes with the file or the spec beside it. Empty if the file has gone."""
+    with suppress(OSError):
+        stat = path.stat()
+        specs = (path.with_suffix(".toml"), path.with_name(f"{path.name}.toml"))
+        edited = (spec.stat().st_mtime_ns for spec in specs if spec.exists())
+        return (stat.st_ino, stat.st_size, stat.st_mtime_ns, *edited)
+    return ()
