@@ -17,7 +17,7 @@ FRAMES_PER_DRAW = 4096
 
 
 def _load(ale: ALEInterface, game: str) -> ALEInterface:
-    ale.loadROM(roms.get_rom_path(game))
+    ale.loadROM(str(roms.get_rom_path(game)))
     return ale
 
 

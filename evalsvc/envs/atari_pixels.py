@@ -47,7 +47,7 @@ class Camera:
         """Bring `frame` up to date with `earlier` and `later`."""
         self._now, self._before = self._before, self._now
         pool, words = self._now
-        np.maximum(*self._cropped, out=pool)
+        np.maximum(self._cropped[0], self._cropped[1], out=pool)
         changed = np.logical_or.reduce(words != self._before[1], axis=1).nonzero()[0]
         if count := len(changed):
             rows = words.take(changed, axis=0).view(np.uint8).reshape(-1, *self._row_shape)
@@ -61,7 +61,7 @@ class Camera:
         small = cv2.resize(rows, size, interpolation=cv2.INTER_AREA)
         if self._pipeline == "cleanrl":
             # Gymnasium's GrayscaleObservation, which truncates.
-            return np.sum(small * np.array([0.2125, 0.7154, 0.0721]), axis=-1).astype(np.uint8)
+            small = np.sum(small * np.array([0.2125, 0.7154, 0.0721]), axis=-1).astype(np.uint8)
         return small
 
 

@@ -1,5 +1,6 @@
 """Describes an environment's observations and actions."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import gymnasium as gym
@@ -48,20 +49,20 @@ def _describe_id(env_id: str) -> EnvInfo:
 
 
 def _describe(env: gym.Env[object, object], name: str) -> EnvInfo:
-    with env:
-        actions, space = env.action_space, env.observation_space
-        if not isinstance(actions, gym.spaces.Discrete):
-            raise BadInput(
-                f"{name} has actions {actions}, but a Q-network chooses among discrete ones. "
-                "Use an environment with a Discrete action space."
-            )
-        meanings = getattr(env.unwrapped, "get_action_meanings", tuple)()
-        names = tuple(meanings or ACTION_NAMES.get(name.rpartition("-v")[0], ()))
-        box = space if isinstance(space, gym.spaces.Box) and len(space.shape) == 1 else None
-        return EnvInfo(
-            observation=observation_of(space),
-            action_names=names if len(names) == actions.n else tuple(map(str, range(actions.n))),
-            low=tuple(box.low.tolist()) if box is not None else (),
-            high=tuple(box.high.tolist()) if box is not None else (),
-            atari=False,
+    actions, space = env.action_space, env.observation_space
+    meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", tuple)()
+    env.close()
+    if not isinstance(actions, gym.spaces.Discrete):
+        raise BadInput(
+            f"{name} has actions {actions}, but a Q-network chooses among discrete ones. "
+            "Use an environment with a Discrete action space."
         )
+    names = tuple(meanings or ACTION_NAMES.get(name.rpartition("-v")[0], ()))
+    box = space if isinstance(space, gym.spaces.Box) and len(space.shape) == 1 else None
+    return EnvInfo(
+        observation=observation_of(space),
+        action_names=names if len(names) == actions.n else tuple(map(str, range(actions.n))),
+        low=tuple(box.low.tolist()) if box is not None else (),
+        high=tuple(box.high.tolist()) if box is not None else (),
+        atari=False,
+    )

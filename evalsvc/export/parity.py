@@ -28,7 +28,7 @@ def reference_q(agent: Agent, observations: NDArray[Any]) -> Doubles:
     head = agent.body.network.head
     network.levels = torch.tensor(head.support or head.taus, dtype=torch.float64)
     with torch.inference_mode():
-        batches = torch.tensor(observations).split(REFERENCE_BATCH)
+        batches = torch.split(torch.tensor(observations), REFERENCE_BATCH)
         return torch.cat([network(batch) for batch in batches]).numpy()
 
 
