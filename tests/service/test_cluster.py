@@ -1,0 +1,130 @@
+"""A real scheduler and workers on loopback, against the same run on local processes."""
+
+import socket
+
+import numpy as np
+import pytest
+
+import evalsvc
+from evalsvc.rollout import fleet
+from evalsvc.store.store import Store
+from tests.service.processes import Cluster, all_gone, descendants, until
+from tests.support import random_checkpoint, run_cli
+
+ATARI = {"episodes": 24, "max_steps": 250, "epsilon": 0.05}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster.wait_for_workers()
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    return random_checkpoint(tmp_path / "agent.pt", dueling=True)
+
+
+def assert_every_bit_is_local(checkpoint, run, db, **options):
+    other = db.with_name("local.duckdb")
+    local = evalsvc.evaluate(checkpoint, db=other, **options)
+    assert run.runtime.episodes_reused == local.runtime.episodes_reused == 0
+    assert (run.episodes, run.score, run.gap) == (local.episodes, local.score, local.gap)
+    assert (run.engine, run.parity) == (local.engine, local.parity)
+    ours, theirs = Store(db).states(run.run_id), Store(other).states(local.run_id)
+    assert {"q", "value", "action"} <= ours.keys()
+    for name in ours.keys() - {"run_id"}:
+        assert np.asarray(ours[name]).tobytes() == np.asarray(theirs[name]).tobytes(), name
+
+
+def test_two_workers_give_the_local_bits_and_leave_no_process(cluster, checkpoint, db):
+    options = {"episodes": 400, "epsilon": 0.1}
+    run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, **options)
+    assert run.runtime.workers == 2
+    assert_every_bit_is_local(checkpoint, run, db, **options)
+    assert [descendants(worker) for worker in cluster.workers] == [[], []]
+
+
+def test_a_sweep_and_a_gate_send_each_model_once(cluster, tmp_path, db):
+    paths = [random_checkpoint(tmp_path / f"step-{seed}.pt", seed=seed) for seed in (7, 8)]
+    runs = list(evalsvc.evaluate_many(paths, cluster=str(cluster.file), db=db))
+
+    def copies():
+        files = (cluster.folder.glob(f"worker-*/**/{run.model.sha256}.onnx") for run in runs)
+        return {path: path.stat().st_ino for found in files for path in found}
+
+    sent = copies()
+    assert len(sent) == 4
+    verdict = evalsvc.gate(paths[0], min_score=400, seed=1000, cluster=cluster.address, db=db)
+    assert verdict.outcome == "fail"
+    assert copies() == sent  # sending again would replace the file
+
+
+def test_a_killed_worker_and_a_late_one_change_no_bit(tmp_path, db, caplog):
+    checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
+    orphans = []
+    with Cluster(tmp_path / "cluster") as cluster:
+        cluster.wait_for_workers()
+
+        def kill_once(progress):
+            if progress.steps and not orphans:
+                orphans.extend(descendants(cluster.workers[0]))
+                cluster.workers[0].kill()
+                cluster.add_worker()
+
+        run = evalsvc.evaluate(
+            checkpoint, cluster=cluster.address, db=db, progress=kill_once, **ATARI
+        )
+    assert "was lost" in caplog.text
+    assert orphans
+    until(lambda: all_gone(orphans))
+    assert_every_bit_is_local(checkpoint, run, db, **ATARI)
+
+
+def test_a_fault_in_an_episode_is_the_same_message(cluster, checkpoint, db):
+    def broken():
+        import gymnasium
+
+        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: 1 / 0)
+
+    with pytest.raises(evalsvc.BadInput, match="ZeroDivisionError"):
+        evalsvc.evaluate(checkpoint, env_factory=broken, cluster=cluster.address, db=db)
+    assert [descendants(worker) for worker in cluster.workers] == [[], []]
+
+
+def test_another_library_version_is_refused(tmp_path, checkpoint, db):
+    other = tmp_path / "site" / "ale_py-0.1.dist-info"
+    other.mkdir(parents=True)
+    (other / "METADATA").write_text("Name: ale-py\nVersion: 0.1\n")
+    with Cluster(tmp_path / "cluster", workers=0) as cluster:
+        cluster.add_worker(PYTHONPATH=str(other.parent))
+        cluster.wait_for_workers()
+        result = run_cli("evaluate", checkpoint, "--cluster", cluster.address, "--db", db)
+    assert result.exit_code == 4
+    assert "ale-py 0.1 against" in result.stderr
+    assert not db.parent.exists()
+
+
+def test_no_scheduler_is_a_machine_error(checkpoint, db, monkeypatch):
+    monkeypatch.setattr(fleet, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        result = run_cli("evaluate", checkpoint, "--cluster", address, "--db", db)
+    assert result.exit_code == 4
+    assert "No Dask scheduler answered" in result.stderr
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:1", "127.0.0.1:port", " ", "absent.json"])
+def test_a_bad_address_is_bad_input(checkpoint, db, address):
+    result = run_cli("evaluate", checkpoint, "--cluster", address, "--db", db)
+    assert result.exit_code == 2
+    assert address in result.stderr
+
+
+@pytest.mark.cuda
+def test_gpu_workers_give_the_local_bits(cluster, tmp_path, db):
+    checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
+    run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, device="cuda", **ATARI)
+    assert run.engine.device == "cuda"
+    assert_every_bit_is_local(checkpoint, run, db, device="cuda", **ATARI)
