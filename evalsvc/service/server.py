@@ -1,0 +1,68 @@
+"""Starts the server, and stops it cleanly."""
+
+import gc
+import re
+import secrets
+import signal
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from evalsvc.service.apart import TOKEN_VARIABLE
+from evalsvc.service.app import create_app
+from evalsvc.service.parts import Parts
+from evalsvc.service.settings import ServerSettings
+from evalsvc.spec.errors import BadInput
+
+SHUTDOWN_SECONDS = 3
+
+
+def serve(settings: ServerSettings, token: str | None, tell: Callable[[str], None]) -> None:
+    """Serve until interrupted. With no `token`, one is made and told."""
+    if token is not None and not re.fullmatch(r"[!-~]{16,512}", token):
+        raise BadInput(
+            f"{TOKEN_VARIABLE} must be 16 to 512 ASCII characters with no space. "
+            "Leave it unset, and the server makes one."
+        )
+    parts = Parts(settings, token or secrets.token_urlsafe(24))
+    config = uvicorn.Config(
+        create_app(parts),
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    # uvicorn raises the signal again once it has stopped, and that must not skip the clean-up.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    with _listen(settings) as listener, parts.running():
+        url = _url(listener)
+        tell(f"Serving {settings.db} at {url}")
+        if token is None:
+            tell(f"Token: {parts.token}\nOpen {url}/login#{parts.token}")
+        gc.freeze()  # so that collections, which stop every request, skip the libraries
+        try:
+            uvicorn.Server(config).run([listener])
+        except KeyboardInterrupt:
+            tell("Stopped. Unfinished jobs go on at the next start.")
+
+
+def _listen(settings: ServerSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
+            "Choose another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = "localhost" if host in ("0.0.0.0", "::") else host
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

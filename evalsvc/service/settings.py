@@ -1,0 +1,29 @@
+"""What the person who starts the server decides, and a request never can."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from evalsvc.spec.base import Frozen
+from evalsvc.spec.files import DEFAULT_DB
+from evalsvc.spec.options import MAX_EPISODES, Device
+
+
+class ServerSettings(Frozen):
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    db: Path = DEFAULT_DB
+    device: Device = "auto"
+    workers: PositiveInt | None = None
+    cluster: str | None = None
+    jobs: Annotated[int, Field(ge=1, le=64)] = 1
+    max_upload_mb: PositiveInt = 1024
+    max_queue: PositiveInt = 100
+    max_episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 10_000
+    sql_seconds: PositiveFloat = 10
+
+    def machine_options(self) -> dict[str, Any]:
+        """The options of every job, which say where it runs and where its results go."""
+        where = self.model_dump(include={"device", "workers", "cluster"})
+        return where | {"db": self.db.expanduser().resolve()}

@@ -1,0 +1,30 @@
+"""Schemathesis makes requests from the OpenAPI document, and checks the answers against it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evalsvc.store.store import Store
+from tests.service.processes import Server
+from tests.store import samples
+
+CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"
+
+
+@pytest.mark.parametrize(
+    ("phases", "examples"),
+    [("fuzzing", 4), pytest.param("examples,coverage,fuzzing", 50, marks=pytest.mark.long)],
+)
+def test_no_request_is_a_server_error(db, tmp_path, phases, examples):
+    Store(db).commit(samples.run(), samples.episodes())
+    with Server(db, "--workers", 1, "--max-queue", 1000) as server:
+        command = [Path(sys.executable).with_name("schemathesis"), "run", "--no-color"]
+        command += [f"{server.url}/openapi.json", "-H", f"Authorization: Bearer {server.token}"]
+        command += ["--checks", CHECKS, "--phases", phases, "--max-examples", str(examples)]
+        command += ["--generation-deterministic", "--request-timeout", "120"]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert "Tested: 16" in result.stdout, result.stdout
+        assert "Traceback" not in server.log.read_text()
