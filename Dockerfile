@@ -1,0 +1,58 @@
+# docker build -t evalsvc .                                 CUDA; it also runs with no GPU
+# docker build -t evalsvc:cpu --build-arg FLAVOUR=cpu .     slim
+#
+# The CUDA libraries come as wheels and the driver from the engine, so both share one base:
+# any Debian-like image with Python 3.11 and its venv module.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+ARG FLAVOUR=cuda
+
+
+FROM ${BASE_IMAGE} AS installer
+# For both pip and uv; "--no-index --find-links DIR" builds with no network.
+ARG PACKAGE_SOURCE=""
+ENV UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_CONSTRAINT=/source/constraints.txt
+WORKDIR /source
+COPY constraints.txt ./
+RUN python3 -m venv /opt/installer \
+    && /opt/installer/bin/pip install --no-cache-dir ${PACKAGE_SOURCE} -c constraints.txt uv \
+    && python3 -m venv --without-pip /opt/evalsvc
+ENV PATH=/opt/installer/bin:$PATH VIRTUAL_ENV=/opt/evalsvc
+COPY pyproject.toml ./
+
+
+FROM installer AS libraries-cuda
+ARG PACKAGE_SOURCE=""
+RUN uv pip install ${PACKAGE_SOURCE} -r pyproject.toml --extra serve --extra cluster --extra cuda
+
+
+FROM installer AS libraries-cpu
+ARG PACKAGE_SOURCE=""
+RUN uv pip install ${PACKAGE_SOURCE} -r pyproject.toml --extra serve --extra cluster \
+    --torch-backend cpu
+
+
+FROM libraries-${FLAVOUR} AS libraries
+
+
+# Apart from the libraries, so that a change of code rebuilds only a small layer.
+FROM installer AS package
+ARG PACKAGE_SOURCE=""
+COPY README.md ./
+COPY evalsvc evalsvc
+COPY trainer trainer
+RUN uv pip install ${PACKAGE_SOURCE} --no-deps .
+
+
+FROM ${BASE_IMAGE}
+COPY --from=libraries /opt/evalsvc /opt/evalsvc
+COPY --from=package /opt/evalsvc /opt/evalsvc
+COPY scripts/entrypoint /usr/local/bin/entrypoint
+# A new named volume takes this owner, so that it too is used without root.
+RUN install -d -o 1000 -g 1000 /data
+# The folder's owner has no account here, and libraries look for a name and a home.
+ENV PATH=/opt/evalsvc/bin:$PATH HOME=/tmp USER=evalsvc \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+WORKDIR /data
+EXPOSE 8000
+ENTRYPOINT ["sh", "/usr/local/bin/entrypoint"]
+CMD ["--help"]

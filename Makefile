@@ -1,0 +1,73 @@
+# Every target sets up what it needs. To use an environment as it is: make test VENV=DIR SETUP=
+PYTHON ?= python3
+VENV ?= .venv
+SETUP ?= $(VENV)/.installed
+EXTRAS ?= dev$(if $(shell command -v nvidia-smi),$(comma)cuda)
+# podman first: where both exist, `docker` is often only a client.
+ENGINE ?= $(if $(shell command -v podman),podman,docker)
+
+comma := ,
+BIN := $(abspath $(VENV))/bin
+export ENGINE
+
+.PHONY: help setup demo lint test test-long gpu-check bench evidence-db pins \
+	image image-cpu image-test install-test
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"evalsvc needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	touch "$@"
+
+setup: $(SETUP) ## Make the virtual environment, at the pinned versions
+
+demo: setup ## Train a small agent, evaluate it and query the result
+	rm -rf build/demo/checkpoints
+	PATH="$(BIN):$$PATH" scripts/main-job build/demo evalsvc
+
+lint: setup ## Check style, types and layers
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" -p evalsvc
+	"$(BIN)/mypy" trainer
+	"$(BIN)/lint-imports"
+
+test: lint ## Lint, then run the tests and the example gate
+	"$(BIN)/pytest" -n 2 -m 'not long'
+	rm -rf build/gate
+	"$(BIN)/evalsvc" gate examples/cartpole.pt --config examples/gate.toml \
+		--db build/gate/evalsvc.duckdb
+
+test-long: setup ## Run the tests that are too slow for every commit
+	"$(BIN)/pytest" -m long
+
+gpu-check: setup ## Run every CUDA check that this machine allows, and list the others
+	"$(BIN)/pytest" -m cuda -rs --no-fold-skipped
+
+bench: setup ## Measure speed and memory
+	"$(BIN)/python" -m benchmarks
+
+evidence-db: setup ## Load the committed evidence files into evidence/evalsvc.duckdb
+	"$(BIN)/evalsvc" runs import evidence
+
+pins: setup ## Bring constraints.txt in line with pyproject.toml; PINS=--upgrade moves every pin
+	"$(BIN)/pip" install --quiet --constraint constraints.txt uv
+	"$(BIN)/uv" pip compile --quiet $(PINS) --all-extras --no-annotate --python-version 3.11 \
+		--python-platform x86_64-manylinux_2_28 --custom-compile-command 'make pins' \
+		--output-file constraints.txt pyproject.toml scripts/pins.in
+
+image: ## Build the CUDA image, evalsvc, which also runs with no GPU
+	$(ENGINE) build --tag evalsvc .
+
+image-cpu: setup ## Build the slim image, evalsvc:cpu
+	PATH="$(BIN):$$PATH" scripts/build-cpu-image
+
+image-test: image-cpu ## Build the slim image and run the main job in it
+	scripts/test-image evalsvc:cpu
+
+install-test: setup ## Install from a wheel and from a git URL, and run the main job from each
+	PATH="$(BIN):$$PATH" scripts/test-install
