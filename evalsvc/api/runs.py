@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evalsvc.spec.errors import NotFound
 from evalsvc.spec.run import Run
-from evalsvc.store import cache, database, importing, intake, lookup
+from evalsvc.store import cache, importing, intake, lookup
 from evalsvc.store.errors import writing_to
 from evalsvc.store.evidence import Record
 from evalsvc.store.importing import Imported
@@ -100,7 +100,7 @@ def delete_runs(refs: Iterable[str], db: Path, *, evidence: bool = False) -> lis
     """Remove records and give their ids. Their evidence files stay, unless `evidence`."""
     store = Store(db)
     found = {one.evidence.id: one for one in map(store.find, refs)}
-    intake.delete(store.db, store.files, list(found), database.READ_PATIENCE_SECONDS)
+    intake.delete(store.db, store.files, list(found))
     for one in found.values() if evidence else ():
         with writing_to(one.evidence_file.parent):
             one.evidence_file.unlink(missing_ok=True)

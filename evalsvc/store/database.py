@@ -1,8 +1,7 @@
 """Opening the DuckDB file. One writer keeps everyone out and any reader keeps writers out,
-so every use is a short `with` block that waits its turn."""
+so every use is a short `with` block."""
 
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,11 +15,8 @@ from evalsvc.store.errors import StoreLocked
 Connection = duckdb.DuckDBPyConnection
 
 SCHEMA_VERSION = 1
-READ_PATIENCE_SECONDS = 15.0
 WRITE_PATIENCE_SECONDS = 3.0
-BRIEF_PATIENCE_SECONDS = 0.1
-"""For a reader's attempt to take results in, which nothing depends on."""
-_POLL_SECONDS = 0.05
+THIS_PROCESS = "another connection of this process"
 
 _NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 # All readers share one configuration, because DuckDB allows only one a file in a process.
@@ -55,15 +51,13 @@ def scratch() -> Connection:
 
 
 @contextmanager
-def reading(
-    db: Path, patience: float = READ_PATIENCE_SECONDS, **limits: Any
-) -> Iterator[Connection]:
+def reading(db: Path, **limits: Any) -> Iterator[Connection]:
     """A connection that cannot write, reach other files or load extensions."""
     if not exists(db):
         raise NotFound(
             f"There is no store at {db}. Run `evalsvc evaluate` first, or name one with --db."
         )
-    with _connect(db, patience, read_only=True, config=limits | _READER) as connection:
+    with _connect(db, read_only=True, config=limits | _READER) as connection:
         try:
             schema_version(connection, db)
             yield connection
@@ -71,8 +65,8 @@ def reading(
             raise _cannot_open(db, error) from error
 
 
-def writing(db: Path, patience: float) -> Connection:
-    return _connect(db, patience, read_only=False, config=_WRITER)
+def writing(db: Path) -> Connection:
+    return _connect(db, read_only=False, config=_WRITER)
 
 
 def schema_version(connection: Connection, db: Path) -> int:
@@ -91,28 +85,20 @@ def schema_version(connection: Connection, db: Path) -> int:
     return int(version)
 
 
-def _connect(db: Path, patience: float, *, read_only: bool, config: dict[str, Any]) -> Connection:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            # An absolute path, because DuckDB gives names such as `md:x` other meanings.
-            return duckdb.connect(db.resolve(), read_only=read_only, config=config)
-        except duckdb.Error as error:
-            holder = _lock_holder(error)
-            if holder is None:
-                raise _cannot_open(db, error) from error
-            if time.monotonic() >= deadline:
-                raise StoreLocked(
-                    f"{db} is held open by {holder}. Close it there; a reader that opens it "
-                    "with `duckdb -readonly` blocks only writers."
-                ) from error
-        time.sleep(_POLL_SECONDS)
+def _connect(db: Path, *, read_only: bool, config: dict[str, Any]) -> Connection:
+    try:
+        # An absolute path, because DuckDB gives names such as `md:x` other meanings.
+        return duckdb.connect(db.resolve(), read_only=read_only, config=config)
+    except duckdb.Error as error:
+        if holder := _lock_holder(error):
+            raise StoreLocked(f"{db} is held open by {holder}. Close it there.") from error
+        raise _cannot_open(db, error) from error
 
 
 def _lock_holder(error: duckdb.Error) -> str | None:
     message = str(error)
     if isinstance(error, duckdb.ConnectionException) or "file handle conflict" in message:
-        return "another connection of this process"
+        return THIS_PROCESS
     if match := re.search(r"(?:is held|already open) in\s+(.*?\(PID \d+\))", message):
         return match[1]
     return "another program" if "Could not set lock" in message else None

@@ -1,34 +1,29 @@
 """The only code that writes to the DuckDB file. Each write is one transaction."""
 
 import json
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from evalsvc.store import database, pending, schema
 from evalsvc.store.database import Connection
-from evalsvc.store.errors import StoreLocked, writing_to
+from evalsvc.store.sharing import write_in_turn
 from evalsvc.store.states import insert_states
 from evalsvc.store.tables import TABLES
 
-QUEUE_SECONDS = 60.0
 _BATCH = 500
 
 
 def take_in(db: Path, files: Path, patience: float) -> None:
     """Move every waiting result into the store. One that it holds already is only dropped."""
-    with _turn(db, files, patience) as patience_left:
-        _take_in(db, files, patience_left)
+    write_in_turn(db, files, patience, lambda: _take_in(db, files))
 
 
-def delete(db: Path, files: Path, record_ids: Sequence[str], patience: float) -> None:
-    with _turn(db, files, patience) as patience_left:
-        _take_in(db, files, patience_left)
-        with _transaction(db, files, patience_left) as connection:
+def delete(db: Path, files: Path, record_ids: Sequence[str]) -> None:
+    def write() -> None:
+        _take_in(db, files)
+        with _transaction(db, files) as connection:
             doomed = "SELECT record_number FROM records WHERE record_id IN ?"
             for (number,) in connection.execute(doomed, [record_ids]).fetchall():
                 connection.execute("DELETE FROM state_rows WHERE record_number = ?", [number])
@@ -36,34 +31,23 @@ def delete(db: Path, files: Path, record_ids: Sequence[str], patience: float) ->
             for table, owner in owners.items():
                 connection.execute(f"DELETE FROM {table} WHERE {owner} IN ?", [record_ids])
 
-
-def migrate(db: Path, files: Path, patience: float) -> None:
-    with _turn(db, files, patience) as patience_left, _transaction(db, files, patience_left):
-        pass
+    write_in_turn(db, files, database.WRITE_PATIENCE_SECONDS, write)
 
 
-@contextmanager
-def _turn(db: Path, files: Path, patience: float) -> Iterator[float]:
-    """Queue behind our own writers, who are never long. Gives the patience left for others."""
-    deadline = time.monotonic() + patience
-    with writing_to(db):
-        lock = FileLock(files / "write.lock")
-        try:
-            lock.acquire(timeout=QUEUE_SECONDS if patience else 0)
-        except Timeout:
-            raise StoreLocked(f"Another evalsvc is still writing to {db}.") from None
-        try:
-            yield deadline - time.monotonic()
-        finally:
-            lock.release()
+def migrate(db: Path, files: Path) -> None:
+    def write() -> None:
+        with _transaction(db, files):
+            pass
+
+    write_in_turn(db, files, database.WRITE_PATIENCE_SECONDS, write)
 
 
-def _take_in(db: Path, files: Path, patience: float) -> None:
+def _take_in(db: Path, files: Path) -> None:
     folders = list(files.glob("pending/*"))
     if not folders:
         return
     taken = []
-    with _transaction(db, files, patience) as connection:
+    with _transaction(db, files) as connection:
         for start in range(0, len(folders), _BATCH):
             read = (pending.read_checked(folder, files) for folder in folders[start:][:_BATCH])
             batch = [waiting for waiting in read if waiting]
@@ -74,11 +58,12 @@ def _take_in(db: Path, files: Path, patience: float) -> None:
 
 
 @contextmanager
-def _transaction(db: Path, files: Path, patience: float) -> Iterator[Connection]:
+def _transaction(db: Path, files: Path) -> Iterator[Connection]:
+    """On a store that is first created, or brought to this version."""
     with ExitStack() as stack:
         exists = database.exists(db)
         file = db if exists else stack.enter_context(_made_aside(db.resolve(), files))
-        connection = stack.enter_context(database.writing(file, patience))
+        connection = stack.enter_context(database.writing(file))
         version = database.schema_version(connection, db) if exists else 0
         connection.begin()
         schema.bring_up_to_date(connection, version)

@@ -11,6 +11,7 @@ from evalsvc.store import database
 from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked
 from evalsvc.store.query import Result, fetch
+from evalsvc.store.sharing import open_to_read
 
 log = logging.getLogger("evalsvc")
 
@@ -19,6 +20,7 @@ class Reader:
     def __init__(self, db: Path) -> None:
         self.db = Path(db).expanduser()
         self.files = Path(f"{self.db.resolve() if self.db.is_symlink() else self.db}.files")
+        self._warned_of = 0
 
     def waiting(self) -> list[Path]:
         """The folders of finished results that are not in the file yet."""
@@ -33,7 +35,8 @@ class Reader:
         try:
             intake.take_in(self.db, self.files, patience)
         except StoreLocked as error:
-            if not quiet and (count := len(self.waiting())):
+            if not quiet and (count := len(self.waiting())) not in (0, self._warned_of):
+                self._warned_of = count
                 log.warning(
                     "%s Until then %s safe in %s, unseen by SQL; the next command takes %s in.",
                     error,
@@ -48,17 +51,17 @@ class Reader:
     def reading(self, *, quiet: bool = False, **limits: Any) -> Iterator[Connection]:
         """A locked-down connection, after taking in what waits and migrating an older store."""
         try:
-            self.take_in(database.BRIEF_PATIENCE_SECONDS, quiet=quiet)
+            self.take_in(patience=0.1, quiet=quiet)
         except MachineError as error:
             log.warning("Finished results still wait in %s. %s", self.files / "pending", error)
-        with database.reading(self.db, **limits) as connection:
+        with open_to_read(self.db, self.files, **limits) as connection:
             if database.schema_version(connection, self.db) == database.SCHEMA_VERSION:
                 yield connection
                 return
         from evalsvc.store import intake
 
-        intake.migrate(self.db, self.files, database.WRITE_PATIENCE_SECONDS)
-        with database.reading(self.db, **limits) as connection:
+        intake.migrate(self.db, self.files)
+        with open_to_read(self.db, self.files, **limits) as connection:
             yield connection
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Result:

@@ -65,7 +65,7 @@ class Store(Reader):
                         "Name another place with --db and --evidence."
                     )
             if database.exists(self.db):
-                with suppress(StoreLocked), database.reading(self.db, patience=0):
+                with suppress(StoreLocked), database.reading(self.db):
                     pass
         self._checked = True
 

@@ -13,7 +13,6 @@ import pytest
 
 from evalsvc.api.runs import list_runs, take_in
 from evalsvc.spec.errors import BadInput, MachineError
-from evalsvc.store import database
 from evalsvc.store.errors import StoreLocked
 from evalsvc.store.evidence import read_evidence
 from evalsvc.store.store import Store
@@ -72,11 +71,13 @@ def test_sql_beside_a_reader_says_what_it_cannot_see(store, impatient):
     assert "unseen by SQL" in result.stderr
 
 
-def test_a_writing_shell_is_named(store):
+def test_reading_goes_on_beside_a_shell_that_may_write(store, impatient, monkeypatch):
     with held(store.db, read_only=False) as shell:
-        match = rf"PID {shell.pid}.*-readonly"
-        with pytest.raises(StoreLocked, match=match), database.reading(store.db, patience=0):
-            pass
+        assert len(list_runs(store.db)) == 3
+        assert run_cli("runs", "delete", "latest", "--db", store.db).exit_code == 4
+        monkeypatch.setattr("evalsvc.store.sharing.MAX_COPIED_BYTES", 1000)
+        with pytest.raises(StoreLocked, match=f"PID {shell.pid}"):
+            list_runs(store.db)
 
 
 def test_a_notebooks_own_connection_loses_nothing(store, impatient):

@@ -1,0 +1,118 @@
+"""Whole `evalsvc` processes: many at once, killed, and on a disk that fills."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from evalsvc.api.runs import list_runs
+from tests.store.outside import held, stock, whole_runs
+from tests.support import random_checkpoint
+
+pytestmark = pytest.mark.long
+
+EVALSVC = [sys.executable, "-c", "from evalsvc.cli.main import main; main()"]
+TRACES = "SELECT DISTINCT seed, trace_sha256 FROM episodes ORDER BY seed"
+
+
+def start(*words, **options):
+    command = [*EVALSVC, *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, text=True, **pipes | options)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == 0, err
+    return json.loads(out), err
+
+
+def wait_for(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def server(db, token="a-token-for-this-test-only"):
+    """Gives a function that fetches its list of runs."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/api/runs", headers={"Authorization": f"Bearer {token}"}
+    )
+
+    def listing():
+        with suppress(ConnectionError, urllib.error.URLError):
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with start("serve", "--db", db, "--port", port, "--token", token, **quiet) as process:
+        try:
+            wait_for(listing, 60)
+            yield listing
+        finally:
+            process.terminate()
+
+
+def test_twenty_evaluations_beside_a_server_and_a_reader(store, tmp_path):
+    files = [random_checkpoint(tmp_path / f"{n}.pt", seed=n) for n in range(20)]
+    flags = ("--episodes", 3, "--workers", 1, "--json", "--db", store.db)
+    with server(store.db) as listing:
+        with held(store.db):
+            processes = [start("evaluate", file, *flags) for file in files]
+            wait_for(lambda: listing() and sum(p.poll() is not None for p in processes) >= 3)
+        results = [finish(process) for process in processes]
+        assert sum("held open" in warning for _, warning in results) >= 3
+        wait_for(lambda: all(run["run_id"].encode() in listing() for run, _ in results), 30)
+    assert whole_runs(store.db) == 3 + 20
+
+
+@pytest.mark.parametrize("tens", range(5))
+def test_kill_9_of_the_command_or_a_worker(db, tmp_path, tens):
+    # Never reaching the flag, each episode is 200 steps, so that play takes a while.
+    checkpoint = random_checkpoint(tmp_path / "a.pt", "MountainCar-v0")
+    moments = random.Random(tens)
+
+    def evaluate(seed):
+        flags = ("--episodes", 60, "--seed", seed, "--workers", 2, "--json", "--db", db)
+        return start("evaluate", checkpoint, *flags, start_new_session=True)
+
+    began = time.monotonic()
+    finish(evaluate(0))
+    duration = time.monotonic() - began
+    for kill in range(1, 11):
+        before = set(db.parent.glob("*.files/cache/*/[!.]*"))
+        with evaluate(1000 * kill) as process:
+            time.sleep(moments.uniform(0.05, 1) * duration)
+            workers = psutil.Process(process.pid).children(recursive=True)
+            with suppress(psutil.NoSuchProcess):
+                (moments.choice(workers) if workers and kill % 2 else process).kill()
+            _, err = process.communicate(timeout=120)
+        assert "Traceback" not in err
+        wait_for(lambda: not _living_in_session(process.pid), 10)
+        finished = len(set(db.parent.glob("*.files/cache/*/[!.]*")) - before)
+        whole_runs(db)
+        run, _ = finish(evaluate(1000 * kill))
+        assert run["runtime"]["episodes_reused"] == finished
+        print(kill, process.returncode, finished)
+    assert len(list_runs(db)) == whole_runs(db) >= 11
+    assert len(stock(db, TRACES)) == 11 * 60
+
+
+def _living_in_session(session):
+    living = []
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
+    return living
