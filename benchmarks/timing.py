@@ -1,5 +1,6 @@
 """Times whole processes, and prints the results as Markdown tables."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,10 @@ PONG = SHARED / "atari" / "xjh_dqn_pong.pth"
 EVALSVC = (sys.executable, "-m", "evalsvc")
 PEERS = (sys.executable, "-m", "benchmarks.peers")
 SAMPLE_SECONDS = 0.2
+
+# As pip does on installing, and did for the peers.
+for package in ("evalsvc", "trainer"):
+    compileall.compile_dir(ROOT / package, quiet=1)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.api.evaluator import Evaluator, Progress
-from evalsvc.api.reading import Source
-from evalsvc.checkpoints.find import find_checkpoints
+from evalsvc.api.subject import Source
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.run import Run
@@ -40,6 +39,8 @@ def evaluate_many(
 ) -> Iterator[Run | Failure]:
     """Evaluate files and folders in the order of their training steps, going on past bad ones."""
     with Evaluator(EvaluateOptions.checked(options, "Options"), progress) as evaluator:
+        from evalsvc.checkpoints.find import find_checkpoints  # while the workers start
+
         for path in find_checkpoints([Path(path) for path in paths]):
             try:
                 yield _evaluate(evaluator, path)

@@ -1,4 +1,7 @@
-"""Prepares checkpoints and plays them, keeping its workers warm from one to the next."""
+"""Prepares checkpoints and plays them, keeping its workers warm from one to the next.
+
+What only reading or recording needs is imported there, so that the workers start first.
+"""
 
 import hashlib
 import os
@@ -11,9 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.api.preload import preload
-from evalsvc.api.reading import Source, protocol_and_actions, read_agent
-from evalsvc.api.recording import record_run
-from evalsvc.api.subject import Costs, Playable, Subject
+from evalsvc.api.subject import Costs, Playable, Source, Subject
 from evalsvc.export.model import Model, export_model, noise_size_of
 from evalsvc.export.precision import lower_precision
 from evalsvc.rollout.local import LocalPlayers
@@ -67,6 +68,8 @@ class Evaluator:
 
     def prepare(self, source: Source, options: EvaluateOptions | None = None) -> Subject:
         """Read, check and export a checkpoint. Bad input is refused before anything is written."""
+        from evalsvc.api.reading import protocol_and_actions, read_agent
+
         options, costs = options or self.options, Costs()
         with costs.clock.phase("read"):
             agent = read_agent(source, options)
@@ -128,7 +131,7 @@ class Evaluator:
 
         if isinstance(playable, Subject):
             described = isinstance(playable.agent.body, Weights)
-            preload("evalsvc.networks.q_network" if described else "onnx", "scipy.special")
+            preload("evalsvc.networks.q_network" if described else "onnx", "evalsvc.api.recording")
         with costs.clock.phase("rollout"):
             on_progress(0, 0)
             self.players.play(playable.job, missing, playable.folder, on_progress)
@@ -156,6 +159,8 @@ class Evaluator:
     ) -> Run:
         """Play what is missing, analyse it, and commit the run, as amended, to the store."""
         self.play(subject, seeds)
+        from evalsvc.api.recording import record_run
+
         run = record_run(self, subject, seeds, command, amend)
         self.memory.restart()
         return run

@@ -2,8 +2,8 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
+from evalsvc.api.subject import Source
 from evalsvc.checkpoints.load import load_agent
 from evalsvc.envs.catalog import describe_env
 from evalsvc.envs.protocols import named_protocol, resolve_protocol
@@ -12,11 +12,6 @@ from evalsvc.spec.errors import BadInput
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.spec.user_code import code_name
-
-if TYPE_CHECKING:
-    from torch import nn
-
-Source: TypeAlias = "str | Path | nn.Module | Agent"
 
 
 def read_agent(source: Source, options: EvaluateOptions) -> Agent:

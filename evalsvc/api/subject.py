@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from evalsvc.rollout.players import Job
 from evalsvc.runtime.meters import PhaseClock
@@ -9,6 +10,11 @@ from evalsvc.spec.agent import Agent
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.run import Engine, ModelInfo
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Source: TypeAlias = "str | Path | nn.Module | Agent"
 
 
 @dataclass(kw_only=True)

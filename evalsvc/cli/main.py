@@ -1,12 +1,11 @@
 """The `evalsvc` command. A subcommand's module is loaded only when it is needed."""
 
+import gc
 import logging
-import os
 import signal
-import sys
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -70,14 +69,8 @@ def cli() -> None:
     """
 
 
-def main() -> NoReturn:
+def main() -> None:
     try:
         cli(prog_name="evalsvc")
-    except SystemExit as done:
-        status = done.code
-    if "torch" in sys.modules and isinstance(status, int):
-        # Everything is saved by now, and tearing torch down takes 0.3 s.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
-    sys.exit(status)
+    finally:
+        gc.freeze()  # or the last collection walks all of torch, for 0.3 s

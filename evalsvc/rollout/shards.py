@@ -61,7 +61,8 @@ def read_episode(folder: Path, seed: int) -> Episode:
 def sample_probes(folder: Path, seeds: Sequence[int], limit: int) -> Probes:
     """Up to `limit` of the states that the shards keep, spread evenly over the episodes."""
     chosen = _spread(len(seeds), max(1, limit // FEWEST_PROBES_AN_EPISODE))
-    observations, origins, steps = [], [], []
+    observations, steps = [], []
+    origins: list[int] = []
     for left, place in zip(range(len(chosen), 0, -1), chosen, strict=True):
         with _open(folder, seeds[place]) as shard:
             layout = json.loads(shard.metadata()["probe_layout"])

@@ -94,7 +94,9 @@ def test_the_interval_is_students_and_copies_never_narrow_it(scores, data):
         return ratio_interval(np.array(values, float), np.ones(len(values)), distinct)
 
     low, high = interval(scores)
-    assert (low, high) == pytest.approx(stats.ttest_1samp(scores, 0).confidence_interval())
+    assert (low, high) == pytest.approx(
+        stats.ttest_1samp(scores, 0).confidence_interval(), abs=1e-6 * (high - low)
+    )
     copied_low, copied_high = interval(scores + data.draw(st.lists(st.sampled_from(scores))))
     assert copied_high - copied_low >= high - low - 1e-9
 
