@@ -65,7 +65,7 @@ class SavedRun:
             with database.scratch() as connection:
                 yield connection, FROM_FILE, {"file": parquet_name(self.states_file)}
         else:
-            with self.store._states_of(self.run.run_id) as rows:
+            with self.store.states_of(self.run.run_id) as rows:
                 yield rows
 
 

@@ -33,7 +33,9 @@ class ScoreTest(Frozen):
     candidate_mean: float | None = None
     baseline_mean: float | None = None
     pass_evidence: float | None = Field(default=None, description="Passes at 1 / alpha")
-    fail_evidence: float | None = Field(default=None, description="Fails at score rules / alpha")
+    fail_evidence: float | None = Field(
+        default=None, description="Fails at 1 / alpha, or 2 / alpha with two score rules"
+    )
     more_episodes: int | None = Field(
         default=None, description="If undecided, about how many more would settle it"
     )

@@ -1,0 +1,117 @@
+"""How often the score gate is wrong, and how many episodes it needs, on measured scores.
+
+    python -m benchmarks.gate_simulation
+
+Each trial draws episodes from the samples that `benchmarks.gate_scores` measured and gives them
+to the gate's own test, with its defaults. The tables in docs/gates.md are this output.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+
+from evalsvc.analysis.score_range import PILOT_EPISODES, Range, estimated_range, known_range
+from evalsvc.analysis.score_rule import Plan, ScoreRule
+from evalsvc.analysis.sequential import decide
+from evalsvc.spec.episode import Doubles
+from evalsvc.spec.gate import SCORE_BUDGET, GateOptions, Margin
+from evalsvc.spec.protocol import Protocol
+
+SAMPLES = Path(__file__).with_name("gate_scores.json")
+JUST_PAST = 1.001
+
+
+@dataclass(frozen=True)
+class Game:
+    name: str
+    protocol: Protocol
+    scores: Doubles
+    margin: Margin
+    floor: float
+    """What a collapsed episode scores."""
+
+    @property
+    def margin_points(self) -> float:
+        return self.margin.points + self.margin.share * abs(float(self.scores.mean()))
+
+    def score_range(self, rng: Generator) -> Range:
+        pilot = rng.choice(self.scores, PILOT_EPISODES).tolist()
+        return known_range(self.protocol) or estimated_range(
+            self.protocol, pilot, None, self.margin.points
+        )
+
+    def pairs(self, rng: Generator, count: int, drop: float, collapse: bool) -> list[Doubles]:
+        """Candidate and baseline scores whose true means differ by `drop` margins."""
+        baseline = rng.choice(self.scores, count)
+        lost = drop * self.margin_points / (self.scores.mean() - self.floor)
+        if collapse:
+            # The hardest case: the pairs are equal, but for rare episodes that lose everything.
+            return [np.where(rng.random(count) < lost, self.floor, baseline), baseline]
+        unrelated = rng.choice(self.scores, count)
+        return [unrelated - lost * (unrelated - self.floor), baseline]
+
+
+@dataclass(frozen=True)
+class Rates:
+    passed: float
+    failed: float
+    median_pairs: int
+
+
+def games() -> Iterator[Game]:
+    for name, sample in json.loads(SAMPLES.read_text()).items():
+        protocol = Protocol.model_validate(sample["protocol"])
+        margin, floor = (Margin(points=3), -21) if protocol.atari else (Margin(share=0.15), -881)
+        yield Game(name, protocol, np.array(sample["scores"]), margin, floor)
+    # A game that the gate knows nothing of, where a collapse is a fall of 20 standard deviations.
+    unknown = protocol.model_copy(update={"env_id": "Unknown-v0", "atari": None})
+    steady = np.random.default_rng(0).normal(100, 5, 2000)
+    yield Game("Unknown game, steady", unknown, steady, Margin(share=0.05), 0)
+    shaky = np.where(np.arange(len(steady)) % 20, steady, 0)
+    yield Game("Unknown game, 5% collapse", unknown, shaky, Margin(share=0.05), 0)
+
+
+def simulate(
+    game: Game, drop: float, trials: int, *, collapse: bool = False, budget: int = SCORE_BUDGET
+) -> Rates:
+    rng = np.random.default_rng(0)
+    decisions = []
+    for _ in range(trials):
+        plan = Plan(
+            alpha=GateOptions.model_fields["alpha"].default,
+            budget=budget,
+            score_range=game.score_range(rng),
+            range_source="",
+            population=None,
+            rules=1,
+        )
+        claim = ScoreRule(plan, margin=game.margin).claim
+        decisions.append(decide(claim, *game.pairs(rng, budget, drop, collapse)))
+    outcomes = [decision.outcome for decision in decisions]
+    pairs = int(np.median([decision.episodes for decision in decisions]))
+    return Rates(outcomes.count("pass") / trials, outcomes.count("fail") / trials, pairs)
+
+
+def main(trials: int = 2000) -> None:
+    print("| Scores | Mean (sd) | Margin | Just past it, passed | By collapse, passed ", end="")
+    print("| Equal, failed | Equal, passed |\n" + "|---" * 7 + "|")
+    for game in games():
+        spread, rare = (simulate(game, JUST_PAST, trials, collapse=c) for c in (False, True))
+        equal = simulate(game, 0, trials)
+        print(
+            f"| {game.name} | {game.scores.mean():.1f} ({game.scores.std():.1f}) | {game.margin} "
+            f"| {spread.passed:.1%} | {rare.passed:.1%} | {equal.failed:.1%} | {equal.passed:.1%} |"
+        )
+    drops = (-1, 0, 0.5, 1.5, 2, 3, 5)
+    print("\n| True drop, in margins | " + " | ".join(map(str, drops)) + " |\n" + "|---" * 8 + "|")
+    for game in games():
+        needs = [simulate(game, drop, trials // 20, budget=4000).median_pairs for drop in drops]
+        print(f"| {game.name} | " + " | ".join(map(str, needs)) + " |")
+
+
+if __name__ == "__main__":
+    main()
