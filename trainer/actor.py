@@ -37,13 +37,9 @@ class Actor:
         return 0.0 if self.settings.noisy else self.settings.epsilon_at(step)
 
     def play(self, start: int, end: int, rng: np.random.Generator) -> list[float]:
-        """Take steps `start` to `end`; return the scores of the games that ended."""
-        scores: list[float] = []
-        games = self.settings.games
-        for step in range(start, end, games):
-            turns = np.arange(step, min(step + games, end)) % games
-            self._take_turns(turns, self._choose(turns, self.epsilon_at(step), rng), rng, scores)
-        return scores
+        """Take steps `start` to `end`, at most one a game; return the scores of ended games."""
+        turns = np.arange(start, end) % self.settings.games
+        return self._take_turns(turns, self._choose(turns, self.epsilon_at(start), rng), rng)
 
     def state(self) -> list[dict[str, Any]]:
         return [episode.state() for episode in self._episodes]
@@ -71,13 +67,9 @@ class Actor:
         return choices
 
     def _take_turns(
-        self,
-        turns: NDArray[np.int64],
-        choices: NDArray[np.int64],
-        rng: np.random.Generator,
-        scores: list[float],
-    ) -> None:
-        results, last_observations = [], {}
+        self, turns: NDArray[np.int64], choices: NDArray[np.int64], rng: np.random.Generator
+    ) -> list[float]:
+        results, scores, last_observations = [], [], {}
         for row, (turn, choice) in enumerate(zip(turns.tolist(), choices.tolist(), strict=True)):
             episode = self._episodes[turn]
             action, reward, terminated, truncated, life_lost = episode.step(choice)
@@ -99,3 +91,4 @@ class Actor:
             last_observations=last_observations,
             next_observations=self._observations[turns],
         )
+        return scores

@@ -7,6 +7,8 @@ round ends, so they can run side by side and still give one result.
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from evalsvc_trainer.method import Round, next_multiple, round_generators
 from evalsvc_trainer.priorities import Doubles, Priorities, Slots
 from evalsvc_trainer.replay import Layout, Replay
 from evalsvc_trainer.settings import DeepSettings
+from evalsvc_trainer.side_lane import SideLane
 
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
@@ -34,7 +37,7 @@ def deep_method(
 ) -> Iterator["DeepQ"]:
     with (
         hardware.tuned_torch(settings.threads),
-        closing(hardware.SideLane(torch.device(device), threaded=settings.overlap)) as lane,
+        closing(SideLane(torch.device(device), threaded=settings.overlap)) as lane,
     ):
         yield DeepQ(settings, protocol, info, torch.device(device), lane)
 
@@ -46,7 +49,7 @@ class DeepQ:
         protocol: Protocol,
         info: EnvInfo,
         device: torch.device,
-        lane: hardware.SideLane,
+        lane: SideLane,
     ) -> None:
         self.settings, self._lane = settings, lane
         spec = describe_network(settings, info.observation, len(info.action_names))
@@ -63,7 +66,9 @@ class DeepQ:
             Priorities(layout.capacity, settings.priority_alpha) if settings.prioritised else None
         )
         dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
-        self.learner = Learner(settings, spec, device, dtype)
+        # The lane has one CPU thread. It would round unlike a learner with more, and be slower.
+        helps = settings.overlap and settings.threads == 1 and device.type == "cpu"
+        self.learner = Learner(settings, spec, device, dtype, lane if helps else None)
         (rng,) = round_generators(settings.seed, -1, 1)
         self.actor = Actor(settings, protocol, self.learner.online.copy(), self.replay, rng)
         self._chunk = max(1, CHUNK_BYTES // (settings.batch_size * layout.frame_bytes))
@@ -93,12 +98,15 @@ class DeepQ:
         self._lane.wait_for_main()
         chunks = [slice(first, first + self._chunk) for first in range(0, updates, self._chunk)]
         prepared = [
-            self._lane.submit(self._batches, slots[rows], weights[rows], learning)
+            self._lane.submit(partial(self._batches, slots[rows], weights[rows], learning))
             for rows in chunks
         ]
-        played = self._lane.submit(self.actor.play, start, end, acting)
+        played = [
+            self._lane.submit(partial(self.actor.play, first, last, acting))
+            for first, last in pairwise([*range(start, end, settings.games), end])
+        ]
         outcomes = [self._update(batch) for chunk in prepared for batch in chunk.result()]
-        scores = played.result()
+        scores = [score for turn in played for score in turn.result()]
 
         loss_sum, q_sum, errors = self._totals(outcomes)
         self._reprioritise(slots.ravel(), errors, ready)

@@ -46,22 +46,22 @@ class FlatNetwork:
         self._device, self._noise_size = weights.device, spec.noise_size
         scaled = Observation(shape=spec.observation.network_shape, dtype="float32")
         with torch.random.fork_rng(devices=[]):
-            self._module = QNetwork(spec.model_copy(update={"observation": scaled}))
-        self.levels = self._module.levels.to(self._device)
-        self._module.levels = self.levels.to(dtype)  # QNetwork casts its input to this type
+            self.module = QNetwork(spec.model_copy(update={"observation": scaled}))
+        self.levels = self.module.levels.to(self._device)
+        self.module.levels = self.levels.to(dtype)  # QNetwork casts its input to this type
         self._rounded = weights.to(dtype)  # in fp32, the same tensor
         outputs = (
             f"q_stream.{len(spec.q_stream) - 1}",
             f"value_stream.{len(spec.value_stream) - 1}",
         )
         exact, rounded = named_views(weights, spec), named_views(self._rounded, spec)
-        self.parameters: list[nn.Parameter] = []
+        self.parameters: dict[str, nn.Parameter] = {}
         for name in exact:
             owner, _, attribute = name.rpartition(".")
-            self.parameters.append(nn.Parameter((exact if owner in outputs else rounded)[name]))
-            setattr(self._module.get_submodule(owner), attribute, self.parameters[-1])
+            self.parameters[name] = nn.Parameter((exact if owner in outputs else rounded)[name])
+            setattr(self.module.get_submodule(owner), attribute, self.parameters[name])
         if dtype != torch.float32:
-            for module in self._module.modules():
+            for module in self.module.modules():
                 if isinstance(module, Block | nn.Linear):
                     module.register_forward_pre_hook(_cast_inputs)
 
@@ -86,13 +86,13 @@ class FlatNetwork:
 
     def outputs(self, inputs: Tensor, noise: Tensor | None, taus: Tensor | None) -> Tensor:
         """[B, A, N] in fp32."""
-        return self._module.outputs(inputs, noise, taus)
+        return self.module.outputs(inputs, noise, taus)
 
     def expectation(self, outputs: Tensor) -> Tensor:
         """Q [B, A]."""
         if self.spec.head.kind == "categorical":  # on the support before it was rounded
             return (outputs.softmax(dim=2) * self.levels).sum(dim=2)
-        return self._module.expectation(outputs)
+        return self.module.expectation(outputs)
 
     def draw_noise(self, rng: np.random.Generator, rows: int) -> Tensor | None:
         """Factorised noise [rows, noise_size], if there are noisy layers."""

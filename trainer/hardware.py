@@ -2,10 +2,9 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import psutil
 import torch
@@ -17,7 +16,6 @@ from evalsvc.spec.options import Device
 
 MAX_THREADS = 16  # a batch of 32 has no work for more
 VRAM_SHARE_FOR_REPLAY = 0.6
-Result = TypeVar("Result")
 
 
 def choose_device(asked: Device) -> Literal["cpu", "cuda"]:
@@ -83,39 +81,3 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(mmap_threshold, 32 << 20)
         mallopt(trim_threshold, 256 << 20)
-
-
-class SideLane:
-    """Runs jobs in the order given: on a thread (and CUDA stream) of its own, or else at once."""
-
-    def __init__(self, device: torch.device, *, threaded: bool) -> None:
-        self._stream = torch.Stream(device) if threaded and device.type == "cuda" else None
-        self._pool = ThreadPoolExecutor(1, initializer=self._enter) if threaded else None
-
-    def submit(self, job: Callable[..., Result], *arguments: Any) -> "Future[Result]":
-        if self._pool:
-            return self._pool.submit(self._finish, job, *arguments)
-        done: Future[Result] = Future()
-        done.set_result(job(*arguments))
-        return done
-
-    def wait_for_main(self) -> None:
-        """Later jobs see all that the caller has asked of the GPU so far."""
-        if self._stream is not None:
-            self._stream.wait_stream(torch.accelerator.current_stream())
-
-    def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
-
-    def _enter(self) -> None:
-        torch.set_num_threads(1)  # both settings belong to the calling thread
-        torch.set_flush_denormal(True)
-        if self._stream is not None:
-            torch.accelerator.set_stream(self._stream)
-
-    def _finish(self, job: Callable[..., Result], *arguments: Any) -> Result:
-        result = job(*arguments)
-        if self._stream is not None:
-            self._stream.synchronize()
-        return result

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from evalsvc_trainer import losses
+from evalsvc_trainer.backward import Backward
 from evalsvc_trainer.flat_network import FlatNetwork, initial_weights, named_views
 from evalsvc_trainer.replay import Transitions
 from evalsvc_trainer.settings import DeepSettings
+from evalsvc_trainer.side_lane import SideLane
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim.adam import adam
@@ -41,17 +43,20 @@ class Outcome(NamedTuple):
 
 class Learner:
     def __init__(
-        self, settings: DeepSettings, spec: Network, device: torch.device, dtype: torch.dtype
+        self,
+        settings: DeepSettings,
+        spec: Network,
+        device: torch.device,
+        dtype: torch.dtype,
+        lane: SideLane | None = None,
     ) -> None:
         self.settings = settings
         self.online = FlatNetwork(spec, initial_weights(spec, settings.seed).to(device), dtype)
         self.target = self.online.copy()
         self.learning_rate = torch.zeros((), device=device)
         self._updates = torch.zeros((), device=device)
-        self._gradient, self._mean, self._variance = (
-            torch.zeros_like(self.online.weights) for _ in range(3)
-        )
-        self._gradient_views = list(named_views(self._gradient, spec).values())
+        self._mean, self._variance = (torch.zeros_like(self.online.weights) for _ in range(2))
+        self._backward = Backward(self.online, lane)
 
     def batches(
         self, transitions: Transitions, weights: NDArray[np.float64], rng: np.random.Generator
@@ -102,7 +107,7 @@ class Learner:
         taken = losses.of_action(outputs, batch.action)
         loss, error = self._loss(batch, taken, best)
         total = loss.dot(batch.share)
-        self._descend(torch.autograd.grad(total, online.parameters))
+        self._descend(self._backward(total))
         return Outcome(total.detach(), error.detach(), taken.detach())
 
     def weights(self) -> Weights:
@@ -142,20 +147,20 @@ class Learner:
         loss = losses.quantile_loss(taken, taus, returns, settings.kappa)
         return loss, loss
 
-    def _descend(self, gradients: tuple[Tensor, ...]) -> None:
+    def _descend(self, gradient: Tensor) -> None:
         """Clip and apply Adam, on one vector and in one pass."""
-        torch._foreach_copy_(self._gradient_views, gradients)
-        norm = self._gradient.dot(self._gradient).sqrt_()
+        excess = gradient.dot(gradient).sqrt_().div_(self.settings.max_grad_norm).clamp_min_(1)
         adam(
             [self.online.weights],
-            [self._gradient],
+            [gradient],
             [self._mean],
             [self._variance],
             [],
             [self._updates],
             fused=True,
-            capturable=norm.is_cuda,
-            grad_scale=norm.div_(self.settings.max_grad_norm).clamp_min_(1),
+            capturable=gradient.is_cuda,
+            # Scaling rewrites the gradient, so skip it where asking costs no wait for a GPU.
+            grad_scale=excess if gradient.is_cuda or excess.item() != 1 else None,
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,

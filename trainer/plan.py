@@ -1,5 +1,6 @@
 """From what a user states to a run that is decided in full."""
 
+import json
 import shlex
 import tomllib
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from evalsvc.spec.errors import BadInput
 from evalsvc.spec.protocol import Pixels, PlaySettings, Protocol
 
 FLAGS = ("env", "algo", "steps", "seed")
+AUTOMATIC = (("precision", "auto"), ("threads", 0))
 SPELLINGS = {"prioritized": "prioritised", "centering": "centring", "lr": "learning_rate"}
 
 
@@ -49,13 +51,17 @@ class Plan:
         settings = self.settings.model_dump(mode="json")
         return Manifest(settings=settings, stated={key: settings[key] for key in self.stated})
 
-    def command(self, out: Path) -> str:
+    def arguments(self) -> list[str]:
+        """Those of `evalsvc train` that state this plan."""
         settings = self.settings.model_dump(mode="json")
-        words = ["evalsvc", "train", *(f"--{flag} {settings[flag]}" for flag in FLAGS)]
+        words = [word for flag in FLAGS for word in (f"--{flag}", str(settings[flag]))]
         for key in self.stated:
             if key not in FLAGS and settings[key] is not None:
-                words += ["--set", shlex.quote(f"{key}={str(settings[key]).lower()}")]
-        return " ".join([*words, "--out", shlex.quote(str(out))])
+                words += ["--set", f"{key}={json.dumps(settings[key], separators=(',', ':'))}"]
+        return words
+
+    def command(self, out: Path) -> str:
+        return shlex.join(["evalsvc", "train", *self.arguments(), "--out", str(out)])
 
 
 def respelled(stated: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,8 +88,7 @@ def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Pla
     """With `resumed`, the run keeps its saved settings, and those stated must agree with them."""
     given = respelled(stated)
     if resumed:
-        automatic = [("precision", "auto"), ("threads", 0)]
-        given = resumed.settings | dict(item for item in given.items() if item not in automatic)
+        given = resumed.settings | dict(item for item in given.items() if item not in AUTOMATIC)
     if missing := [f"--{flag}" for flag in FLAGS[:3] if flag not in given]:
         raise BadInput(
             f"Training needs {' and '.join(missing)}, as in: "
@@ -100,19 +105,19 @@ def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Pla
         resolve_protocol(settings.play, Pixels()),
         describe_env(settings.play, Pixels()),
     )
-    if resumed:
-        _refuse_changes(resumed.settings, plan.manifest().settings)
+    if resumed and (changes := changed_settings(resumed.settings, plan.manifest().settings)):
+        raise BadInput(
+            f"--resume goes on with the same run, but {changes}. "
+            "Give the first command's settings, or use another --out."
+        )
     return plan
 
 
-def _refuse_changes(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
+def changed_settings(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> str:
+    """In words; empty if `asked` describes the saved run."""
     changes = [
         f"{key} was {value} and is now {asked.get(key)}"
         for key, value in saved.items()
-        if asked.get(key) != value
+        if asked.get(key) != value and (key, asked.get(key)) not in AUTOMATIC
     ]
-    if changes:
-        raise BadInput(
-            f"--resume goes on with the same run, but {'; '.join(changes[:5])}. "
-            "Give the first command's settings, or use another --out."
-        )
+    return "; ".join(changes[:5])

@@ -61,13 +61,9 @@ _VECTOR_TASKS: dict[str, Preset] = {
     "evalsvc/RiskyArm": {"hidden": (32, 32), "warmup": 200, "v_min": -8.0, "v_max": 8.0},
 }
 _TABULAR_TASKS: dict[str, Preset] = {
-    "evalsvc/MaximizationBias": {
-        "gamma": 1.0,
-        "step_size": 0.1,
-        "step_size_power": 0.0,
-        "epsilon_start": 0.1,
-        "epsilon_end": 0.1,
-    },
+    # Plain averages over whole sweeps: the only bias left is the maximum's. Online, rarely tried
+    # actions stay near the initial 0, which is itself too high.
+    "evalsvc/MaximizationBias": {"gamma": 1.0, "synchronous": True, "step_size_power": 1.0},
     "evalsvc/Roulette": {"gamma": 0.95, "synchronous": True, "epsilon_end": 1.0},
     "evalsvc/GridWorld": {"gamma": 0.95, "epsilon_end": 1.0, "epsilon_power": 0.5},
 }

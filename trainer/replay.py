@@ -7,6 +7,7 @@ step is s + games.
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from evalsvc_trainer.priorities import Slots
@@ -168,8 +169,17 @@ class Replay:
             self._frames.numpy()[slots] = frames
 
     def _observations(self, slots: Slots) -> Tensor:
-        if self.layout.stack > 1:
-            back = np.minimum(np.arange(self.layout.stack)[::-1], self._steps["age"][slots, None])
-            slots = ((slots[:, None] - back * self.layout.games) % self.capacity).ravel()
-        frames = self._frames.index_select(0, torch.from_numpy(slots).to(self._frames.device))
-        return frames.view(-1, *self.layout.observation.shape)
+        stack = self.layout.stack
+        if stack == 1:
+            return self._gather(slots)
+        back = np.minimum(np.arange(stack)[::-1, None], self._steps["age"][slots])
+        planes = self._gather(((slots - back * self.layout.games) % self.capacity).ravel())
+        planes = planes.view(stack, len(slots), *self.layout.frame_shape)
+        if planes.is_cuda:
+            return planes.transpose(0, 1)
+        # Convolutions want channels last, and OpenCV interleaves bytes far faster than torch.
+        merged = cv2.merge(list(planes.view(stack, len(slots), -1).numpy()))
+        return torch.from_numpy(merged).view(*planes.shape[1:], stack).movedim(-1, 1)
+
+    def _gather(self, slots: Slots) -> Tensor:
+        return self._frames.index_select(0, torch.from_numpy(slots).to(self._frames.device))

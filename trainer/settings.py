@@ -28,6 +28,9 @@ class RunSettings(Frozen):
 
     env: EnvId
     algo: str
+    name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,59}$"), AnyCase] | None = Field(
+        None, description="Recorded as the algorithm, so that an ablation is not pooled with it"
+    )
     steps: Steps = Field(description="Agent steps, over all games")
     seed: Annotated[int, Field(ge=0, lt=2**62)] = 0
     checkpoints: Annotated[int, Field(ge=1, le=10_000)] = Field(10, description="Evenly spaced")

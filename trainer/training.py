@@ -2,8 +2,8 @@
 
 import logging
 import math
+import os
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -151,10 +151,10 @@ class _Session:
         seconds = self._seconds()
         losses = [point.loss for point in history.curve if point.loss is not None]
         return TrainingRun(
-            run_id=uuid.uuid4().hex[:16],
+            run_id=os.urandom(8).hex(),
             created_at=datetime.now(UTC),
             status=status,
-            algorithm=settings.algo,
+            algorithm=settings.name or settings.algo,
             env_id=settings.env,
             seed=settings.seed,
             steps=history.step,
@@ -189,7 +189,7 @@ class _Session:
                 write_checkpoint(
                     path,
                     weights,
-                    algorithm=plan.settings.algo,
+                    algorithm=plan.settings.name or plan.settings.algo,
                     training=plan.facts,
                     play=plan.play,
                     pixels=Pixels(),

@@ -60,9 +60,10 @@ def test_a_resumed_table_equals_an_unbroken_one(tmp_path, db):
     assert hashes(resumed) == hashes(train(tmp_path / "b", **settings))
 
 
-def test_overlap_changes_nothing_and_the_seed_everything(quick_train):
-    settings = {"algo": "rainbow", "replay_size": 60}
-    serial = hashes(quick_train(**settings))
+@pytest.mark.parametrize("settings", [{"hidden": (12, 12, 12)}, ATARI | {"steps": 100}])
+def test_overlap_changes_nothing_and_the_seed_everything(quick_train, settings):
+    settings = settings | {"algo": "rainbow", "replay_size": 60, "threads": 1}
+    serial = hashes(quick_train(**settings, overlap=False))
     assert hashes(quick_train(**settings, overlap=True)) == serial
     assert not set(hashes(quick_train(**settings, seed=1))) & set(serial)
 
@@ -93,7 +94,7 @@ def test_signals_save_and_a_killed_run_goes_on(quick_train, tiny, tmp_path, db):
 def test_a_folder_with_a_run_is_never_overwritten(quick_train):
     run = quick_train(watch=stop_after(120))
     files = {path: path.read_bytes() for path in Path(run.out).iterdir()}
-    with pytest.raises(BadInput, match="already holds a run. Add --resume"):
+    with pytest.raises(BadInput, match=r"already holds a run\. Add --resume"):
         quick_train(run.out)
     with pytest.raises(BadInput, match="seed was 0 and is now 1"):
         quick_train(run.out, seed=1, resume=True)
@@ -107,7 +108,7 @@ def test_a_folder_with_a_run_is_never_overwritten(quick_train):
 
 def test_someone_elses_checkpoints_are_left_alone(quick_train, tmp_path):
     (theirs := tmp_path / "step-00000100.pt").write_text("theirs")
-    with pytest.raises(BadInput, match="already holds a run. Use another"):
+    with pytest.raises(BadInput, match=r"already holds a run\. Use another"):
         quick_train(tmp_path, resume=True)
     assert theirs.read_text() == "theirs"
 
