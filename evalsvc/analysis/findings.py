@@ -17,7 +17,8 @@ TRUSTED_INTERVAL_EPISODES = 10
 VALUE_BOUND_SLACK = 0.1
 LARGE_GAP = 0.5
 EDGE_MASS = 0.2
-DEAD_SHARE = 0.75
+DEAD_SHARE = 0.85
+"""Good agents on simple tasks leave up to three quarters of their units unused."""
 DEAD_MIN_STATES = 50
 
 TITLES = {

@@ -5,7 +5,7 @@ import numpy as np
 from evalsvc.spec.belief import Moment, Timeline
 from evalsvc.spec.episode import Doubles
 
-# Atari games count a life as lost only after an animation, so no later state shows the cause.
+# In the very last state before a loss, the cause has usually left the screen.
 STEPS_BEFORE_LOST_LIFE = 5
 
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from evalsvc.api.kept_model import KeptModel
 from evalsvc.api.subject import Subject
-from evalsvc.store.errors import NotFound, StoreLocked
+from evalsvc.spec.errors import NotFound
+from evalsvc.store.errors import StoreLocked
 from evalsvc.store.store import Store
 
 _EARLIER = """

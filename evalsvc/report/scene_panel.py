@@ -17,6 +17,7 @@ from evalsvc.spec.belief import Saliency, Scene
 from evalsvc.spec.protocol import Protocol
 
 VALUE_LABEL, ADVANTAGE_LABEL = "Change in V", "Change in greedy A"
+LUMA = np.array([0.299, 0.587, 0.114])
 _HEAT = LinearSegmentedColormap.from_list(
     "saliency", [to_rgba("#d55e00", 0), to_rgba("#e8710a", 0.6), to_rgba("#ffd23f", 0.85)]
 )
@@ -57,10 +58,10 @@ def _draw_overlays(
     pair: Iterable[Axes], scene: Scene, saliency: Saliency, protocol: Protocol
 ) -> None:
     # Only an Atari frame is known to line up with the observation that was made from it.
-    aligned = protocol.atari is not None and scene.frame is not None
-    grey = np.mean(scene.frame, axis=2) if aligned else scene.observation.mean(axis=0)  # type: ignore[arg-type]
+    frame = scene.frame if protocol.atari else None
+    grey = scene.observation.mean(axis=0) if frame is None else frame @ LUMA
     height, width = grey.shape
-    crop = protocol.pixels.crop if aligned and protocol.pixels else None
+    crop = protocol.pixels.crop if protocol.pixels else None
     top, bottom, left, right = np.subtract(crop or (0, height, 0, width), 0.5)
     maps = (
         ("Value saliency", VALUE_LABEL, saliency.value),

@@ -21,7 +21,7 @@ from PIL import ImageDraw, ImageFont
 from evalsvc.report import theme
 from evalsvc.report.rows import decimals, set_rows, shorten, shown_actions
 from evalsvc.report.state_figure import draw_value_trace
-from evalsvc.report.theme import BLUE, GREEN, INK, MUTED, ORANGE
+from evalsvc.report.theme import BLUE, GREEN, INK, MUTED, ORANGE, PALE
 from evalsvc.spec.belief import Image, Timeline
 from evalsvc.spec.run import Run
 
@@ -69,7 +69,10 @@ class Stage:
         if frame is None:
             _write(pen, (MARGIN, HEIGHT / 2), "This environment draws no frames.", MUTED)
         else:
-            picture.paste(_fitted(frame), (MARGIN, TOP))
+            game = _fitted(frame)
+            top = TOP + (HEIGHT - TOP - MARGIN - game.height) // 2
+            picture.paste(game, (MARGIN, top))
+            pen.rectangle((MARGIN, top, MARGIN + game.width, top + game.height), outline=PALE)
         executed = shorten(self._names[self._timeline.action[step]], 15)
         _write(
             pen, (MARGIN, 46), f"step {step:<6} score {self._scores[step]:<7.5g} {executed}", MUTED

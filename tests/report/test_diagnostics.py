@@ -1,0 +1,140 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from evalsvc.analysis.calibration import LEVELS, categorical_scores, quantile_scores
+from evalsvc.analysis.units import LayerActivity, srank
+from evalsvc.api.evaluator import Evaluator
+from evalsvc.api.kept_model import KeptModel
+from evalsvc.api.random_play import fixed_probes
+from evalsvc.networks.q_network import QNetwork
+from evalsvc.spec.network import Head, Layer, midpoints
+from evalsvc.spec.options import EvaluateOptions
+from tests.report.agents import balancer
+from tests.support import random_weights, save_checkpoint, small_network
+
+
+def test_cheap_diagnostics_equal_sql_over_the_states(lab, breakout):
+    [row] = lab.store.query(
+        """SELECT avg(list_sort(q)[-1] - list_sort(q)[-2]), avg(abs(td_error)), max(list_max(q))
+        FROM states WHERE run_id = $id""",
+        {"id": breakout.run_id},
+    ).rows
+    [columns] = lab.store.query(
+        "SELECT action_gap_mean, td_error_mean_abs, max_q FROM runs WHERE run_id = $id",
+        {"id": breakout.run_id},
+    ).rows
+    assert columns == pytest.approx(row, rel=1e-6)
+
+
+@given(st.integers(1, 12), st.integers(0, 100))
+def test_srank_counts_equal_directions(rank, seed):
+    generator = np.random.default_rng(seed)
+    left, right = (np.linalg.qr(generator.normal(size=(side, rank)))[0] for side in (64, 16))
+    assert srank((left @ right.T).astype(np.float32)) == rank
+
+
+def test_srank_is_unknown_where_the_sample_would_cap_it():
+    assert srank(np.eye(16, dtype=np.float32)) is None
+
+
+def test_dormant_is_faint_and_dead_is_constant():
+    layer = LayerActivity()
+    for batch in ([[0, 0.01, 1, 5]], [[0, 0.02, 1, 3]]):
+        layer.add(np.array(batch, np.float32))
+    assert layer.dormant.tolist() == [True, True, False, False]
+    assert layer.dead.tolist() == [True, False, True, False]
+
+
+def prepared(lab, path, **options):
+    with Evaluator(EvaluateOptions(db=lab.db, workers=1, **options)) as evaluator:
+        return evaluator.prepare(path)
+
+
+def test_unit_figures_equal_those_of_torch_hooks(lab):
+    network = small_network("ALE/Pong-v5", dueling=True)
+    hidden = (Layer(units=6, activation="relu"),)
+    streams = {part: hidden + getattr(network, part) for part in ("q_stream", "value_stream")}
+    weights = random_weights(network.model_copy(update=streams))
+    frames = np.random.default_rng(0).integers(0, 256, (70, 4, 84, 84), np.uint8)
+    module, seen = QNetwork.from_weights(weights), []
+    for block in (*module.torso, module.value_stream[0], module.q_stream[0]):
+        block.register_forward_hook(lambda _, __, output: seen.append(output.detach()))
+    module(torch.tensor(frames))
+    sizes = [output.abs().transpose(0, 1).flatten(1).mean(1) for output in seen]
+    singular = torch.linalg.svdvals(torch.cat(seen[-2:], 1).double())
+
+    subject = prepared(lab, lab.save(weights, "ALE/Pong-v5"))
+    figures = KeptModel(lab.store, subject.model.sha256).unit_figures(frames)
+    dormant = torch.cat([size / size.mean() <= 0.025 for size in sizes]).double().mean()
+    assert 0 < figures["dormant_share"] == pytest.approx(dormant.item())
+    assert figures["feature_rank"] == (singular.cumsum(0) < 0.99 * singular.sum()).sum() + 1
+    assert figures["feature_units"] == 12
+
+
+@pytest.mark.parametrize(
+    ("network", "options"),
+    [
+        ({"head": Head(kind="implicit", taus=midpoints(4)), "dueling": True}, {}),
+        ({"head": Head(kind="quantile", taus=midpoints(4)), "noisy": True}, {"noisy": True}),
+        ({}, {"precision": "int8"}),
+        ({}, {"precision": "fp16"}),
+    ],
+)
+def test_units_are_measured_in_every_kind_of_model(lab, network, options):
+    run = lab.evaluate(lab.save(random_weights(small_network(**network))), **options)
+    assert run.diagnostics.feature_units == 13
+    assert 1 <= run.diagnostics.feature_rank <= 13
+    assert run.diagnostics.dead_share < 1
+
+
+def test_churn_is_the_share_of_fixed_states_whose_action_changed(lab):
+    leans = {100: np.array([0, 0, 1, 0]), 350: np.array([0, 0, 1, 1])}
+    folder, runs = lab.folder / "training", []
+    for step, lean in leans.items():
+        path = save_checkpoint(folder / f"{step}.pt", balancer(0, direction=lean), step=step)
+        runs.append(lab.evaluate(path, episodes=1, diagnostics=True))
+    states = fixed_probes(prepared(lab, path))
+    np.testing.assert_array_equal(states[0], gym.make("CartPole-v1").reset(seed=0)[0])
+    first, second = (run.diagnostics for run in runs)
+    assert first.churn is None
+    assert second.churn == np.mean((states @ leans[100] > 0) != (states @ leans[350] > 0)) > 0
+    assert (second.churn_since, second.churn_train_steps) == (runs[0].checkpoint.checkpoint_id, 250)
+    assert (second.probe_set, second.probe_states) == ("fixed", 2048)
+
+
+def test_a_repeated_run_has_the_same_diagnostics(lab, healthy):
+    assert lab.evaluate(healthy.checkpoint.path).diagnostics == healthy.diagnostics
+
+
+@pytest.mark.parametrize("shift", [0.0, 1.0])
+def test_calibration_and_crps_match_a_normal_forecast(shift):
+    returns = stats.norm.ppf(midpoints(2000)) + shift
+    expected_curve = stats.norm.cdf(stats.norm.ppf(LEVELS) - shift)
+    # Gneiting and Raftery's closed form for a standard normal forecast.
+    expected_crps = (
+        returns * (2 * stats.norm.cdf(returns) - 1) + 2 * stats.norm.pdf(returns) - np.pi**-0.5
+    )
+    taus, support = np.array(midpoints(200)), np.linspace(-4, 4, 81)
+    masses = stats.norm.pdf(support) / stats.norm.pdf(support).sum()
+    for under, crps in (
+        quantile_scores(np.tile(stats.norm.ppf(taus)[::-1], (2000, 1)), taus, returns),
+        categorical_scores(np.tile(masses, (2000, 1)), support, returns),
+    ):
+        np.testing.assert_allclose(under.mean(axis=0), expected_curve, atol=0.005)
+        np.testing.assert_allclose(crps, expected_crps, atol=0.03)
+
+
+def test_a_forecast_that_is_always_too_low_has_the_largest_calibration_error(lab):
+    weights = random_weights(small_network(head=Head(kind="quantile", taus=midpoints(8))))
+    low = replace(weights, arrays=weights.arrays | {"q_stream.0.bias": np.full(16, -50, "f4")})
+    diagnostics = lab.evaluate(lab.save(low)).diagnostics
+    assert diagnostics.calibration_curve == (0,) * 9
+    assert diagnostics.calibration_error == pytest.approx(0.5)
+    assert diagnostics.calibration_ci_low == pytest.approx(0.5)

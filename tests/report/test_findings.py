@@ -1,0 +1,73 @@
+import pytest
+
+from evalsvc.analysis.findings import TITLES
+from tests.report.agents import balancer, categorical_balancer, holding
+from tests.support import run_cli
+
+BREAKOUT, CLIFF = "ALE/Breakout-v5", "CliffWalking-v1"
+# For each finding: an agent that has the fault, its game, options, and the evidence to expect.
+FAULTY = {
+    "stalled": (lambda: holding(0, BREAKOUT), BREAKOUT, {"max_steps": 300}, "5 of 5 episodes"),
+    "duplicate_episodes": (lambda: holding(1, CLIFF), CLIFF, {"max_steps": 20}, "1 distinct game"),
+    "one_action": (lambda: holding(1, "CartPole-v1"), "CartPole-v1", {}, "100.0%"),
+    "no_better_than_random": (lambda: balancer(5, sign=-1), "CartPole-v1", {}, "random play"),
+    "impossible_values": (lambda: balancer(120), "CartPole-v1", {}, "at most 100"),
+    "overestimation": (lambda: balancer(99, sign=-1), "CartPole-v1", {}, "return of 99"),
+    "edge_mass": (lambda: categorical_balancer(v_max=50), "CartPole-v1", {}, "0 and 50"),
+    "dead_units": (lambda: balancer(dead_units=18), "CartPole-v1", {}, "90% of the hidden"),
+}
+
+
+def codes(run):
+    return [finding.code for finding in run.findings]
+
+
+@pytest.mark.parametrize("code", FAULTY)
+def test_a_faulty_agent_gets_the_finding_with_its_evidence(lab, code):
+    build, env, options, evidence = FAULTY[code]
+    run = lab.evaluate(lab.save(build(), env), **options)
+    [finding] = [finding for finding in run.findings if finding.code == code]
+    assert evidence in finding.message
+    assert finding.next_step
+    if code in ("impossible_values", "dead_units", "edge_mass"):  # these agents play well
+        assert codes(run) == [code]
+
+
+@pytest.mark.parametrize("code", FAULTY)
+def test_a_healthy_agent_does_not_get_the_finding(healthy, healthy_c51, code):
+    assert code in TITLES
+    for run in (healthy, healthy_c51):
+        assert run.score.mean == 500
+        assert code not in codes(run)
+
+
+def test_the_healthy_agents_had_every_figure_that_a_finding_needs(healthy, healthy_c51):
+    assert abs(healthy.gap.mean) < 1
+    assert 12 < healthy.diagnostics.random_score < 40
+    assert healthy.diagnostics.dead_share == 0
+    assert healthy.diagnostics.probe_states >= 50
+    assert healthy_c51.diagnostics.edge_mass < 1e-6
+
+
+def test_the_advice_for_a_stall_cures_it(lab):
+    path = lab.save(holding(0, BREAKOUT), BREAKOUT)
+    stalled = lab.evaluate(path, episodes=1, max_steps=300)
+    assert "--serve fire" in stalled.findings[0].next_step
+    assert "stalled" not in codes(lab.evaluate(path, episodes=1, max_steps=300, serve="fire"))
+
+
+def test_atari_is_held_to_the_published_random_score_only_over_whole_games(lab):
+    path = lab.save(holding(0, BREAKOUT), BREAKOUT, serve="fire")
+    whole, cut = lab.evaluate(path, episodes=1), lab.evaluate(path, episodes=1, max_steps=20)
+    assert whole.diagnostics.random_score == 1.7
+    assert "no_better_than_random" in codes(whole)
+    assert "no_better_than_random" not in codes(cut)
+
+
+def test_findings_reach_the_terminal_and_sql(lab):
+    shown = run_cli("evaluate", lab.save(balancer(120)), "--episodes", 1, "--db", lab.db)
+    run = lab.store.run("latest")
+    assert run.findings[0].message in shown.output
+    assert run.findings[0].next_step in shown.output
+    stored = lab.store.query("SELECT code FROM findings WHERE run_id = $id", {"id": run.run_id})
+    assert stored.rows == [("impossible_values",)]
