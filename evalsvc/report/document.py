@@ -12,7 +12,7 @@ from typing import Any
 from evalsvc.analysis.findings import TITLES
 from evalsvc.report import theme
 from evalsvc.report.pages import environment
-from evalsvc.report.series import comparable_groups, series_chart
+from evalsvc.report.series import comparable_groups, series_charts
 from evalsvc.report.wording import return_unit, rules
 from evalsvc.spec.run import Run
 from evalsvc.spec.verdict import Verdict
@@ -41,9 +41,9 @@ def render(runs: Sequence[Run], details: Sequence[Detail], verdicts: Mapping[str
     groups = comparable_groups(runs)
     with theme.themed():
         series = [
-            (group[0], data_uri(theme.encode(series_chart(group))))
+            (group[0], data_uri(theme.encode(figure)))
             for group in groups
-            if len(group) > 1
+            for figure in series_charts(group)
         ]
     findings = defaultdict(list)
     for run in runs:

@@ -24,10 +24,12 @@ def decimals(values: ArrayLike) -> int:
     return min(max(2 - math.floor(math.log10(spread)), 2), 7)
 
 
-def set_rows(axes: Axes, count: int, names: Sequence[str] = (), marked: int | None = None) -> None:
+def set_rows(
+    axes: Axes, count: int, names: Sequence[str] = (), marked: int | None = None, longest: int = 24
+) -> None:
     """Rows from the top, with a band behind the marked one."""
     axes.set_ylim(count - 0.5, -0.5)
-    axes.set_yticks(range(len(names)), [shorten(name, 24) for name in names], color=INK)
+    axes.set_yticks(range(len(names)), [shorten(name, longest) for name in names], color=INK)
     axes.grid(False, axis="y")
     axes.spines["left"].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(3))

@@ -38,16 +38,23 @@ def comparable_groups(runs: Sequence[Run]) -> list[list[Run]]:
     return groups
 
 
-def series_chart(runs: Sequence[Run]) -> Figure:
-    """Where a file does not say its training step, each checkpoint gets a row instead."""
-    by_step = all(run.checkpoint.train_steps is not None for run in runs)
+def series_charts(runs: Sequence[Run]) -> list[Figure]:
+    """Curves for comparable runs that state their training step, and a row for each other one."""
+    stepped = [run for run in runs if run.checkpoint.train_steps is not None]
+    if len(stepped) < 2:
+        return [_chart(runs, by_step=False)] if len(runs) > 1 else []
+    others = [run for run in runs if run.checkpoint.train_steps is None]
+    return [_chart(stepped, by_step=True), *([_chart(others, by_step=False)] if others else [])]
+
+
+def _chart(runs: Sequence[Run], *, by_step: bool) -> Figure:
     units = {return_unit(run.training).lower() for run in runs if run.gap.mean is not None}
     panels: list[tuple[str, str, Measure]] = [("Score", "Raw reward", lambda run: run.score)]
     if units:
         unit = units.pop() if len(units) == 1 else "each agent's own units"
         label = f"Q \N{MINUS SIGN} realised return\n({unit})"
         panels.append(("Overestimation gap", label, lambda run: run.gap))
-    figure = theme.new_figure(12, 4.0 if by_step else min(1.3 + 0.3 * len(runs), 60))
+    figure = theme.new_figure(12, 4.0 if by_step else min(1.5 + 0.3 * len(runs), 60))
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (title, label, measure) in zip(row, panels, strict=True):
         axes.set_title(title)
@@ -102,5 +109,7 @@ def _draw_rows(axes: Axes, runs: Sequence[Run], measure: Measure, *, named: bool
     axes.hlines(range(len(runs)), low, high, color=theme.BLUE)
     axes.plot(mean, range(len(runs)), "o", color=theme.BLUE)
     names = [f"{run.run_id[:6]} {PurePath(run.checkpoint.path).name}" for run in runs]
-    set_rows(axes, len(runs), names if named else ())
+    set_rows(axes, len(runs), names if named else (), longest=44)
+    for row in np.flatnonzero(np.isnan(mean)).tolist():
+        axes.text(0.02, row, "not known", transform=axes.get_yaxis_transform(), va="center")
     axes.locator_params("x", nbins=6)
