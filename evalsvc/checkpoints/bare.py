@@ -14,7 +14,14 @@ from evalsvc.checkpoints.heads import (
     is_tianshou_embedding,
     make_head,
 )
-from evalsvc.checkpoints.layers import USE_MODEL, FoundLayer, as_float32, find_parts
+from evalsvc.checkpoints.layers import (
+    USE_MODEL,
+    FoundLayer,
+    as_float32,
+    check_network,
+    check_parameters,
+    find_parts,
+)
 from evalsvc.checkpoints.modules import Modules
 from evalsvc.checkpoints.names import slot, words
 from evalsvc.checkpoints.observation import scaled_observation
@@ -72,6 +79,7 @@ def build_weights(tree: dict[str, Any], env: EnvInfo, reading: Reading) -> tuple
         head=head,
         **described,
     )
+    check_network(network)
     if network.weight_shapes() != {name: array.shape for name, array in arrays.items()}:
         raise BadInput(
             f"its norms are not batch norms or layer norms of whole layers; {USE_MODEL}."
@@ -113,7 +121,7 @@ def _activations(
     wiring: Wiring, clues: HeadClues, reading: Reading, modules: Modules
 ) -> dict[FoundLayer, Activation]:
     hidden = wiring.torso + wiring.value_stream[:-1] + wiring.q_stream[:-1]
-    stated, pickled = reading.activation or (), modules.activations()
+    stated, usual = reading.activation or (), modules.usual_activation()
     if len(stated) not in (0, 1, len(hidden)):
         raise BadInput(
             f"activation lists {len(stated)} names. Give one, or one for each of "
@@ -121,13 +129,13 @@ def _activations(
         )
     chosen: dict[FoundLayer, Activation] = {}
     for index, layer in enumerate(hidden):
-        shown = modules.activation_after(layer)
-        if not stated and not shown and len(pickled) > 1:
+        found = stated[index % len(stated)] if stated else modules.activation_after(layer) or usual
+        if found is None:
             raise BadInput(
-                f"it uses {' and '.join(sorted(pickled))}. In a spec, list the activation "
-                f"after each of {', '.join(layer.name for layer in hidden)}."
+                f"it does not show which activation follows {layer.name}. In a spec, list the "
+                f"activation after each of {', '.join(layer.name for layer in hidden)}."
             )
-        chosen[layer] = stated[index % len(stated)] if stated else shown or min(pickled or {"relu"})
+        chosen[layer] = found
     if wiring.torso and reading.feature_activation:
         chosen[wiring.torso[-1]] = reading.feature_activation
     elif (
@@ -143,7 +151,9 @@ def _activations(
             and clues.kind == "scalar"
             and modules.ends_its_sequential(last) is False
         ):
-            log.warning("A module with no weights follows %s; Q is read without it.", last.name)
+            log.warning(
+                "A module with no weights follows %s; it is read as an Identity.", last.name
+            )
     return chosen
 
 
@@ -175,8 +185,9 @@ def _with_norm(
         raise ValueError(f"{norm.name} has a negative variance")
     if not _norm_follows_activation(found, norm, geometry):
         return [(layer.model_copy(update={"norm": kind}), arrays | scales)]
+    check_parameters(found.units**2)
     kernel = (1, 1) if found.is_conv else ()
-    identity = Layer(units=found.units, activation="none", kernel=kernel or None, norm=kind)  # type: ignore[arg-type]
+    identity = Layer(units=found.units, activation="none", kernel=kernel or None, norm=kind)
     weight = np.eye(found.units, dtype=np.float32).reshape(found.units, found.units, *kernel)
     bias = np.zeros(found.units, np.float32)
     return [(layer, arrays), (identity, {"weight": weight, "bias": bias} | scales)]

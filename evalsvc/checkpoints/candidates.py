@@ -14,7 +14,7 @@ Settings = dict[str, Any]
 Make = Callable[[Settings], Agent]
 
 MAX_STRUCTURES = 12
-_ACTIVATIONS = ("leaky_relu", "tanh", "elu", "selu", "gelu", "silu")
+ACTIVATIONS = ("leaky_relu", "tanh", "elu", "selu", "gelu", "silu")
 
 
 def structures(make: Make) -> list[tuple[Settings, Agent]]:
@@ -41,7 +41,7 @@ def open_keys(agent: Agent, env: EnvInfo, stated: set[str]) -> dict[str, list[An
     others: dict[str, list[Any]] = {}
     if isinstance(agent.body, Weights):
         network = agent.body.network
-        others["activation"] = list(_ACTIVATIONS)
+        others["activation"] = list(ACTIVATIONS)
         if network.head.outputs_per_action > 1:
             others["order"] = ["quantile_major"]
         if network.dueling:

@@ -4,18 +4,17 @@ import io
 import zipfile
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import safetensors
 
 from evalsvc.checkpoints.limits import MAX_ARCHIVE_ENTRIES, SAVE_ALONE, check_size
-from evalsvc.checkpoints.rebuild import Array, Rebuilder, Storage
+from evalsvc.checkpoints.rebuild import BFLOAT16, Array, Rebuilder, Storage, from_bytes
 from evalsvc.checkpoints.unpickle import as_key, unpickle
 from evalsvc.spec.errors import BadInput
 
 ZIP_START = b"PK\x03\x04"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-_SAFETENSORS_TYPES: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "BOOL": "?"} | {
+_SAFETENSORS_TYPES = {"BF16": BFLOAT16, "BOOL": "?"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)
 }
 
@@ -34,8 +33,11 @@ def open_archive(data: bytes) -> zipfile.ZipFile:
 
 
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
-    with archive.open(name) as member:
-        return member.read(archive.getinfo(name).file_size)
+    entry = archive.getinfo(name)
+    if entry.CRC == 0:  # torch can be told to save without checksums
+        entry.CRC = None  # type: ignore[assignment]
+    with archive.open(entry) as member:
+        return member.read(entry.file_size)
 
 
 def is_legacy_torch(data: bytes) -> bool:
@@ -58,10 +60,8 @@ def read_pickle(data: bytes) -> Any:
 def read_safetensors(data: bytes) -> dict[str, Array]:
     """By name, since the format keeps no order."""
     return {
-        name: np.frombuffer(entry["data"], _SAFETENSORS_TYPES[entry["dtype"]]).reshape(
-            entry["shape"]
-        )
-        for name, entry in sorted(safetensors.deserialize(data))
+        name: from_bytes(x["data"], np.dtype(_SAFETENSORS_TYPES[x["dtype"]])).reshape(x["shape"])
+        for name, x in sorted(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
     }
 
 
@@ -82,7 +82,7 @@ def _read_zip(archive: zipfile.ZipFile) -> Any:
     storages = _Storages()
     tree = unpickle(io.BytesIO(read_member(archive, f"{folder}data.pkl")), storages.resolve)
     for key, storage in storages.items():
-        storage.data = read_member(archive, f"{folder}data/{key}")
+        storage.values = from_bytes(read_member(archive, f"{folder}data/{key}"), storage.dtype)
     return Rebuilder().rebuild(tree)
 
 
@@ -96,8 +96,8 @@ def _read_legacy(data: bytes) -> Any:
     for key in keys:
         storage = storages[as_key(key)]
         size = int.from_bytes(data[start : start + 8], "little") * storage.dtype.itemsize
-        storage.data = memoryview(data)[start + 8 : start + 8 + size]
         start += 8 + size
-    if start > len(data):
-        raise EOFError("the weights end early")
+        if start > len(data):
+            raise EOFError("the weights end early")
+        storage.values = from_bytes(memoryview(data)[start - size : start], storage.dtype)
     return Rebuilder().rebuild(tree)

@@ -33,7 +33,7 @@ class Geometry:
             pickled = None if stated else self.modules.conv_setting(found, key)
             settings[key] = sizes[min(depth, len(sizes) - 1)] if pickled is None else pickled
         kernel = (found.shape[2], found.shape[3])
-        return Layer(units=found.units, activation="none", kernel=kernel, **settings)  # type: ignore[arg-type]
+        return Layer(units=found.units, activation="none", kernel=kernel, **settings)
 
     def advance(self, shape: Shape, before: Chain, found: FoundLayer) -> Shape | None:
         if not found.is_conv:
@@ -116,6 +116,11 @@ def _wrong_outputs(
             'a spec: head = "quantile" (and order, if it is quantile-major), or '
             'head = "categorical" with v_min and v_max.',
             [] if reading.head else either("head", "quantile", "categorical"),
+        )
+    if wiring.value_stream and outputs % wiring.value_stream[-1].units:
+        return BadInput(
+            f"{wiring.value_stream[-1].name} and {wiring.q_stream[-1].name} are not the two ends "
+            "of one dueling network. In a spec, set network or ignore to leave layers out."
         )
     each = f" of {len(clues.levels)} outputs each" if clues.levels else ""
     every_action = ", or set full_action_space = true in a spec" if outputs == 18 else ""

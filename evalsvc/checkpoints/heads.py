@@ -1,5 +1,6 @@
 """Works out what a network's outputs mean: one Q an action, or a distribution."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from evalsvc.spec.network import Head, HeadKind, midpoints
 
 IMPLICIT_QUANTILES = 32
 _SUPPORT = {"support", "supports", "atoms", "z"}
-_TAUS = {"tau", "taus", "quantiles", "cumulative", "cum"}
+_TAUS = {"tau", "taus", "quantiles", "density"}
 _EMBEDDING = {"cos", "cosine", "cosines", "tau", "taus", "embed", "embedding"}
 _SCALES = {"scale", "mean", "std", "var", "temperature", "weight", "min", "max", "offset"}
 
@@ -125,7 +126,7 @@ def _embedding(layers: list[FoundLayer], reading: Reading) -> FoundLayer | None:
     named = [
         layer
         for layer in dense
-        if words(layer.name) & _EMBEDDING
+        if (words(layer.name) & _EMBEDDING or re.search(r"\bphi(\.0)?$", layer.name))
         and layer is not layers[0]
         and (has_convs or widths.count(layer.units) > 1)
     ]

@@ -1,16 +1,18 @@
 """Groups a network's arrays into layers, each with its norm."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.checkpoints.limits import MAX_LAYERS, MAX_PARAMETERS
+from evalsvc.checkpoints.limits import MAX_LAYER_OUTPUTS, MAX_LAYERS, MAX_PARAMETERS
 from evalsvc.checkpoints.names import numbers, slot, words
 from evalsvc.checkpoints.rebuild import Array
 from evalsvc.checkpoints.state import State, join
 from evalsvc.spec.errors import BadInput
+from evalsvc.spec.network import Network
 
 USE_MODEL = "give your own module with --model MODULE:FACTORY"
 _NOISE = {"epsilon", "eps", "noise"}
@@ -38,6 +40,10 @@ class FoundLayer:
     def is_conv(self) -> bool:
         return len(self.shape) == 4
 
+    @property
+    def parameters(self) -> int:
+        return sum(array.size for key, array in self.arrays.items() if "running" not in key)
+
     def __str__(self) -> str:
         if self.is_conv:
             return f"{self.name} conv {self.shape[1]}>{self.units} {self.shape[2]}x{self.shape[3]}"
@@ -53,8 +59,7 @@ class Parts:
 
     @property
     def parameters(self) -> int:
-        every = [*self.layers, *(layer.norm for layer in self.layers if layer.norm)]
-        return sum(a.size for x in every for key, a in x.arrays.items() if "running" not in key)
+        return sum(x.parameters + (x.norm.parameters if x.norm else 0) for x in self.layers)
 
 
 def check_parameters(count: int) -> None:
@@ -62,6 +67,18 @@ def check_parameters(count: int) -> None:
         raise BadInput(
             f"its network has {count:,} parameters, past the limit of {MAX_PARAMETERS:,}. "
             "Check that this is the right file."
+        )
+
+
+def check_network(network: Network) -> None:
+    check_parameters(network.parameters)
+    sizes = [math.prod(layer.output_shape(shape)) for _, layer, shape in network.layers()]
+    if network.head.kind == "implicit":
+        sizes[0] = max(sizes[0], math.prod(network.feature_shape) * network.head.atoms)
+    if len(sizes) > 2 * MAX_LAYERS or max(sizes) > MAX_LAYER_OUTPUTS:
+        raise BadInput(
+            f"its network has over {MAX_LAYERS} layers, or one with over {MAX_LAYER_OUTPUTS:,} "
+            "outputs. Check that this is the right file."
         )
 
 
@@ -84,7 +101,8 @@ def find_parts(state: State) -> Parts:
     for name, array in state.arrays.items():
         owner, _, key = name.rpartition(".")
         groups[owner][key] = array
-    layers, norms, strays, seen = [], [], {}, set()
+    layers, norms, seen = [], [], set()
+    strays: dict[str, Array] = {}
     for position, (name, group) in enumerate(groups.items()):
         # A layer that is both an attribute and a member of a Sequential is saved twice.
         memory = tuple((array.ctypes.data, array.shape) for array in group.values())

@@ -17,6 +17,7 @@ from evalsvc.checkpoints.state import online_state
 from evalsvc.spec.agent import Agent, Checkpoint, OnnxGraph, UserModule, Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.errors import BadInput
+from evalsvc.spec.network import Observation
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Pixels, PlaySettings
 from evalsvc.spec.user_code import code_name
@@ -153,14 +154,16 @@ def _weights(body: Weights | dict[str, Any], env: EnvInfo, reading: Reading) -> 
     if not isinstance(body, Weights):
         return build_weights(body, env, reading)
     network = body.network
-    ours = (network.observation.network_shape, network.actions)
-    theirs = (env.observation.network_shape, len(env.action_names))
+    ours = _interface(network.observation, network.actions)
+    theirs = _interface(env.observation, len(env.action_names))
     if ours != theirs:
-        raise BadInput(
-            f"it takes observations of shape {list(ours[0])} and has {ours[1]} actions, but "
-            f"{reading.env} gives {list(theirs[0])} and has {theirs[1]}. Check --env."
-        )
+        raise BadInput(f"it has {ours}, but {reading.env} has {theirs}. Check --env.")
     return body, network.parameters
+
+
+def _interface(observation: Observation, actions: int) -> str:
+    shape = [observation.one_hot] if observation.one_hot else list(observation.shape)
+    return f"{observation.dtype} observations of shape {shape} and {actions} actions"
 
 
 def _needs_a_reading(contents: Contents, path: Path, options: EvaluateOptions) -> str:

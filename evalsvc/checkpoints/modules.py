@@ -65,9 +65,17 @@ class Modules:
                 setting = f" with its own {odd[0]}" if odd else ""
                 raise BadInput(f"{name} is a {module.origin.name:.40}{setting}; {USE_MODEL}.")
 
-    def activations(self) -> set[Activation]:
-        kinds = {module.origin.name for module in self._torch.values()}
-        return {TORCH_ACTIVATIONS[kind] for kind in kinds & TORCH_ACTIVATIONS.keys()}
+    def usual_activation(self) -> Activation | None:
+        """What follows a layer whose activation is not shown; null if the file leaves doubt."""
+        kinds = {
+            name: TORCH_ACTIVATIONS[module.origin.name]
+            for name, module in self._torch.items()
+            if module.origin.name in TORCH_ACTIVATIONS
+        }
+        possible = set(kinds.values())
+        if all(map(slot, kinds)):  # none is an attribute, so `forward` calls a function
+            possible.add("relu")
+        return possible.pop() if len(possible) == 1 else None
 
     def activation_after(self, layer: FoundLayer) -> Activation | None:
         """Null unless the layer sits in a pickled Sequential that goes on after it."""
@@ -89,7 +97,7 @@ class Modules:
 
     def conv_setting(self, layer: FoundLayer, key: str) -> int | None:
         """A pickled convolution's stride or padding."""
-        match self._torch.get(layer.name, {}).get(key):
+        match self._torch[layer.name].get(key) if layer.name in self._torch else None:
             case None:
                 return None
             case "valid":

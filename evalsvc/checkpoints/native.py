@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.checkpoints.contents import Contents, count
-from evalsvc.checkpoints.layers import as_float32, check_parameters
+from evalsvc.checkpoints.layers import as_float32, check_network
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.spec.agent import TrainingFacts, Weights
 from evalsvc.spec.errors import BadInput
@@ -62,7 +62,7 @@ def read_native(document: dict[str, Any]) -> Contents:
             "Upgrade evalsvc to read this newer file."
         )
     network = Network.checked(document["network"], "its network")
-    check_parameters(network.parameters)
+    check_network(network)
     arrays = document["weights"]
     if {name: array.shape for name, array in arrays.items()} != network.weight_shapes():
         raise ValueError("its weights are not those of the network that it describes")

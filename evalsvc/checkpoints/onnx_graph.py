@@ -45,14 +45,14 @@ def wrap_onnx(file: OnnxModel, env: EnvInfo, reading: Reading) -> OnnxGraph:
 
 
 def _wrapped(model: ModelProto, observation: Observation, actions: int, reading: Reading) -> bytes:
-    port, output = inputs(model)[0], _q_output(model, actions, reading)
+    port = inputs(model)[0]
     element = port.type.tensor_type.elem_type
     if observation.one_hot and element not in FLOATS:
         observation = observation.model_copy(update={"one_hot": None})
     elif element not in FLOATS and (observation.dtype == "float32" or observation.divisor != (1,)):
         raise BadInput(f"it takes integers, but {reading.env}'s scaled observations are not.")
     shape = observation.network_shape
-    permutation = _permutation(port, shape, reading)
+    permutation, output = _permutation(port, shape, reading), _q_output(model, actions, reading)
 
     graph = Builder(model.SerializeToString())
     body = graph.model.graph
@@ -139,7 +139,7 @@ def _q_output(model: ModelProto, actions: int, reading: Reading) -> str:
             f'any of {listed(fitting)} could be Q. In a spec, set output = "NAME".',
             either("output", *fitting),
         )
-    found = [f"{port.name} {dimensions(port)[1:]} from {makers.get(port.name)}" for port in ports]
+    found = [f"{port.name} {dimensions(port)} from {makers.get(port.name)}" for port in ports]
     raise BadInput(
         f"no output ({listed(found)}) holds one Q-value for each of {reading.env}'s {actions} "
         "actions. Check --env, or export the Q-values, not actions, probabilities or features."

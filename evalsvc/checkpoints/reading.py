@@ -39,7 +39,8 @@ def either(key: str, *values: Any) -> list[dict[str, Any]]:
 
 def as_toml(settings: dict[str, Any]) -> list[str]:
     """A line for each setting. For text, numbers and lists of them, JSON is TOML."""
-    return [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
+    single = {k: v[0] for k, v in settings.items() if k == "activation" and len(v) == 1}
+    return [f"{key} = {json.dumps(value)}" for key, value in (settings | single).items()]
 
 
 class Reading(PlaySettings):

@@ -4,21 +4,24 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from evalsvc.checkpoints.limits import MAX_NESTING, SAVE_ALONE
+from evalsvc.checkpoints.limits import MAX_NESTING, MAX_PICKLE_STEPS, SAVE_ALONE
 from evalsvc.checkpoints.unpickle import Call, Name, as_dict, as_key
 from evalsvc.spec.errors import BadInput
 
 Array = NDArray[Any]
 
-_STORAGE_TYPES: dict[str, Any] = {
+_MAX_AXES = 16
+BFLOAT16 = "V2"
+"""numpy has no such type, and the package that adds it is slow to import."""
+_STORAGE_TYPES = {
     "FloatStorage": "<f4",
     "DoubleStorage": "<f8",
     "HalfStorage": "<f2",
-    "BFloat16Storage": ml_dtypes.bfloat16,
+    "BFloat16Storage": BFLOAT16,
     "LongStorage": "<i8",
     "IntStorage": "<i4",
     "ShortStorage": "<i2",
@@ -33,14 +36,19 @@ class Storage:
     """The bytes behind tensors. An old torch file gives them only after the pickle."""
 
     kind: str
-    data: bytes | memoryview = b""
+    values: Array | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
         if self.kind not in _STORAGE_TYPES:
             raise BadInput(f"it holds tensors of type {self.kind:.40}. Save float weights.")
-        dtype: np.dtype[Any] = np.dtype(_STORAGE_TYPES[self.kind])
-        return dtype
+        return np.dtype(_STORAGE_TYPES[self.kind])
+
+
+def from_bytes(data: bytes | memoryview, dtype: np.dtype[Any]) -> Array:
+    if dtype == BFLOAT16:  # the upper half of a float32
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    return np.frombuffer(data, dtype)
 
 
 class Record(dict[str, Any]):
@@ -57,6 +65,7 @@ class Rebuilder:
 
     def __init__(self) -> None:
         self._done: dict[int, Any] = {}
+        self._copied = 0
 
     def rebuild(self, node: Any, depth: int = 0) -> Any:
         if not isinstance(node, dict | list | tuple | Call):
@@ -96,12 +105,12 @@ class Rebuilder:
                 known = re.fullmatch(r"[biuf][1248]", as_key(args[0]))
                 return np.dtype(state[1] + args[0]) if known else None
             case "numpy", "scalar":
-                scalar = _array(args[1], args[0], [])
+                scalar = self._array(args[1], args[0], [])
                 return None if scalar is None else scalar.item()
             case "numpy", "_reconstruct":
-                return _array(state[4], state[2], state[1], "F" if state[3] else "C")
+                return self._array(state[4], state[2], state[1], "F" if state[3] else "C")
             case "numpy", "_frombuffer":
-                return _array(*args[:4])
+                return self._array(*args[:4])
         record = Record(origin)
         for key, value in call.entries.items():
             record[key] = self.rebuild(value, depth)
@@ -110,26 +119,31 @@ class Rebuilder:
             record.modules = tuple(state.get("_metadata", ())) if isinstance(state, dict) else ()
         elif isinstance(state, dict):
             record.update(state)
+        # Objects can share one large state, which the file then holds only once.
+        self._copied += len(record) + len(record.modules)
+        if self._copied > MAX_PICKLE_STEPS:
+            raise BadInput(f"it holds too many objects. {SAVE_ALONE}")
         return record
+
+    def _array(self, data: Any, dtype: Any, shape: list[int], order: Any = "C") -> Array | None:
+        """None for arrays of objects or text, which no network holds."""
+        if not isinstance(dtype, np.dtype):
+            return None
+        if isinstance(data, str):
+            if id(data) not in self._done:
+                self._done[id(data)] = data.encode("latin-1")
+            data = self._done[id(data)]
+        return np.frombuffer(data, dtype).reshape(shape, order=order)
 
 
 def _tensor(storage: Storage, offset: int, shape: list[int], strides: list[int]) -> Array:
-    size = storage.dtype.itemsize
+    values = storage.values
+    if values is None or len(shape) > _MAX_AXES or len(shape) != len(strides):
+        raise ValueError("a tensor has no data, or an impossible shape")
     if not all(isinstance(n, int) and 0 <= n < 2**40 for n in (offset, *shape, *strides)):
         raise ValueError("a tensor has an impossible shape")
     if 0 in shape:
-        return np.empty(0, storage.dtype)
-    last = offset + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-    if (last + 1) * size > len(storage.data):
+        return values[:0]
+    if offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True)) >= len(values):
         raise ValueError("a tensor reaches past its data")
-    return np.ndarray(
-        shape, storage.dtype, storage.data, offset * size, [s * size for s in strides]
-    )
-
-
-def _array(data: Any, dtype: Any, shape: list[int], order: Any = "C") -> Array | None:
-    """None for arrays of objects or text, which no network holds."""
-    if not isinstance(dtype, np.dtype):
-        return None
-    raw = data.encode("latin-1") if isinstance(data, str) else data
-    return np.frombuffer(raw, dtype).reshape(shape, order=order)
+    return as_strided(values[offset:], shape, [step * values.itemsize for step in strides])

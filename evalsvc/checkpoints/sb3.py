@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,7 @@ def _number(field: Any) -> Any:
     return float(field) if isinstance(field, str) else field
 
 
-def _activations(settings: dict[str, Any], names: list[str]) -> list[str] | None:
+def _activations(settings: dict[str, Any], names: list[str]) -> Sequence[str] | None:
     """NatureCNN uses ReLU whatever `activation_fn` is. Null for an activation not torch's own."""
     given = settings.get("activation_fn", "<class 'torch.nn.modules.activation.ReLU'>")
     match = re.fullmatch(r"<class 'torch\.nn\.modules\.activation\.(\w+)'>", given)

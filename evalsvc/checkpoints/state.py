@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evalsvc.checkpoints.limits import MAX_PICKLE_STEPS, SAVE_ALONE
+from evalsvc.checkpoints.limits import SAVE_ALONE
 from evalsvc.checkpoints.names import is_under, listed, words
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.rebuild import Array, Record
@@ -16,6 +16,7 @@ _WRAPPERS = {"module", "_orig_mod"}
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _TARGET = {"target", "targ", "tgt", "old", "lagged", "next", "ema"}
 _ONLINE = {"online", "local", "policy", "current", "main", "eval"}
+_MAX_VISITS = 1_000_000
 _MAX_NAME = 1000
 _MAX_LEVELS = 10_000
 
@@ -40,7 +41,7 @@ def flatten(tree: dict[str, Any]) -> State:
     while pending:
         name, node, in_network = pending.pop()
         # A list that holds one object many times over could be walked for ever.
-        if visits > MAX_PICKLE_STEPS or len(name) > _MAX_NAME:
+        if visits > _MAX_VISITS or len(name) > _MAX_NAME:
             raise BadInput(f"it holds too many nested objects to search. {SAVE_ALONE}")
         if isinstance(node, np.ndarray):
             (state.arrays if in_network else state.outside)[name] = node
@@ -48,7 +49,7 @@ def flatten(tree: dict[str, Any]) -> State:
         if isinstance(node, list) and node and type(node[0]) is float:
             if all(type(item) is float for item in node[:_MAX_LEVELS]):  # perhaps a support
                 state.outside[name] = np.array(node[:_MAX_LEVELS])
-            visits += len(node)
+            visits += min(len(node), _MAX_LEVELS)
             continue
         children = dict(enumerate(node)) if isinstance(node, list) else node
         if "param_groups" in children:

@@ -22,6 +22,7 @@ def module_to_onnx(body: UserModule) -> bytes:
 
     example = np.zeros((1, *body.observation.shape), body.observation.dtype)
     file = io.BytesIO()
+    torch._C._jit_set_onnx_log_output_stream("stderr")  # a failure prints the whole graph
     with users_code("Exporting the module"), warnings.catch_warnings(action="ignore"):
         # The tracing exporter is several times faster than dynamo's and takes more kinds of code.
         torch.onnx.export(

@@ -71,6 +71,23 @@ class InFloat64(TorchFunctionMode):
         return result.double() if getattr(result, "dtype", None) is torch.float32 else result
 
 
+class _EachStateAlone(TorchFunctionMode):
+    """A batch norm that was kept in training mode normalises each state by its own statistics.
+
+    That is what it did when the agent acted, and torch's exporter cannot write it as it stands.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is not nn.functional.batch_norm or not kwargs.get("training") or args[0].ndim != 4:
+            return func(*args, **kwargs)
+        x = args[0] - args[0].mean((2, 3), keepdim=True)
+        x = x / (x.square().mean((2, 3), keepdim=True) + kwargs["eps"]).sqrt()
+        weight, bias = kwargs["weight"], kwargs["bias"]
+        x = x if weight is None else x * weight[:, None, None]
+        return x if bias is None else x + bias[:, None, None]
+
+
 class ScaledModule(nn.Module):
     """Maps observations, as the game gives them, to Q [B, A]."""
 
@@ -81,7 +98,8 @@ class ScaledModule(nn.Module):
         self.training = False
 
     def forward(self, observations: Tensor) -> Tensor:
-        q = self.module(scale_observations(observations, self.observation, self.dtype))
+        with _EachStateAlone():
+            q = self.module(scale_observations(observations, self.observation, self.dtype))
         if isinstance(q, tuple) and all(extra is None for extra in q[1:]):
             q = q[0]  # Tianshou's networks also return a hidden state
         if not isinstance(q, Tensor) or not q.is_floating_point() or q.shape[1:] != (self.actions,):

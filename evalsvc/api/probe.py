@@ -1,0 +1,93 @@
+"""Plays a few episodes under each plausible reading of a file, and ranks the readings."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from evalsvc.analysis.readings import bellman_error, best_support, rank
+from evalsvc.api.evaluator import Evaluator, Progress
+from evalsvc.checkpoints.candidates import Make, Settings, open_keys, structures, variations
+from evalsvc.spec.agent import Agent, TrainingFacts
+from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.inspection import ProbedReading
+from evalsvc.spec.options import EvaluateOptions
+
+log = logging.getLogger("evalsvc")
+
+EPISODES, ATARI_EPISODES = 8, 3
+MAX_STEPS = 1000
+_TOGETHER = ("activation", "scaling", "order")
+"""One wrong choice among these hides the others, so every combination is played."""
+_AFTERWARDS = ("pixels", "centring")
+"""These change little, so they are tried only on the best reading."""
+
+
+def probe_readings(
+    make: Make,
+    env: EnvInfo,
+    stated: set[str] | None,
+    options: EvaluateOptions,
+    progress: Callable[[Progress], None] | None,
+) -> list[ProbedReading]:
+    """Best first. `stated` holds the keys not to vary; None, where the file leaves none open."""
+
+    def others(agent: Agent) -> dict[str, list[str]]:
+        return {} if stated is None else open_keys(agent, env, stated)
+
+    few = {"episodes": ATARI_EPISODES if env.atari else EPISODES, "max_steps": MAX_STEPS}
+    few = {key: value for key, value in few.items() if key not in options.model_fields_set}
+    with tempfile.TemporaryDirectory() as folder, _no_warnings():
+        options = options.model_copy(update={**few, "db": Path(folder, "probe.duckdb")})
+        with Evaluator(options, progress) as evaluator:
+            play = partial(_play, evaluator, env, make)
+            probed = [
+                reading
+                for base, agent in structures(make)
+                for change in variations(others(agent), _TOGETHER)
+                if (reading := play(base | change, len(change)))
+            ]
+            for key in _AFTERWARDS:
+                best = rank(probed)[0]
+                changes = variations(others(make(best.settings)), (key,))[1:]
+                tried = (play(best.settings | change, best.departures + 1) for change in changes)
+                probed += filter(None, tried)
+    return rank(probed)
+
+
+def _play(
+    evaluator: Evaluator, env: EnvInfo, make: Make, settings: Settings, departures: int
+) -> ProbedReading | None:
+    try:
+        agent = make(settings)
+        episodes = list(evaluator.episodes(evaluator.prepare(agent), evaluator.options.seeds))
+    except BadInput:
+        if not departures:
+            raise
+        return None  # a wrong reading can overflow
+    usual = TrainingFacts(reward_clip=env.atari, life_loss_terminal=env.atari)
+    facts = usual.model_copy(update=agent.training.model_dump(exclude_none=True))
+    if "v_min" in settings:  # a stand-in, since the spec gave none
+        played = (settings["v_min"], settings["v_max"])
+        error, (low, high) = best_support(episodes, facts, played)
+        settings = settings | {"v_min": low, "v_max": high}
+    else:
+        error = bellman_error(episodes, facts)
+    scores = tuple(episode.score for episode in episodes)
+    return ProbedReading(
+        settings=settings, departures=departures, scores=scores, bellman_error=error
+    )
+
+
+@contextmanager
+def _no_warnings() -> Iterator[None]:
+    """Each reading would repeat those of the first."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
