@@ -7,9 +7,8 @@ from pathlib import Path
 
 from evalsvc.analysis.score_rule import Played
 from evalsvc.api.evaluator import Evaluator
-from evalsvc.api.reading import Source
 from evalsvc.api.sides import SavedRun, reading_for, refuse_unlike
-from evalsvc.api.subject import Playable, Subject
+from evalsvc.api.subject import Playable, Source, Subject
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.run import Run

@@ -59,7 +59,7 @@ def _open_all(names: Names, store: Store) -> list[Opened]:
     opened: list[Opened] = []
     for name in [names] if isinstance(names, str | Path) else names:
         matches = [] if Path(name).exists() else sorted(glob.glob(str(name)))  # noqa: PTH207
-        for side in (open_side(match, store) for match in matches or [name]):
+        for side in (open_side(match, store) for match in matches or [str(name)]):
             opened += find_checkpoints([side]) if isinstance(side, Path) else [side]
     return opened
 

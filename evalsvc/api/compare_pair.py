@@ -9,9 +9,8 @@ from evalsvc.analysis.contrast import parting_step, regrets, score_difference, s
 from evalsvc.api.evaluator import Evaluator
 from evalsvc.api.sides import SavedRun
 from evalsvc.spec.comparison import ChangedState, Entry, PairComparison, Parting
-from evalsvc.spec.errors import BadInput
+from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.spec.run import Run
-from evalsvc.store.errors import NotFound
 
 STATES_OF_EACH = 1024
 EPISODES_OF_EACH = 32
@@ -31,7 +30,8 @@ def compare_pair(evaluator: Evaluator, first: SavedRun, second: SavedRun) -> Pai
     difference, pairs = score_difference(*runs)
     if not pairs:
         notes.append("The runs share few or no seeds, so the difference is not paired.")
-    states, changed, partings = 0, [], []
+    states, partings = 0, []
+    changed: list[ChangedState] = []
     try:
         states, changed = _changed_states(evaluator, runs)
     except BadInput as error:

@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from evalsvc.checkpoints.load import describes_itself
-from evalsvc.spec.errors import BadInput
+from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.run import Run
 from evalsvc.spec.verdict import Verdict
 from evalsvc.store import database
 from evalsvc.store.database import Connection
-from evalsvc.store.errors import NotFound
 from evalsvc.store.evidence import Record, checked_states_file, read_evidence
 from evalsvc.store.states import FROM_FILE, Arrays, check_rows, fetch_states, parquet_name
 from evalsvc.store.store import Store

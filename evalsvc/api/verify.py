@@ -19,13 +19,13 @@ from evalsvc.api.sides import SavedRun, as_run, is_evidence
 from evalsvc.api.subject import Playable
 from evalsvc.api.verify_results import Mismatch, Skipped, check_replay, check_summary, check_tables
 from evalsvc.spec.comparison import Check, Verification
-from evalsvc.spec.errors import BadInput
+from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.spec.files import file_sha256
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.spec.run import Run
 from evalsvc.spec.verdict import Verdict
-from evalsvc.store.errors import EditedEvidence, NotFound
+from evalsvc.store.errors import EditedEvidence
 from evalsvc.store.evidence import read_evidence
 from evalsvc.store.store import Store
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from evalsvc.cli.options import PATH, Command, evaluate_options, json_option
+from evalsvc.cli.options import PATH, Command, evaluate_options, json_option, together
 from evalsvc.cli.progress import progress_bar
 from evalsvc.spec.errors import BadInput
 
@@ -17,7 +17,7 @@ COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
 
 
 def rule_options(command: Command) -> Command:
-    options = (
+    return together(
         click.option(
             "--config", metavar="FILE.toml", type=PATH, help="Rules and options; flags win."
         ),
@@ -56,10 +56,7 @@ def rule_options(command: Command) -> Command:
         click.option(
             "--sql", metavar="QUERY", multiple=True, help="Must select true; may use $run_id."
         ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+    )(command)
 
 
 def typed_options(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]:
@@ -96,8 +93,8 @@ def gate(
     from evalsvc.report.junit import junit_xml
     from evalsvc.report.markdown import markdown_summary
 
-    for file in filter(None, (junit, markdown)):
-        if file.is_dir():
+    for file in (junit, markdown):
+        if file and file.is_dir():
             raise BadInput(f"{file} is a folder. Give --junit and --markdown a file's name.")
     with progress_bar() as progress:
         verdict = gate_checkpoint(checkpoint, progress=progress, **typed_options(ctx, options))

@@ -40,20 +40,20 @@ def side_by_side(verdict: Verdict) -> list[list[str]]:
 def markdown_summary(verdict: Verdict) -> str:
     rules = [[rule.rule, MARKS[rule.outcome], rule.reason] for rule in verdict.rules]
     sections = [
-        f"### {_text(verdict.headline)}",
-        _table([["Rule", "Outcome", "Reason"], *rules]),
-        _table(side_by_side(verdict)),
+        f"### {as_text(verdict.headline)}",
+        as_table([["Rule", "Outcome", "Reason"], *rules]),
+        as_table(side_by_side(verdict)),
         "\n".join(f"    {line}" for line in verdict.command.splitlines()),
     ]
     return "\n\n".join(sections) + "\n\n"
 
 
-def _table(rows: Sequence[Iterable[str]]) -> str:
-    cells = [[_text(cell) for cell in row] for row in rows]
+def as_table(rows: Sequence[Iterable[str]]) -> str:
+    cells = [[as_text(cell) for cell in row] for row in rows]
     cells.insert(1, ["---"] * len(cells[0]))
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
-def _text(words: str) -> str:
+def as_text(words: str) -> str:
     """Paths and rule names stay text: no link, tag, emphasis or new cell."""
     return re.sub(r"([\\`*_\[\]<>|~&#@$])", r"\\\1", " ".join(words.split()))
