@@ -25,8 +25,8 @@ from evalsvc.checkpoints.native import write_checkpoint
 from evalsvc.runtime.hardware import host_facts, library_versions
 from evalsvc.runtime.meters import MemoryMeter
 from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import file_sha256
-from evalsvc.spec.options import DEFAULT_DB, Device
+from evalsvc.spec.files import DEFAULT_DB, file_sha256
+from evalsvc.spec.options import Device
 from evalsvc.spec.protocol import Pixels
 from evalsvc.spec.training_run import SavedStep, TrainingRun, TrainingStatus
 from evalsvc.store.errors import writing_to

@@ -14,7 +14,7 @@ JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
 class Progress(Frozen):
     done: int = Field(description="Episodes finished")
-    total: int = Field(description="A gate may decide before it has played them all")
+    total: int = Field(description="A gate plays batches until it knows, and counts each anew")
 
 
 class Job(Frozen):

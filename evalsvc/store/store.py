@@ -81,8 +81,11 @@ class Store(Reader):
             record = cast(RecordT, record.model_copy(update=settled))
             evidence = Evidence.of(record)
             evidence_file = self.hand_in(folder, evidence)
-        taken_in = self.take_in(database.WRITE_PATIENCE_SECONDS)
         cache.trim(self.files, cache.limit_bytes())
+        try:
+            taken_in = self.take_in(database.WRITE_PATIENCE_SECONDS)
+        except MachineError as error:
+            raise MachineError(f"{error} The result is safe in {evidence_file}.") from error
         states_file = evidence_file.with_suffix(".parquet") if evidence.states_sha256 else None
         return Receipt(record, evidence_file, states_file, taken_in)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,11 +16,11 @@ import pytest
 
 from evalsvc.api.runs import list_runs
 from tests.store.outside import held, stock, whole_runs
-from tests.support import random_checkpoint
+from tests.support import random_checkpoint, run_cli
 
 pytestmark = pytest.mark.long
 
-EVALSVC = [sys.executable, "-c", "from evalsvc.cli.main import main; main()"]
+EVALSVC = [sys.executable, "-m", "evalsvc"]
 TRACES = "SELECT DISTINCT seed, trace_sha256 FROM episodes ORDER BY seed"
 
 
@@ -55,8 +56,9 @@ def server(db, token="a-token-for-this-test-only"):
         with suppress(ConnectionError, urllib.error.URLError):
             return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
 
+    environment = os.environ | {"EVALSVC_TOKEN": token}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with start("serve", "--db", db, "--port", port, "--token", token, **quiet) as process:
+    with start("serve", "--db", db, "--port", port, env=environment, **quiet) as process:
         try:
             wait_for(listing, 60)
             yield listing
@@ -77,11 +79,11 @@ def test_twenty_evaluations_beside_a_server_and_a_reader(store, tmp_path):
     assert whole_runs(store.db) == 3 + 20
 
 
-@pytest.mark.parametrize("tens", range(5))
-def test_kill_9_of_the_command_or_a_worker(db, tmp_path, tens):
+@pytest.mark.parametrize("batch", range(10))
+def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
     # Never reaching the flag, each episode is 200 steps, so that play takes a while.
     checkpoint = random_checkpoint(tmp_path / "a.pt", "MountainCar-v0")
-    moments = random.Random(tens)
+    moments = random.Random(batch)
 
     def evaluate(seed):
         flags = ("--episodes", 60, "--seed", seed, "--workers", 2, "--json", "--db", db)
@@ -90,13 +92,13 @@ def test_kill_9_of_the_command_or_a_worker(db, tmp_path, tens):
     began = time.monotonic()
     finish(evaluate(0))
     duration = time.monotonic() - began
-    for kill in range(1, 11):
+    for kill in range(1, 6):
         before = set(db.parent.glob("*.files/cache/*/[!.]*"))
         with evaluate(1000 * kill) as process:
             time.sleep(moments.uniform(0.05, 1) * duration)
             workers = psutil.Process(process.pid).children(recursive=True)
             with suppress(psutil.NoSuchProcess):
-                (moments.choice(workers) if workers and kill % 2 else process).kill()
+                (moments.choice(workers) if workers and (batch + kill) % 2 else process).kill()
             _, err = process.communicate(timeout=120)
         assert "Traceback" not in err
         wait_for(lambda: not _living_in_session(process.pid), 10)
@@ -105,8 +107,40 @@ def test_kill_9_of_the_command_or_a_worker(db, tmp_path, tens):
         run, _ = finish(evaluate(1000 * kill))
         assert run["runtime"]["episodes_reused"] == finished
         print(kill, process.returncode, finished)
-    assert len(list_runs(db)) == whole_runs(db) >= 11
-    assert len(stock(db, TRACES)) == 11 * 60
+    assert len(list_runs(db)) == whole_runs(db) >= 6
+    assert len(stock(db, TRACES)) == 6 * 60
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]).returncode:
+        pytest.skip("needs the right to mount a small tmpfs")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.parametrize("existing", [False, True])
+def test_a_really_full_disk_at_each_stage(small_disk, tmp_path, existing):
+    checkpoint = random_checkpoint(tmp_path / "a.pt", "MountainCar-v0")
+    db = small_disk / "evidence" / "evalsvc.duckdb"
+    words = ("evaluate", checkpoint, "--episodes", 8, "--workers", 1, "--db", db)
+    statuses = set()
+    for free_kib in (0, 8, 40, 100, 140, 180, 300, 600, 1100, 4000):
+        shutil.rmtree(db.parent, ignore_errors=True)
+        if existing:
+            run_cli(*words, "--seed", 100)
+        filler = small_disk / "filler"
+        filler.write_bytes(bytes(shutil.disk_usage(small_disk).free - 1024 * free_kib))
+        result = run_cli(*words)
+        statuses.add(result.exit_code)
+        stored = whole_runs(db) if db.exists() else 0
+        assert stored == existing + (result.exit_code == 0)
+        print(free_kib, result.stderr[:150])
+        filler.unlink()
+        assert run_cli(*words).exit_code == 0
+        assert whole_runs(db) > stored
+    assert statuses == {0, 4}
 
 
 def _living_in_session(session):
