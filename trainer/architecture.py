@@ -10,6 +10,7 @@ MAX_PARAMETERS = 500_000_000
 CONVOLUTIONS = {  # channels, kernel, stride
     "mlp": (),
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    "small": ((16, 8, 4), (32, 4, 2)),  # Mnih et al. (2013)
     "data-efficient": ((32, 5, 5), (64, 5, 5)),
 }
 

@@ -108,6 +108,6 @@ def resolve_settings(
     if run.algo in TABULAR_ALGORITHMS:
         return TabularSettings.checked(exploration | _TABULAR_TASKS.get(task, {}) | own, source)
     preset = _atari(run.steps) if atari else exploration | _VECTORS | _VECTOR_TASKS.get(task, {})
-    if atari and own.get("torso") == "data-efficient":
+    if atari and str(own.get("torso")).lower() in ("small", "data-efficient"):
         preset["hidden"] = (256,)
     return DeepSettings.checked(preset | own, source)

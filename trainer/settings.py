@@ -81,7 +81,7 @@ class DeepSettings(RunSettings):
     tau_samples: Annotated[int, Field(ge=1, le=256)] = Field(8, description="IQN's random levels")
     kappa: NonNegativeFloat = Field(1.0, description="Of the quantile Huber loss")
     # The network
-    torso: Annotated[Literal["mlp", "nature", "data-efficient"], AnyCase] = "mlp"
+    torso: Annotated[Literal["mlp", "nature", "small", "data-efficient"], AnyCase] = "mlp"
     hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=16), Listed] = (128, 128)
     observation_divisor: Annotated[tuple[PositiveFloat, ...], Field(min_length=1), Listed] = (1.0,)
     # Learning
