@@ -32,8 +32,9 @@ demo: setup ## Train a small agent, evaluate it and query the result
 lint: setup ## Check style, types and layers
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
-	"$(BIN)/mypy" -p evalsvc
-	"$(BIN)/mypy" trainer
+	@# mypy takes a package's name from its folder, and trainer/ installs under another.
+	mkdir -p build/types && ln -sfn ../../trainer build/types/evalsvc_trainer
+	MYPYPATH=build/types "$(BIN)/mypy" -p evalsvc -p evalsvc_trainer
 	"$(BIN)/lint-imports"
 
 test: lint ## Lint, then run the tests and the example gate
