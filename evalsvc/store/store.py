@@ -162,5 +162,3 @@ class Store(Reader):
                     return
         with self.reading(quiet=True) as connection:
             yield connection, "(FROM states WHERE run_id = $run)", {"run": found.evidence.id}
-
-    _states_of = states_of

@@ -75,7 +75,7 @@ def test_progress_a_full_queue_and_cancelling(server, run_id, slow_job):
     processes = descendants(server.process)
     for job in reversed(jobs):
         assert server.http.post(f"/api/jobs/{job}/cancel").json()["state"] == "cancelled"
-    until(lambda: all_gone(processes), 10)
+    until(lambda: all_gone(processes))
     assert [server.job(job)["state"] for job in jobs] == ["cancelled"] * 3
     assert server.http.get("/api/runs", params={"path": "slow"}).json()["total"] == 0
 

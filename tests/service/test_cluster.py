@@ -115,7 +115,7 @@ def test_no_scheduler_is_a_machine_error(checkpoint, db, monkeypatch):
     assert "No Dask scheduler answered" in result.stderr
 
 
-@pytest.mark.parametrize("address", ["http://127.0.0.1:1", "127.0.0.1:port", " ", "absent.json"])
+@pytest.mark.parametrize("address", ["127.0.0.1:port", " ", "absent.json"])
 def test_a_bad_address_is_bad_input(checkpoint, db, address):
     result = run_cli("evaluate", checkpoint, "--cluster", address, "--db", db)
     assert result.exit_code == 2

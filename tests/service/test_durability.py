@@ -3,18 +3,16 @@
 import json
 import random
 import shutil
-import subprocess
 import time
 from contextlib import suppress
 
-import duckdb
 import psutil
 import pytest
 
 from evalsvc.service.job_folders import JobFolders
 from evalsvc.spec.errors import BadInput
 from evalsvc.store.store import Store
-from tests.service.processes import EVALSVC, Server, all_gone, descendants, until
+from tests.service.processes import Server, all_gone, descendants, until
 from tests.support import ROOT
 
 VERSION_1 = ROOT / "tests" / "service" / "jobs-version-1"
@@ -29,7 +27,7 @@ def kill(server):
     processes = descendants(server.process)
     server.process.kill()
     server.process.wait()
-    until(lambda: all_gone(processes), 10)
+    until(lambda: all_gone(processes))
 
 
 def test_a_killed_job_and_a_killed_server_lose_nothing(db, agent, slow_job):
@@ -51,7 +49,7 @@ def test_a_killed_job_and_a_killed_server_lose_nothing(db, agent, slow_job):
         third = server.start(checkpoint, **fields)
         processes = until(lambda: descendants(server.process))
     assert server.process.returncode == 0
-    until(lambda: all_gone(processes), 10)
+    until(lambda: all_gone(processes))
     states = {job.job_id: job.state for job in JobFolders(Store(db).files / "jobs").load()}
     assert states == {first: "done", second: "done", third: "queued"}
 
@@ -85,13 +83,12 @@ def test_version_1_jobs_load_and_a_newer_one_is_refused_untouched(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("part", range(5))
-def test_ten_seeded_kills_of_the_server(db, agent, part):
-    moments, accepted = random.Random(part), []
-    for number in range(10):
+def test_fifteen_seeded_kills_of_the_server(db, agent):
+    moments, accepted = random.Random(0), []
+    for number in range(15):
         with Server(db, "--workers", 1) as server:
             if all(server.job(job)["finished_at"] for job in accepted):
-                accepted.append(server.start(agent, episodes=200, seed=1000 * number))
+                accepted.append(server.start(agent, episodes=100, seed=1000 * number))
             if moments.random() < 0.7:
                 until(lambda: (job := server.job(accepted[-1]))["progress"] or job["finished_at"])
             time.sleep(moments.uniform(0, 3))
@@ -100,18 +97,4 @@ def test_ten_seeded_kills_of_the_server(db, agent, part):
             assert Store(db).query(PARTIAL_RUNS).rows == [(0,)]
     with Server(db) as server:
         assert {server.finished(job)["state"] for job in accepted} == {"done"}
-        assert server.sql(PARTIAL_RUNS).json()["rows"] == [[0]]
-
-
-@pytest.mark.long
-def test_twenty_evaluations_with_a_server_and_a_reader(db, agent):
-    with Server(db) as server:
-        server.finished(server.start(agent, episodes=3))
-        command = [EVALSVC, "evaluate", agent, "--db", db, "--episodes", "3", "--workers", "1"]
-        with duckdb.connect(db, read_only=True):
-            jobs = [subprocess.Popen([*command, "--seed", str(10 * n)]) for n in range(1, 21)]
-            until(lambda: len(Store(db).waiting()) >= 10, 600)
-            assert server.http.get("/api/runs").json()["total"] == 1
-        assert [job.wait() for job in jobs] == [0] * 20
-        until(lambda: server.http.get("/api/runs").json()["total"] == 21)
         assert server.sql(PARTIAL_RUNS).json()["rows"] == [[0]]

@@ -55,7 +55,7 @@ def test_it_listens_on_loopback_only(server):
         ("evaluations", "protocol_file", "rules.toml"),
         ("evaluations", "db", "other.duckdb"),
         ("evaluations", "evidence", "folder"),
-        ("evaluations", "cluster", "127.0.0.1:1"),
+        ("evaluations", "cluster", "scheduler.json"),
         ("evaluations", "workers", "500"),
         ("evaluations", "episodes", "5001"),
         ("evaluations", "epsilon", "nan"),

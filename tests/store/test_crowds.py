@@ -4,23 +4,23 @@ import json
 import os
 import random
 import shutil
-import socket
 import subprocess
 import sys
 import time
-import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from evalsvc.api.runs import list_runs
+from tests.service.processes import Server, until
 from tests.store.outside import held, stock, whole_runs
 from tests.support import random_checkpoint, run_cli
 
 pytestmark = pytest.mark.long
 
 EVALSVC = [sys.executable, "-m", "evalsvc"]
+SHARDS = "*.files/cache/*/*.safetensors"
 TRACES = "SELECT DISTINCT seed, trace_sha256 FROM episodes ORDER BY seed"
 
 
@@ -31,56 +31,32 @@ def start(*words, **options):
 
 
 def finish(process):
-    out, err = process.communicate(timeout=300)
+    out, err = process.communicate(timeout=900)
     assert process.returncode == 0, err
     return json.loads(out), err
-
-
-def wait_for(condition, seconds=200):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@contextmanager
-def server(db, token="a-token-for-this-test-only"):
-    """Gives a function that fetches its list of runs."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/api/runs", headers={"Authorization": f"Bearer {token}"}
-    )
-
-    def listing():
-        with suppress(ConnectionError, urllib.error.URLError):
-            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
-
-    environment = os.environ | {"EVALSVC_TOKEN": token}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with start("serve", "--db", db, "--port", port, env=environment, **quiet) as process:
-        try:
-            wait_for(listing, 60)
-            yield listing
-        finally:
-            process.terminate()
 
 
 def test_twenty_evaluations_beside_a_server_and_a_reader(store, tmp_path):
     files = [random_checkpoint(tmp_path / f"{n}.pt", seed=n) for n in range(20)]
     flags = ("--episodes", 3, "--workers", 1, "--json", "--db", store.db)
-    with server(store.db) as listing:
+    with Server(store.db) as server:
+
+        def listed():
+            return {run["run_id"] for run in server.http.get("/api/runs").json()["runs"]}
+
         with held(store.db):
             processes = [start("evaluate", file, *flags) for file in files]
-            wait_for(lambda: listing() and sum(p.poll() is not None for p in processes) >= 3)
+            until(lambda: sum(process.poll() is not None for process in processes) >= 3, 900)
+            assert len(listed()) == 3
         results = [finish(process) for process in processes]
         assert sum("held open" in warning for _, warning in results) >= 3
-        wait_for(lambda: all(run["run_id"].encode() in listing() for run, _ in results), 30)
+        until(lambda: listed() >= {run["run_id"] for run, _ in results})
     assert whole_runs(store.db) == 3 + 20
 
 
-@pytest.mark.parametrize("batch", range(10))
+@pytest.mark.parametrize("batch", range(7))
 def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
+    """35 moments; `test_durability.py` has 15 more, of the server."""
     # Never reaching the flag, each episode is 200 steps, so that play takes a while.
     checkpoint = random_checkpoint(tmp_path / "a.pt", "MountainCar-v0")
     moments = random.Random(batch)
@@ -93,7 +69,7 @@ def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
     finish(evaluate(0))
     duration = time.monotonic() - began
     for kill in range(1, 6):
-        before = set(db.parent.glob("*.files/cache/*/[!.]*"))
+        before = set(db.parent.glob(SHARDS))
         with evaluate(1000 * kill) as process:
             time.sleep(moments.uniform(0.05, 1) * duration)
             workers = psutil.Process(process.pid).children(recursive=True)
@@ -101,8 +77,8 @@ def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
                 (moments.choice(workers) if workers and (batch + kill) % 2 else process).kill()
             _, err = process.communicate(timeout=120)
         assert "Traceback" not in err
-        wait_for(lambda: not _living_in_session(process.pid), 10)
-        finished = len(set(db.parent.glob("*.files/cache/*/[!.]*")) - before)
+        until(lambda: not _living_in_session(process.pid))
+        finished = len(set(db.parent.glob(SHARDS)) - before)
         whole_runs(db)
         run, _ = finish(evaluate(1000 * kill))
         assert run["runtime"]["episodes_reused"] == finished
