@@ -21,6 +21,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 		"evalsvc needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	"$(BIN)/pip" install --quiet --no-deps tianshou==2.1.0
 	touch "$@"
 
 setup: $(SETUP) ## Make the virtual environment, at the pinned versions
