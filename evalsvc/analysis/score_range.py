@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.reference_scores import REFERENCE_SCORES
 
 Range = tuple[float, float]
 
@@ -16,10 +17,13 @@ ATARI_RANGES: dict[str, Range] = {
     "surround": (-10, 10),
     "tennis": (-24, 24),
 }
-# Of the 57 standard games, these and the two-player ones above are the ones that take points away.
-ATARI_WITH_PENALTIES = frozenset({"ice_hockey", "pitfall", "private_eye", "skiing"})
+# Of the 57 standard games, only these and the two-player ones above take points away.
+ATARI_WITH_PENALTIES = {"ice_hockey", "pitfall", "private_eye", "skiing"}
+ATARI_WITHOUT_PENALTIES = REFERENCE_SCORES.keys() - ATARI_WITH_PENALTIES - ATARI_RANGES.keys()
 # LunarLander has no hard limits. This spans a perfect landing to a broken agent's usual crash.
 LUNAR_LANDER: Range = (-900, 350)
+BY_THE_RULES = "the game's rules"
+"""The source of a range that no score can leave."""
 MARGINS_IN_SPAN = 4
 PILOT_EPISODES = 10
 
@@ -55,5 +59,5 @@ def estimated_range(
     anchors = [*pilot, 0.0, min_score or 0.0]
     low, high = min(anchors), max(anchors)
     span = max(high - low, MARGINS_IN_SPAN * margin) or 1.0
-    only_gains = protocol.atari and protocol.atari.game not in ATARI_WITH_PENALTIES and low == 0
+    only_gains = protocol.atari and protocol.atari.game in ATARI_WITHOUT_PENALTIES and low == 0
     return 0.0 if only_gains else low - span, high + span

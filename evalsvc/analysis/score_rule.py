@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalsvc.analysis.score_range import Range
+from evalsvc.analysis.score_range import BY_THE_RULES, Range
 from evalsvc.analysis.sequential import Claim, Decision, decide, threshold
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.gate import GateOptions, Margin
-from evalsvc.spec.verdict import RuleResult, ScoreTest
+from evalsvc.spec.verdict import Outcome, RuleResult, ScoreTest
 
 
 class Played(NamedTuple):
@@ -80,7 +80,7 @@ class ScoreRule:
         return RuleResult(
             rule="max-drop" if self.margin else "min-score",
             outcome=decision.outcome,
-            reason=" ".join([self._finding(decision, scores), *_caveats(test)]),
+            reason=" ".join([self._finding(decision, scores), *_caveats(test, decision.outcome)]),
             value=test.candidate_mean,
             limit=threshold(self.claim, scores[1].mean()),
             test=test,
@@ -105,7 +105,7 @@ class ScoreRule:
         )
 
 
-def _caveats(test: ScoreTest) -> list[str]:
+def _caveats(test: ScoreTest, outcome: Outcome) -> list[str]:
     caveats = []
     if test.possible_episodes == 1:
         caveats.append("This protocol allows only one distinct episode.")
@@ -119,10 +119,17 @@ def _caveats(test: ScoreTest) -> list[str]:
             f"Only {test.distinct_episodes} of them are distinct, so this speaks for few "
             "situations; --epsilon adds variety."
         )
+    if test.method == "exact":
+        return caveats
     if test.outside_range:
         caveats.append(
             f"{test.outside_range} scored outside {test.score_low:g} to {test.score_high:g}, the "
             "range that the error rate assumes; set a wider --score-range."
+        )
+    elif outcome == "pass" and test.range_source != BY_THE_RULES:
+        caveats.append(
+            f"This assumes that no episode can score outside {test.score_low:.4g} to "
+            f"{test.score_high:.4g} (from {test.range_source})."
         )
     return caveats
 

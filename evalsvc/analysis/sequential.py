@@ -17,7 +17,7 @@ STAKES = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.07, 0.03, 0.01])
 # Scores usually vary far less than their range allows, and then the boldest bet wins soonest.
 LOG_WEIGHTS = np.log([0.5, 0.1, 0.1, 0.08, 0.07, 0.06, 0.05, 0.04])
 CERTAIN = math.log(1e300)
-FORECAST_HORIZONS = np.unique(np.geomspace(1, 1e6, 700).round())
+FORECAST_HORIZONS = np.unique(np.geomspace(1, 5e5, 700).round())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,6 +4,7 @@ import os
 import shlex
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,14 @@ from evalsvc.api.sql_rules import check_sql
 from evalsvc.api.subject import Source, Subject
 from evalsvc.export.parity import check_parity, reference_q
 from evalsvc.spec.agent import Agent
-from evalsvc.spec.errors import BadInput
+from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.spec.gate import GateOptions, gate_options
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.run import Parity, Run
 from evalsvc.spec.verdict import Contender, Outcome, RuleResult, Verdict
 from evalsvc.store.store import Store
 
+GATE = "evalsvc gate "
 USUAL_EPISODES: int = EvaluateOptions.model_fields["episodes"].default
 WORST_FIRST: tuple[Outcome, ...] = ("fail", "undecided", "pass")
 
@@ -67,8 +69,9 @@ def run_gate(evaluator: Evaluator, source: Source, options: GateOptions) -> Verd
     recorded = []
     if baseline and isinstance(baseline.player, Subject) and episodes_used(results[-1]):
         pairs = seeds[: episodes_used(results[-1])]
-        recorded.append(_record(evaluator, baseline.player, pairs, command))
-    run = _record(evaluator, candidate, seeds[: _episodes_to_keep(options, results)], command)
+        gapless = pairs[-1] - pairs[0] == len(pairs) - 1
+        recorded.append(evaluator.record(baseline.player, pairs, None if gapless else command))
+    run = evaluator.record(candidate, seeds[: _episodes_to_keep(options, results)], command)
     recorded.append(run)
     theirs = (baseline.run or recorded[0]) if baseline else None
     parity = _parity(evaluator, candidate, run, reference) if reference else run.parity
@@ -98,9 +101,25 @@ def settled(options: GateOptions, store: Store) -> GateOptions:
     named = None if options.baseline is None else open_side(options.baseline, store)
     if not isinstance(named, SavedRun):
         return options
+    if str(options.baseline).strip().lower() == "latest":
+        _refuse_unproven(named.run, store)
     seed = options.seed if "seed" in options.model_fields_set else named.run.seed
     baseline = named.evidence_file or named.run.run_id
     return options.model_copy(update={"baseline": baseline, "seed": seed})
+
+
+def _refuse_unproven(latest: Run, store: Store) -> None:
+    """A gate's candidate becomes `latest`, so a second try would set it against itself and pass."""
+    if not latest.command.startswith(GATE):
+        return
+    with suppress(NotFound):
+        verdict = store.find("latest", "gate").evidence.record
+        if isinstance(verdict, Verdict) and verdict.passed and verdict.run_id == latest.run_id:
+            return
+    raise BadInput(
+        f"`latest` is now run {latest.run_id} of {latest.checkpoint.path}, from a gate that did "
+        f"not pass: {latest.command}. Give --baseline a run's id; `evalsvc runs list` shows them."
+    )
 
 
 def _score_rules(
@@ -126,11 +145,6 @@ def _episodes_to_keep(options: GateOptions, results: Sequence[RuleResult]) -> in
         return used
     # The gap's interval is for a number of episodes that is fixed beforehand, and can be raised.
     return max(used, USUAL_EPISODES if options.max_gap is None else options.episodes)
-
-
-def _record(evaluator: Evaluator, subject: Subject, seeds: Sequence[int], command: str) -> Run:
-    gapless = seeds[-1] - seeds[0] == len(seeds) - 1
-    return evaluator.record(subject, seeds, None if gapless else command)
 
 
 def _read_reference(candidate: Subject, options: GateOptions) -> Agent | None:
@@ -183,4 +197,4 @@ def gate_command(checkpoint: str, options: GateOptions) -> str:
             for one in value.values() if name == "sql" else [value]:
                 values = one if isinstance(one, tuple) else [one]
                 words += [f"--{name.replace('_', '-')}", *map(str, values)]
-    return shlex.join(["evalsvc", "gate", *words])
+    return GATE + shlex.join(words)

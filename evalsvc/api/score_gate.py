@@ -3,7 +3,14 @@
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
-from evalsvc.analysis.score_range import PILOT_EPISODES, Range, estimated_range, known_range
+from evalsvc.analysis.score_range import (
+    BY_THE_RULES,
+    LUNAR_LANDER,
+    PILOT_EPISODES,
+    Range,
+    estimated_range,
+    known_range,
+)
 from evalsvc.analysis.score_rule import Plan, ScoreRule, next_step
 from evalsvc.api.baseline import Side
 from evalsvc.api.evaluator import Evaluator
@@ -16,6 +23,7 @@ from evalsvc.spec.verdict import RuleResult
 PILOT_SEEDS = range(2**62 + 1000, 2**62 + 1000 + PILOT_EPISODES)
 """Beyond every seed that a user can ask for, so the range owes nothing to tested episodes."""
 FEWEST_HELD_OUT = 2
+FIRST_BLOCK = 8
 DETERMINISTIC_ENVS = ("CliffWalking-v1",)
 
 
@@ -95,10 +103,12 @@ class ScoreGate:
         )
 
     def _block(self, played: int, undecided: Sequence[RuleResult]) -> int:
-        """As many as the nearest verdict seems to need; enough to fill batches, at most double."""
-        fewest = self._evaluator.players.workers * (2 if self._protocol.atari else 8)
+        """As many as the nearest verdict seems to need, at most double, in whole rounds."""
+        # An Atari episode takes seconds, so a spare one costs more than a small batch does.
+        one_round = self._evaluator.players.workers * (1 if self._protocol.atari else 8)
         needs = [one.test.more_episodes or played for one in undecided if one.test]
-        return max(fewest, played // 16, min(played, *needs) if needs else 8)
+        wanted = max(played // 16, min(played, *needs) if needs else FIRST_BLOCK)
+        return max(1, wanted // one_round) * one_round
 
     def _rules(self) -> list[ScoreRule]:
         options = self._options
@@ -119,7 +129,7 @@ class ScoreGate:
         if options.score_range:
             return options.score_range, "--score-range"
         if known := known_range(self._protocol):
-            return known, "the game"
+            return known, "the game's usual scores" if known == LUNAR_LANDER else BY_THE_RULES
         if possible_episodes(self._protocol) == 1:
             pilot = side.scores(self._evaluator, self._seeds)
         elif side.player:

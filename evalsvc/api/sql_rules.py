@@ -23,10 +23,23 @@ def check_sql(
     for name, query in queries.items():
         used = {key: id_ for key, id_ in run_ids.items() if re.search(rf"\${key}\b", query)}
         try:
+            if "baseline_run_id" in used:
+                _require_baseline(store, used["baseline_run_id"])
             holds, reason = _answer(store, query, used)
         except BadInput as error:
             raise BadInput(f"In the rule {name}: {error}") from None
         yield RuleResult(rule=name, outcome="pass" if holds else "fail", reason=reason)
+
+
+def _require_baseline(store: Store, run_id: str | None) -> None:
+    """Or a rule such as NOT EXISTS (...) would hold for lack of rows."""
+    if run_id is None:
+        raise BadInput("$baseline_run_id needs a baseline. Give --baseline and --max-drop.")
+    if not store.query("SELECT 1 FROM runs WHERE run_id = $run", {"run": run_id}).rows:
+        raise BadInput(
+            f"The baseline's run {run_id} is not in {store.db}, so SQL cannot see it. "
+            "Add it with `evalsvc runs import`, or name its checkpoint as the baseline."
+        )
 
 
 def _answer(store: Store, query: str, parameters: Mapping[str, str | None]) -> tuple[bool, str]:

@@ -103,6 +103,8 @@ class GateOptions(EvaluateOptions):
             raise ValueError("--max-drop needs --baseline, or a --precision to set against fp32")
         if self.reference and self.max_error is None and self.min_agreement is None:
             raise ValueError("--reference needs --max-error or --min-agreement")
+        if self.limits_memory and self.cluster:
+            raise ValueError("memory is measured on this machine only, so leave out --cluster")
         if self.score_range and self.score_range[0] >= self.score_range[1]:
             raise ValueError("--score-range is the lowest score, then the highest")
         if not self.tests_score and not self.checks_run:
@@ -114,9 +116,13 @@ class GateOptions(EvaluateOptions):
 
 
 def gate_options(config: Path | None, given: Mapping[str, Any]) -> GateOptions:
-    """The file's settings, overridden by those given directly."""
-    settings = _read_config(config) if config else {}
-    settings |= {name: value for name, value in given.items() if value is not None}
+    """The file's settings, overridden by those given directly. SQL rules add to the file's."""
+    stated = _read_config(config) if config else {}
+    settings = stated | {name: value for name, value in given.items() if value is not None}
+    ours, theirs = _named_queries(given.get("sql")), _named_queries(stated.get("sql"))
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        renamed = {f"{name} (added)" if name in theirs else name: ours[name] for name in ours}
+        settings["sql"] = theirs | renamed
     return GateOptions.checked(settings, f"The gate in {config}" if config else "The gate")
 
 

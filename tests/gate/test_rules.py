@@ -70,12 +70,12 @@ def test_the_gap_is_judged_by_its_interval(gated, gap, outcome):
     [
         ("SELECT score = 500 FROM episodes WHERE run_id = $run_id", "pass"),
         ("SELECT episode < 2 FROM episodes WHERE run_id = $run_id", "fail"),
-        ("SELECT true FROM runs WHERE run_id = $baseline_run_id", "fail"),
+        ("SELECT true FROM runs WHERE run_id = $baseline_run_id AND false", "fail"),
         ("SELECT NULL > 1", "fail"),
     ],
 )
 def test_a_sql_rule_needs_rows_that_are_all_true(gated, query, outcome):
-    ids = {"run_id": gated[0].run_id, "baseline_run_id": None}
+    ids = {"run_id": gated[0].run_id, "baseline_run_id": gated[0].run_id}
     assert next(check_sql(gated[1], {"mine": query}, ids)).outcome == outcome
 
 
@@ -83,6 +83,20 @@ def test_a_sql_rule_needs_rows_that_are_all_true(gated, query, outcome):
 def test_a_query_that_is_no_rule_is_bad_input(gated, query):
     with pytest.raises(BadInput, match="In the rule mine"):
         next(check_sql(gated[1], {"mine": query}, {}))
+
+
+@pytest.mark.parametrize(("baseline", "cause"), [(None, "needs a baseline"), ("ab", "is not in")])
+def test_a_rule_cannot_hold_for_lack_of_the_baselines_rows(gated, baseline, cause):
+    query = "SELECT count(*) = 0 FROM episodes WHERE run_id = $baseline_run_id"
+    with pytest.raises(BadInput, match=cause):
+        next(check_sql(gated[1], {"mine": query}, {"baseline_run_id": baseline}))
+
+
+@pytest.mark.parametrize("stated", ['sql = ["SELECT false"]', '[sql]\nmine = "SELECT false"'])
+def test_a_sql_flag_drops_no_rule_of_the_config(stated, tmp_path):
+    (tmp_path / "gate.toml").write_text(stated)
+    options = gate_options(tmp_path / "gate.toml", {"sql": ("SELECT true",)})
+    assert list(options.sql.values()) == ["SELECT false", "SELECT true"]
 
 
 @pytest.mark.parametrize("fault", [swap_actions, divide_again])
@@ -145,6 +159,7 @@ def test_a_config_is_read_as_people_save_it_and_flags_win(tmp_path):
         (["--baseline", GOOD, "--max-drop", "1,5"], "such as 2.5"),
         (["--baseline", "gone.pt", "--max-drop", "5"], "gone.pt"),
         (["--baseline", "latest", "--max-drop", "5"], "evalsvc.duckdb"),
+        (["--max-ram-mb", "1", "--cluster", "unused"], "on this machine only"),
         (["--min-score", "nan"], "finite"),
         (["--min-agreement", "99"], "min_agreement"),
         (["--min-score", "1", "--score-range", "9", "1"], "lowest score"),

@@ -2,12 +2,20 @@
 
 import json
 import shlex
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
+from benchmarks.gate_simulation import games
 from evalsvc import BadInput, evaluate, gate
-from evalsvc.api.score_gate import gate_seeds
+from evalsvc.analysis.score_range import estimated_range
+from evalsvc.api.baseline import Side
+from evalsvc.api.score_gate import ScoreGate, gate_seeds
 from evalsvc.envs.make import make_stock_game
+from evalsvc.envs.protocols import resolve_protocol
+from evalsvc.spec.gate import gate_options
+from evalsvc.spec.protocol import Pixels, PlaySettings
 from evalsvc.store.store import Store
 from tests.gate.agents import GOOD, always, changed, divide_again, shift_values, swap_actions
 from tests.support import ROOT, random_checkpoint, run_cli
@@ -39,6 +47,16 @@ def test_a_planted_fault_fails_within_a_few_pairs(fault, db, tmp_path):
     assert (verdict.outcome, verdict.exit_code) == ("fail", 1)
     assert verdict.rules[0].test.episodes <= 8
     assert Store(db).run("latest").run_id == verdict.run_id
+
+
+def test_a_second_try_against_latest_is_not_set_against_itself(db, tmp_path):
+    evaluate(GOOD, episodes=8, db=db, workers=1)
+    rules = {"baseline": "latest", "max_drop": "10%", "db": db, "workers": 1}
+    assert gate(GOOD, **rules).passed
+    broken = changed(tmp_path / "broken.pt", swap_actions)
+    assert gate(broken, **rules).outcome == "fail"
+    with pytest.raises(BadInput, match="from a gate that did not pass"):
+        gate(broken, **rules)
 
 
 def test_unchanged_weights_pass_at_once_even_with_no_margin(db, tmp_path):
@@ -82,7 +100,35 @@ def test_an_unknown_game_takes_its_range_from_other_seeds_whatever_the_blocks(db
     test = alone.rules[0].test
     assert test.range_source == "10 pilot episodes of the baseline"
     assert test.score_low < 0 and test.score_high > 200
-    assert gate(always(tmp_path / "also safe.pt", 0, 2.0), workers=1, **rules).passed
+    rules["max_drop"] = "50%"
+    [rule] = gate(always(tmp_path / "also safe.pt", 0, 2.0), workers=1, **rules).rules
+    assert rule.outcome == "pass"
+    assert f"assumes that no episode can score outside {test.score_low:.4g}" in rule.reason
+
+
+@pytest.mark.parametrize(("game", "lowest"), [("breakout", 0), ("skiing", -9), ("othello", -9)])
+def test_only_games_known_to_take_no_points_away_have_a_floor_of_zero(game, lowest):
+    pong = resolve_protocol(PlaySettings(env="ALE/Pong-v5"), Pixels())
+    protocol = pong.model_copy(update={"atari": pong.atari.model_copy(update={"game": game})})
+    assert estimated_range(protocol, [3, 9], None, 0) == (lowest, 18)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_clear_regression_on_pong_plays_few_pairs_beyond_those_it_uses(workers):
+    pong, spare = next(game for game in games() if game.protocol.atari), []
+    options = gate_options(None, {"baseline": "old.pt", "max_drop": 3})
+    for seed in range(20):
+        scores = {"new": [-21.0] * 500, "old": np.random.default_rng(seed).choice(pong.scores, 500)}
+
+        def episodes(player, seeds, scores=scores):
+            return [Mock(seed=s, score=scores[player.who][s], trace_sha256=str(s)) for s in seeds]
+
+        evaluator = Mock(players=Mock(workers=workers), episodes=episodes)
+        new, old = (Side(player=Mock(who=who, protocol=pong.protocol)) for who in scores)
+        [rule] = ScoreGate(evaluator, options, new, old, range(500)).run()
+        assert rule.outcome == "fail"
+        spare.append(len(old.stored) - rule.test.episodes)
+    assert np.mean(spare) <= 1
 
 
 def test_an_evidence_baseline_holds_its_pilot_episodes_out_of_the_test(db, tmp_path):
