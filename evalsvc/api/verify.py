@@ -17,7 +17,15 @@ from evalsvc.api.evaluator import Evaluator
 from evalsvc.api.reading import read_agent
 from evalsvc.api.sides import SavedRun, as_run, is_evidence
 from evalsvc.api.subject import Playable
-from evalsvc.api.verify_results import Mismatch, Skipped, check_replay, check_summary, check_tables
+from evalsvc.api.verify_results import (
+    Mismatch,
+    Skipped,
+    check_actions,
+    check_replay,
+    check_summary,
+    check_tables,
+    follows_from_q,
+)
 from evalsvc.spec.comparison import Check, Verification
 from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.spec.files import file_sha256
@@ -93,6 +101,8 @@ def _checks(saved: SavedRun, checkpoint: Path | None, options: EvaluateOptions) 
                 "states": chain.states,
                 "replay": lambda: check_replay(saved, evaluator, chain.player),
             }
+            if not follows_from_q(saved.run.protocol):
+                steps["actions"] = lambda: check_actions(saved.run, evaluator, chain.player)
             for name, step in steps.items():
                 try:
                     yield Check(name=name, status="ok", detail=step())

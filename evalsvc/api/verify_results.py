@@ -4,15 +4,17 @@ import math
 
 import numpy as np
 
-from evalsvc.analysis.returns import realised_returns
+from evalsvc.analysis.gap import GapTally
 from evalsvc.analysis.score import summarise_scores
+from evalsvc.analysis.states import analyse
 from evalsvc.api.evaluator import Evaluator
 from evalsvc.api.sides import SavedRun
 from evalsvc.api.subject import Playable
 from evalsvc.envs.game import Game
 from evalsvc.envs.make import make_stock_game
 from evalsvc.rollout.replay import Replay
-from evalsvc.spec.episode import Episode
+from evalsvc.spec.episode import AnalysedEpisode, Episode, Flags
+from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.run import EpisodeSummary, Run
 from evalsvc.store.evidence import checked_states_file, read_evidence
 from evalsvc.store.states import Arrays
@@ -79,29 +81,25 @@ def check_tables(saved: SavedRun) -> str:
 
 
 def check_replay(saved: SavedRun, evaluator: Evaluator, player: Playable | None) -> str:
-    run, replayed = saved.run, 0
+    run, replayed, tally = saved.run, 0, GapTally(saved.run.training)
     game = make_stock_game(run.protocol, evaluator.options.env_factory)
     if run.protocol.noisy:
         player = None  # its Q-values held noise that `infer` does not draw
-    gap_sum, gap_states = 0.0, 0
     for number, rows in saved.states():
         episode = run.episodes[number]
-        place = f"Episode {number} (seed {episode.seed})"
         try:
-            steps, seen = _replay(game, run, episode, rows)
+            seen, repeated = _replay(game, run, episode, rows)
             if player:
-                _check_q(run, player, steps, rows, evaluator.infer(player, np.stack(seen)))
-            errors = _gap_terms(run, episode, rows)
+                outputs = evaluator.infer(player, np.stack(list(seen.values())))
+                _check_q(run, player, list(seen), rows, outputs)
+            tally.add(_analysed(run, episode, rows, repeated))
         except Mismatch as mismatch:
-            raise Mismatch(f"{place}: {mismatch}") from None
-        gap_sum, gap_states, replayed = (
-            gap_sum + errors.sum(),
-            gap_states + len(errors),
-            replayed + 1,
-        )
+            raise Mismatch(f"{_place(episode)}: {mismatch}") from None
+        replayed += 1
     _expect("The number of episodes", len(run.episodes), replayed, "there are states for")
-    if run.gap.mean is not None:
-        _expect("gap.mean", run.gap.mean, gap_sum / max(gap_states, 1), "the states give")
+    gap = tally.result(np.array([episode.duplicate_of is None for episode in run.episodes]))
+    for name in ("mean", "ci_low", "ci_high", "coverage", "mean_q", "mean_return"):
+        _expect(f"gap.{name}", getattr(run.gap, name), getattr(gap, name), "the states give")
     q = "the model gives the stored Q" if player else "Q was not checked against the model"
     return (
         f"Stock Gymnasium gives the same frames, rewards and endings in {replayed:,} episodes of "
@@ -109,10 +107,34 @@ def check_replay(saved: SavedRun, evaluator: Evaluator, player: Playable | None)
     )
 
 
+def follows_from_q(protocol: Protocol) -> bool:
+    """Whether a replay alone shows that the actions were the model's."""
+    return not (protocol.epsilon or protocol.risk or protocol.noisy)
+
+
+def check_actions(run: Run, evaluator: Evaluator, player: Playable | None) -> str:
+    """Any actions at all replay faithfully, so the model has to choose them again."""
+    if player is None or not _played_it(player, run):
+        raise Skipped("That needs the model, on the hardware and versions that played the run.")
+    again = evaluator.episodes(player, [episode.seed for episode in run.episodes])
+    for episode, played in zip(run.episodes, again, strict=True):
+        what = f"{_place(episode)}: trace_sha256"
+        _expect(what, episode.trace_sha256, played.trace_sha256, "the model plays")
+    return "The model plays the same episodes again."
+
+
+def _place(episode: EpisodeSummary) -> str:
+    return f"Episode {episode.episode} (seed {episode.seed})"
+
+
+def _played_it(player: Playable, run: Run) -> bool:
+    return player.engine == run.engine and player.model.sha256 == run.model.sha256
+
+
 def _replay(
     game: Game, run: Run, episode: EpisodeSummary, rows: Arrays
-) -> tuple[range, list[np.ndarray]]:
-    """Some evenly spaced steps, and what the agent saw at each."""
+) -> tuple[dict[int, np.ndarray], Flags]:
+    """What the agent saw at some evenly spaced steps, and which steps repeated an earlier sight."""
     actions, rewards, q = rows["action"], rows["reward"], rows["q"]
     _expect("steps", episode.steps, len(actions), "the stored states number")
     if (
@@ -121,7 +143,9 @@ def _replay(
         or actions.max() >= min(q.shape[1], len(run.action_names))
     ):
         raise Mismatch("its seed or one of its actions is not one that the game takes.")
-    sampled, seen = range(0, len(actions), math.ceil(len(actions) / STATES_AN_EPISODE)), []
+    every, seen = math.ceil(len(actions) / STATES_AN_EPISODE), {}
+    first_seen: dict[bytes, int] = {}
+    repeated = np.zeros(len(actions), np.bool_)
     greedy = None if run.protocol.epsilon or run.protocol.risk else q.argmax(axis=1).tolist()
     replay = Replay(game, episode.seed, actions)
     for step in replay:
@@ -135,18 +159,19 @@ def _replay(
         if greedy:
             wanted = game.executed(greedy[step])
             _expect(f"the action at step {step}", actions[step], wanted, "its Q-values choose")
-        if step in sampled:
-            seen.append(game.observation.copy())
+        if step % every == 0:
+            seen[step] = game.observation.copy()
+        repeated[step] = first_seen.setdefault(game.fingerprint(), step) != step
     _expect("steps", episode.steps, len(replay.rewards), "the game ends after")
     _expect("the last reward", rewards[-1], replay.rewards[-1], "the game gives")
     _expect("end_reason", episode.end_reason, replay.end_reason, "the game gives")
     _expect("score", episode.score, np.sum(replay.rewards), "the game gives")
     _expect("trace_sha256", episode.trace_sha256, replay.trace_sha256, "the frames hash to")
-    return sampled, seen
+    return seen, repeated
 
 
-def _check_q(run: Run, player: Playable, steps: range, rows: Arrays, outputs: Arrays) -> None:
-    same = player.engine == run.engine and player.model.sha256 == run.model.sha256
+def _check_q(run: Run, player: Playable, steps: list[int], rows: Arrays, outputs: Arrays) -> None:
+    same = _played_it(player, run)
     for name in ("q", "value"):
         stored, found = rows[name][steps].reshape(len(steps), -1), outputs[name]
         allowed = 0 if same else OTHER_ENGINE_TOLERANCE[run.model.precision] * np.abs(found).max()
@@ -155,8 +180,8 @@ def _check_q(run: Run, player: Playable, steps: range, rows: Arrays, outputs: Ar
                 raise Mismatch(f"{name} at step {step} is {ours}, but the model gives {theirs}.")
 
 
-def _gap_terms(run: Run, summary: EpisodeSummary, rows: Arrays) -> np.ndarray:
-    """Q less the return for each state in the gap, once the returns follow from the rewards."""
+def _analysed(run: Run, summary: EpisodeSummary, rows: Arrays, repeated: Flags) -> AnalysedEpisode:
+    """The columns that make the gap, once the stored ones are seen to follow from the rest."""
     episode = Episode(
         seed=summary.seed,
         end_reason=summary.end_reason,
@@ -164,13 +189,15 @@ def _gap_terms(run: Run, summary: EpisodeSummary, rows: Arrays) -> np.ndarray:
         actions=rows["action"],
         rewards=rows["reward"],
         life_lost=rows["life_lost"],
-        repeated=rows["stalled"],
+        repeated=repeated,
         q=rows["q"],
         value=rows["value"],
     )
-    returns, stored = realised_returns(episode, run.training), rows["mc_return"]
-    for step in np.flatnonzero(~np.isclose(stored, returns, equal_nan=True))[:1]:
-        raise Mismatch(
-            f"mc_return at step {step} is {stored[step]}, but rewards give {returns[step]}."
-        )
-    return np.asarray((episode.taken_q - returns)[rows["in_gap"]])
+    analysed = analyse(summary.episode, episode, run.training, run.model.head)
+    for name in ("mc_return", "stalled", "in_gap"):
+        stored, found = rows[name], getattr(analysed, name)
+        for step in np.flatnonzero(~np.isclose(stored, found, equal_nan=True))[:1]:
+            raise Mismatch(
+                f"{name} at step {step} is {stored[step]}, but play gives {found[step]}."
+            )
+    return analysed

@@ -65,6 +65,7 @@ def test_an_edited_file_is_caught_and_the_edit_is_located(file, db):
         (lambda d: d["episodes"][1].update(seed=7), "replay: Episode 1 (seed 7)"),
         (lambda d: d["episodes"][1].update(trace_sha256="0"), "(seed 1): trace_sha256"),
         (lambda d: d["gap"].update(mean=0), "replay: gap.mean"),
+        (lambda d: d["gap"].update(ci_high=1e6), "replay: gap.ci_high"),
         (lambda d: d["model"].update(sha256="0"), "export: "),
         (lambda d: d.update(states_sha256="0"), "states: "),
     ],
@@ -80,6 +81,8 @@ def test_a_forged_digest_hides_nothing(file, db, change, named):
         ("if(step = 3, 2, reward) AS reward", "the reward at step 3 is 2.0"),
         ("if(step = 3, 1 - action, action) AS action", "the action at step 3"),
         ("list_transform(q, lambda x: x + 1) AS q", "q at step 0"),
+        ("step = 3 OR stalled AS stalled", "stalled at step 3"),
+        ("step <> 3 AND in_gap AS in_gap", "in_gap at step 3"),
     ],
 )
 def test_forged_states_are_caught_at_their_step(file, db, column, named):
@@ -88,6 +91,15 @@ def test_forged_states_are_caught_at_their_step(file, db, column, named):
     rows.project(f"* REPLACE ({column})").write_parquet(str(states))
     edit(file, lambda document: document.update(states_sha256=file_sha256(states)))
     assert named in first_mismatch(file, db)
+
+
+def test_greedy_play_cannot_pass_for_play_with_random_actions(file, db):
+    honest = evaluate(GOOD, epsilon=0.9, episodes=2, db=db, workers=1)
+    last = verify(honest.run_id, db=db).checks[-1]
+    assert (last.name, last.status) == ("actions", "ok")
+    protocol = {"protocol": honest.protocol.model_dump(), "protocol_id": honest.protocol_id}
+    edit(file, lambda document: document.update(protocol))
+    assert first_mismatch(file, db).startswith("actions: Episode 0 (seed 0)")
 
 
 def test_another_checkpoint_model_or_row_is_caught(file, db, original, tmp_path):
