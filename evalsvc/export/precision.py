@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evalsvc.export.builder import Builder
+from evalsvc.export.proto import TensorProto
+from evalsvc.runtime.engine import CPU_PROVIDER, CUDA_PROVIDER
+from evalsvc.runtime.gpu import first_gpu
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.run import Precision
 
@@ -17,7 +21,11 @@ if TYPE_CHECKING:
 WEIGHTED = ("Conv", "Gemm", "MatMul")
 ACTIVATIONS = ("Relu", "LeakyRelu", "Elu", "Selu", "Gelu", "Erf", "Tanh", "Sigmoid")
 CALIBRATION_BATCH = 32
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+FLOATS = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.FLOAT16: "float16",
+    TensorProto.DOUBLE: "float64",
+}
 
 
 def lower_precision(
@@ -78,7 +86,7 @@ def _to_int8(model: "ModelProto", observations: NDArray[Any]) -> "ModelProto":
             per_channel=True,
             reduce_range=True,  # full-range weights overflow on x86 without VNNI
             activation_type=quantization.QuantType.QUInt8,
-            calibration_providers=[PROVIDERS["cpu"]],
+            calibration_providers=[CPU_PROVIDER],
             extra_options={"QuantizeBias": False},  # CUDA cannot dequantise an int32 bias
         )
         return onnx.load(target)
@@ -120,17 +128,18 @@ def _feed(graph: "GraphProto", observations: NDArray[Any]) -> dict[str, NDArray[
 
 def compute_type(precision: Precision, device: str, onnx: bytes) -> str:
     """The types in which this provider multiplies, read from the graph that it would run."""
-    if precision == "fp32":
+    # A user's own ONNX file may be in a lower precision already.
+    matrices = [one for one in Builder(onnx).model.graph.initializer if len(one.dims) > 1]
+    if precision == "fp32" and all(FLOATS.get(one.data_type) == "float32" for one in matrices):
         return "float32"
-    from onnx import TensorProto
-
-    graph = _optimised_graph(onnx, device)
-    floats = {TensorProto.FLOAT: "float32", TensorProto.FLOAT16: "float16"}
-    stored = {tensor.name: floats.get(tensor.data_type) for tensor in graph.initializer}
+    graph = _optimised_graph(onnx, CUDA_PROVIDER if device == "cuda" else CPU_PROVIDER)
+    if graph is None:
+        return "unknown"
+    stored = {tensor.name: FLOATS.get(tensor.data_type) for tensor in graph.initializer}
     found = set()
     for node in graph.node:
         if any(kind in node.op_type for kind in WEIGHTED):
-            if node.op_type.startswith("Q") or "Integer" in node.op_type:
+            if "Q" in node.op_type or "Integer" in node.op_type:
                 found.add("int8")
             else:
                 # Weights that are not stored come from a Cast or a DequantizeLinear.
@@ -138,14 +147,21 @@ def compute_type(precision: Precision, device: str, onnx: bytes) -> str:
     return "+".join(sorted(found, reverse=True)) or "float32"
 
 
-def _optimised_graph(model: bytes, device: str) -> "GraphProto":
+def _optimised_graph(model: bytes, provider: str) -> "GraphProto | None":
+    """None where the provider is not on this machine, as when a cluster's GPUs play."""
     import onnx
     import onnxruntime
 
+    if provider == CUDA_PROVIDER:
+        if first_gpu() is None:
+            return None
+        onnxruntime.preload_dlls()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder, "optimised.onnx"))
-        onnxruntime.InferenceSession(model, options, [PROVIDERS[device]], enable_fallback=0)
+        session = onnxruntime.InferenceSession(model, options, [provider], enable_fallback=0)
+        if session.get_providers()[0] != provider:
+            return None
         return onnx.load(options.optimized_model_filepath).graph

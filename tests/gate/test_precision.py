@@ -11,6 +11,7 @@ from evalsvc import evaluate
 from evalsvc.api.reading import protocol_and_actions, read_agent
 from evalsvc.export.model import export_model
 from evalsvc.export.precision import compute_type, lower_precision
+from evalsvc.runtime.gpu import first_gpu
 from evalsvc.spec.network import Head, midpoints
 from evalsvc.spec.options import EvaluateOptions
 from tests.gate.agents import GOOD
@@ -67,6 +68,18 @@ def test_a_converted_model_is_close_to_the_original(kind, precision, tolerance, 
 def test_a_cpu_never_passes_for_a_gpu():
     model, _ = exported(GOOD)
     assert compute_type("fp16", "cpu", lower_precision(model, "fp16", None)) == "float32"
+
+
+@pytest.mark.skipif(first_gpu() is not None, reason="needs a machine with no GPU")
+def test_a_clusters_gpu_is_not_described_by_this_cpu():
+    model, _ = exported(GOOD)
+    assert compute_type("fp16", "cuda", lower_precision(model, "fp16", None)) == "unknown"
+
+
+def test_a_file_that_was_quantised_already_is_not_called_float():
+    model, feed = exported(GOOD)
+    theirs = lower_precision(model, "int8", lambda: feed["observation"])
+    assert "int8" in compute_type("fp32", "cpu", theirs)
 
 
 def test_calibration_owes_nothing_to_the_evaluated_seeds(db):
