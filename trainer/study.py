@@ -1,30 +1,29 @@
 """Runs a study: trains each cell, evaluates each saved step, compares, and writes the results."""
 
 import logging
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
 from evalsvc_trainer.plan import changed_settings
 from evalsvc_trainer.run_folder import RunFolder
-from evalsvc_trainer.study_file import Cell, read_study
-from evalsvc_trainer.study_pages import results_csv, summary_page
-from evalsvc_trainer.study_results import Row, StudyResult, compare_last, summarise
+from evalsvc_trainer.study_cells import read_cell, write_cell
+from evalsvc_trainer.study_file import Cell, Study, read_study
+from evalsvc_trainer.study_pages import write_figures, write_summary, write_text
+from evalsvc_trainer.study_results import Finished, Row, StudyResult, study_result
 from evalsvc_trainer.study_workers import train_locally, train_on_cluster
 
 from evalsvc.api.evaluator import Evaluator
-from evalsvc.api.report import MAX_RUNS, report
-from evalsvc.api.subject import Subject
 from evalsvc.runtime.hardware import usable_cores
-from evalsvc.spec.errors import BadInput, NotFound
-from evalsvc.spec.files import DEFAULT_DB, atomic_path
+from evalsvc.spec.episode import AnalysedEpisode
+from evalsvc.spec.errors import BadInput
+from evalsvc.spec.files import DEFAULT_DB
 from evalsvc.spec.options import Device, EvaluateOptions
-from evalsvc.spec.run import Run
 from evalsvc.spec.training_run import TrainingRun
-from evalsvc.store.errors import writing_to
-from evalsvc.store.store import Store
+from evalsvc.store.store import Receipt, RecordT, Store
 
 log = logging.getLogger("evalsvc")
 
@@ -42,64 +41,63 @@ def study(
 
     It spawns processes, so a script must call it under `if __name__ == "__main__"`.
     """
-    file = Path(file).expanduser()
-    folder = Path(out).expanduser() if out else file.with_suffix("")
-    title, cells = read_study(file, folder / "runs")
-    place = {"db": db, "evidence": folder / "records", "workers": workers, "cluster": cluster}
+    file = _relative(file)
+    folder = _relative(out) if out else file.with_suffix("")
+    grid = read_study(file, folder / "runs")
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise BadInput(f"The results cannot go in {folder}, for a file is in the way. Use --out.")
+    place = {"db": db, "evidence": folder / "runs/records", "workers": workers, "cluster": cluster}
     options = EvaluateOptions.checked(place | {"device": device}, "Options")
-    store = Store(options.db, options.evidence)
+    store = _Stateless(options.db, options.evidence)
     store.check()
-    finished = dict(_finished(cells))
-    _write(folder / "runs" / ".gitignore", "*\n")
+    done = {cell.name: one for cell in grid.cells if (one := read_cell(folder, cell))}
+    waiting = [cell for cell in grid.cells if cell.name not in done]
+    trained = dict(_trained(waiting))
+    write_text(folder / "runs/.gitignore", "*\n")
+    if not (folder / ".gitignore").exists():  # it may be the user's own
+        write_text(folder / ".gitignore", "/report.html\n")
+    for cell in waiting:
+        if found := _in_another_study(grid, folder, cell):
+            done[cell.name] = write_cell(folder, cell, found)
+    waiting = [cell for cell in waiting if cell.name not in done]
 
-    waiting: dict[Path, list[Cell]] = defaultdict(list)
-    for cell in cells:
-        waiting[cell.folder].append(cell)
-    plans = {path: sharing[0].plan for path, sharing in waiting.items() if path not in finished}
-    training = (
-        train_on_cluster(plans, store, options.device, cluster)
-        if cluster
-        else train_locally(plans, store, options.device, workers or usable_cores())
-    )
-    rows: dict[tuple[Path, str], list[Row]] = {}
-    runs: dict[str, Run] = {}
-    failures = []
-    with Evaluator(options) as evaluator, closing(training):
-        for done, (path, record) in enumerate(chain(finished.items(), training), start=1):
-            settings = waiting[path][0].plan.settings
-            name = f"{settings.name} on {settings.env}, seed {settings.seed}"
-            try:
-                if isinstance(record, BadInput):
-                    raise record
-                for cell in waiting[path]:
-                    evaluated = list(_evaluate(evaluator, cell, record))
-                    runs |= {run.run_id: run for _, run in evaluated}
-                    rows[path, cell.variant] = [row for row, _ in evaluated]
-                outcome = f"score {evaluated[-1][0].score:.4g}"
-            except BadInput as error:
-                outcome = str(error)
-                failures.append(f"{name}: {error}")
-            log.warning("[%d/%d] %s: %s", done, len(waiting), name, outcome)
+    failures: dict[str, str] = {}
 
-    ordered = [row for cell in cells for row in rows.get((cell.folder, cell.variant), ())]
-    result = StudyResult(
-        title=title,
-        summaries=summarise(ordered),
-        comparisons=compare_last(ordered, runs),
-        rows=tuple(ordered),
-        failures=tuple(sorted(failures)),
-    )
-    _write(folder / "summary.md", summary_page(result))
-    _write(folder / "results.csv", results_csv(ordered))
-    if len(ordered) > MAX_RUNS:
-        log.warning("There is no report.html, since a report takes up to %d runs.", MAX_RUNS)
-    elif ordered:
-        report([row.run_id for row in ordered], folder / "report.html", db=options.db)
+    def summarised() -> StudyResult:
+        return write_summary(folder, study_result(grid, done, failures))
+
+    result = summarised()
+    try:
+        with closing(_work(waiting, trained, store, options, grid)) as work:
+            for cell, outcome in work:
+                if isinstance(outcome, BadInput):
+                    failures[cell.name] = said = str(outcome)
+                else:
+                    done[cell.name] = write_cell(folder, cell, outcome)
+                    said = f"score {outcome.rows[-1].score:.4g}"
+                result = summarised()
+                count = len(done) + len(failures)
+                log.warning("[%d/%d] %s: %s", count, len(grid.cells), cell.name, said)
+    finally:
+        ordered = (done[cell.name] for cell in grid.cells if cell.name in done)
+        write_figures(folder, result, [run for one in ordered for run in one.runs])
     return result
 
 
-def _finished(cells: Sequence[Cell]) -> Iterator[tuple[Path, TrainingRun]]:
-    """What an earlier call trained. Nothing is taken that the file no longer describes."""
+def _relative(path: Path | str) -> Path:
+    """Records name their files, and should not say where on this machine the study lay."""
+    return Path(os.path.relpath(Path(path).expanduser()))
+
+
+class _Stateless(Store):
+    """Keeps no per-state rows, so that each record is whole without a Parquet file."""
+
+    def commit(self, record: RecordT, states: Iterable[AnalysedEpisode] = ()) -> Receipt[RecordT]:
+        return super().commit(record)
+
+
+def _trained(cells: Sequence[Cell]) -> Iterator[tuple[Path, TrainingRun]]:
+    """What an earlier call trained here. Nothing is taken that the file no longer describes."""
     for cell in cells:
         if manifest := RunFolder(cell.folder).read_manifest():
             if changes := changed_settings(manifest.settings, cell.plan.manifest().settings):
@@ -111,30 +109,54 @@ def _finished(cells: Sequence[Cell]) -> Iterator[tuple[Path, TrainingRun]]:
                 yield cell.folder, manifest.finished
 
 
-def _evaluate(evaluator: Evaluator, cell: Cell, training: TrainingRun) -> Iterator[tuple[Row, Run]]:
-    options = EvaluateOptions.checked(evaluator.options.model_dump() | cell.play, "[evaluate]")
-    for saved in training.checkpoints:
-        subject = evaluator.prepare(RunFolder(cell.folder).checkpoint(saved.step), options)
-        run = _stored(evaluator.store, subject) or evaluator.record(subject, options.seeds)
-        yield Row.of(cell.variant, training, run, saved.step), run
-
-
-def _stored(store: Store, subject: Subject) -> Run | None:
-    """The same evaluation, if an earlier call of this study made it."""
-    with suppress(NotFound):
-        found = store.query(
-            "SELECT run_id FROM runs WHERE checkpoint_id = $checkpoint ORDER BY created_at",
-            {"checkpoint": subject.agent.checkpoint.checkpoint_id},
-        )
-        for (run_id,) in found.rows:
-            if (store.evidence / f"{run_id}.json").exists():
-                run = store.run(run_id)
-                seeds = range(run.seed, run.seed + len(run.episodes))
-                if (run.protocol, seeds) == (subject.job.protocol, subject.options.seeds):
-                    return run
+def _in_another_study(grid: Study, folder: Path, cell: Cell) -> Finished | None:
+    for name in grid.reuse:
+        try:
+            if found := read_cell(folder.parent / name, cell):
+                return found
+        except BadInput as error:
+            log.warning("%s is not reused. %s", cell.name, str(error).partition(". ")[0])
     return None
 
 
-def _write(path: Path, text: str) -> None:
-    with writing_to(path), atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+def _work(
+    cells: Sequence[Cell],
+    trained: Mapping[Path, TrainingRun],
+    store: Store,
+    options: EvaluateOptions,
+    grid: Study,
+) -> Generator[tuple[Cell, Finished | BadInput], None, None]:
+    """Seed by seed, so that a study that stops early has all its variants to compare."""
+    sharing: dict[Path, list[Cell]] = defaultdict(list)
+    for cell in sorted(cells, key=lambda cell: grid.seeds.index(cell.plan.settings.seed)):
+        sharing[cell.folder].append(cell)
+    if not sharing:
+        return
+    plans = {path: group[0].plan for path, group in sharing.items() if path not in trained}
+    training = (
+        train_on_cluster(plans, store, options.device, options.cluster)
+        if options.cluster
+        else train_locally(plans, store, options.device, options.workers or usable_cores())
+    )
+    with Evaluator(options) as evaluator, closing(training):
+        evaluator.store = store
+        for path, record in chain(trained.items(), training):
+            for cell in sharing[path]:
+                yield cell, _evaluated(evaluator, cell, record, grid)
+
+
+def _evaluated(
+    evaluator: Evaluator, cell: Cell, training: TrainingRun | BadInput, grid: Study
+) -> Finished | BadInput:
+    if isinstance(training, BadInput):
+        return training
+    options = EvaluateOptions.checked(evaluator.options.model_dump() | cell.play, "[evaluate]")
+    rows, runs = [], []
+    try:
+        for saved in training.checkpoints:
+            subject = evaluator.prepare(RunFolder(cell.folder).checkpoint(saved.step), options)
+            runs.append(evaluator.record(subject, options.seeds))
+            rows.append(Row.of(cell.variant, training, runs[-1], saved.step))
+    except BadInput as error:
+        return error
+    return Finished(training, runs if grid.records == "all" else runs[-1:], rows)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from evalsvc_trainer.architecture import describe_network
 from evalsvc_trainer.plan import Plan, make_plan, respelled
@@ -17,11 +17,12 @@ from evalsvc.spec.base import Frozen
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.files import read_settings
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.protocol import Pixels
+from evalsvc.spec.protocol import AnyCase, Pixels, PlaySettings, Protocol
 
 MAX_CELLS = 10_000
 PLAY_KEYS = ("episodes", "seed", "protocol", "epsilon", "max_steps", "serve", "risk", "noisy")
 Table = dict[str, Any]
+Records = Literal["all", "last"]
 
 
 class StudyFile(Frozen):
@@ -35,6 +36,10 @@ class StudyFile(Frozen):
     """By name: `algo` and its settings; optionally the `risk` to evaluate with, and its `envs`."""
     train: Table = Field(default_factory=dict)
     evaluate: Table = Field(default_factory=dict)
+    records: Annotated[Records, AnyCase] = "all"
+    """Whose evidence files a cell keeps: every saved step's, or the last one's."""
+    reuse: tuple[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], ...] = ()
+    """Result folders beside this study's, from which equal cells are copied."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +50,31 @@ class Cell:
     """Variants that differ only in how they are evaluated share one."""
     play: Table
     """Options of its evaluations."""
+    protocol: Protocol
+    seeds: range
+    """Of its episodes."""
+
+    @property
+    def name(self) -> str:
+        return _cell_name(self.plan, self.variant)
 
 
-def read_study(path: Path, runs: Path) -> tuple[str, list[Cell]]:
-    """The title and every cell, checked in full before any is trained. `runs` holds the folders."""
+@dataclass(frozen=True, slots=True)
+class Study:
+    title: str
+    cells: list[Cell]
+    """By env, then variant, then seed, each in the file's order."""
+    seeds: tuple[int, ...]
+    records: Records
+    reuse: tuple[str, ...]
+
+
+def file_name(env_id: str) -> str:
+    return re.sub(r"[^\w.-]", "-", env_id)
+
+
+def read_study(path: Path, runs: Path) -> Study:
+    """Every cell is checked in full before any is trained. `runs` holds the training folders."""
     study = StudyFile.checked(read_settings(path), str(path))
     variants = _variants(study, path)
     if (count := len(study.envs) * len(variants) * len(study.seeds)) > MAX_CELLS:
@@ -56,26 +82,30 @@ def read_study(path: Path, runs: Path) -> tuple[str, list[Cell]]:
     play = _play_options(study.evaluate, path)
     common = {"steps": study.steps} if study.steps is not None else {}
     cells, trainings = [], dict[str, tuple[Plan, Path]]()
-    for seed in study.seeds:
-        for entry in study.envs:
-            env = {"env": entry} if isinstance(entry, str) else respelled(entry)
-            for name, variant in variants.items():
-                stated = common | respelled(study.train) | env | variant
-                if not _plays(stated.pop("envs", None), env.get("env"), study, path):
-                    continue
-                own_play = play | ({"risk": stated.pop("risk")} if "risk" in stated else {})
+    for entry in study.envs:
+        env = {"env": entry} if isinstance(entry, str) else respelled(entry)
+        for name, variant in variants.items():
+            stated = common | respelled(study.train) | env | variant
+            if not _plays(stated.pop("envs", None), env.get("env"), study, path):
+                continue
+            own_play = play | ({"risk": stated.pop("risk")} if "risk" in stated else {})
+            for seed in study.seeds:
                 try:
-                    plan = _checked_plan(stated | {"name": name}, seed, own_play)
+                    options = EvaluateOptions.checked(own_play, "[evaluate]")
+                    plan = _checked_plan(stated | {"name": name}, seed, options)
+                    protocol = _protocol(plan, options)
                 except BadInput as error:
                     raise BadInput(f"{path}, variant {name!r:.80}: {error}") from None
-                folder = runs / re.sub(r"[^\w.-]", "-", plan.settings.env) / name / f"seed-{seed}"
                 unnamed = plan.settings.model_dump_json(exclude={"name"})
-                cells.append(Cell(name, *trainings.setdefault(unnamed, (plan, folder)), own_play))
-    keys = Counter((c.variant, c.plan.settings.env, c.plan.settings.seed) for c in cells)
-    if len(keys) < len(cells):
-        _, env_id, seed = keys.most_common(1)[0][0]
-        raise BadInput(f"{path} has seed {seed} of {env_id} twice. List each env and seed once.")
-    return study.title or path.stem, cells
+                plan, folder = trainings.setdefault(unnamed, (plan, runs / _cell_name(plan, name)))
+                cells.append(Cell(name, plan, folder, own_play, protocol, options.seeds))
+    if twice := [name for name, count in Counter(c.name for c in cells).items() if count > 1]:
+        raise BadInput(f"{path} has {twice[0]} twice. List each env and seed once.")
+    return Study(study.title or path.stem, cells, study.seeds, study.records, study.reuse)
+
+
+def _cell_name(plan: Plan, variant: str) -> str:
+    return f"{file_name(plan.settings.env)}/{variant}/seed-{plan.settings.seed}"
 
 
 def _variants(study: StudyFile, path: Path) -> dict[str, Table]:
@@ -111,13 +141,17 @@ def _play_options(table: Table, path: Path) -> Table:
     return table
 
 
-def _checked_plan(stated: Table, seed: int, play: Table) -> Plan:
+def _protocol(plan: Plan, options: EvaluateOptions) -> Protocol:
+    """The one under which the evaluator will play this plan's checkpoints."""
+    named = named_protocol(options.protocol) if options.protocol else PlaySettings()
+    flags = PlaySettings(**options.model_dump(include=set(PlaySettings.model_fields)))
+    return resolve_protocol(plan.play.overridden_by(named).overridden_by(flags), Pixels())
+
+
+def _checked_plan(stated: Table, seed: int, options: EvaluateOptions) -> Plan:
     if "seed" in stated:
         raise BadInput("training seeds go in the list `seeds`, not in `seed`.")
     plan = make_plan(stated | {"seed": seed})
-    options = EvaluateOptions.checked(play, "[evaluate]")
-    if options.protocol:
-        resolve_protocol(plan.play.overridden_by(named_protocol(options.protocol)), Pixels())
     deep = plan.settings if isinstance(plan.settings, DeepSettings) else None
     if options.risk and (deep is None or deep.head == "scalar"):
         raise BadInput("a risk needs a distribution of returns. Use c51, qr-dqn, iqn or rainbow.")

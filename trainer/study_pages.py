@@ -1,44 +1,63 @@
-"""A study's results as Markdown and CSV."""
+"""A study's results as Markdown, CSV, figures and a report."""
 
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from evalsvc_trainer.study_results import Row, StudyResult, Summary
+from evalsvc_trainer.study_file import file_name
+from evalsvc_trainer.study_results import HEADINGS, Row, StudyResult, Summary
 
 from evalsvc.report.markdown import as_table, as_text
 from evalsvc.report.wording import MISSING, interval, number
 from evalsvc.spec.comparison import Estimate
+from evalsvc.spec.files import atomic_path
+from evalsvc.spec.run import Run
+from evalsvc.store.errors import writing_to
 
-HEADINGS = {
-    "score": "Last score",
-    "curve_area": "Area under the curve",
-    "gap": "Gap",
-    "exact_gap": "Exact gap",
-    "steps_per_second": "Training steps/s",
-    "ram_mb": "RAM, MB",
-}
 KEY = (
     "Means over training seeds, with 95% intervals. The area under the curve is the mean score of "
-    "all saved steps. The gap is Q less the realised return, and the exact gap Q less Q*, both at "
-    "the last step. Differences are paired by seed. Cells that train at once slow each other."
+    "all saved steps; the rest is at the last step. The gap is Q less the realised return, and the "
+    "exact gap Q less Q*. A figure that any seed lacks is left out. Differences are paired by "
+    "seed. Speed depends on the machine and on what else it was running."
 )
 
 
+def write_summary(folder: Path, result: StudyResult) -> StudyResult:
+    write_text(folder / "summary.md", summary_page(result))
+    write_text(folder / "results.csv", results_csv(result.rows))
+    return result
+
+
+def write_figures(folder: Path, result: StudyResult, runs: Sequence[Run]) -> None:
+    from evalsvc_trainer.study_curves import curves_png
+
+    from evalsvc.report.document import render
+
+    for env, rows in _curves(result).items():
+        _write(folder / f"{file_name(env)}.png", curves_png(rows))
+    if len(runs) > 1:  # a lone run's page would need its states
+        write_text(folder / "report.html", render(runs, (), {}))
+
+
+def write_text(path: Path, text: str) -> None:
+    _write(path, text.encode())
+
+
 def summary_page(result: StudyResult) -> str:
-    sections = [f"# {as_text(result.title)}", KEY]
+    progress = f"{sum(result.machines.values())} of {result.cells} cells are done."
+    if result.machines:
+        counts = "; ".join(f"{count} on {name}" for name, count in result.machines.items())
+        progress += f" Trained: {as_text(counts)}."
+    sections, drawn = [f"# {as_text(result.title)}", progress, KEY], _curves(result)
     for env in dict.fromkeys(summary.env for summary in result.summaries):
         summaries = [summary for summary in result.summaries if summary.env == env]
         sections += [f"## {as_text(env)}", as_table(list(_table(summaries)))]
-    chances = [
-        [comparison.games[0], one.group, one.over, _cell(one.probability)]
-        for comparison in result.comparisons
-        for one in comparison.improvements
-        if one.over == comparison.groups[0].name
-    ]
-    if chances:
-        header = ["Game", "Variant", "Against", "Chance that a run scores higher"]
-        sections += ["## Probability of improvement", as_table([header, *chances])]
+        if chances := [[one.variant, _cell(one.improvement)] for one in summaries[1:]]:
+            header = ["Variant", f"Chance that a run outscores one of {summaries[0].variant}"]
+            sections.append(as_table([header, *chances]))
+        if env in drawn:
+            sections.append(f"![Each measure against training step]({file_name(env)}.png)")
     if result.failures:
         sections += ["## Cells with no result, which the figures above lack"]
         sections += ["\n".join(f"- {as_text(failure)}" for failure in result.failures)]
@@ -51,6 +70,19 @@ def results_csv(rows: Sequence[Row]) -> str:
     writer.writeheader()
     writer.writerows(row.model_dump() for row in rows)
     return text.getvalue()
+
+
+def _curves(result: StudyResult) -> dict[str, list[Row]]:
+    """The rows of each env that has more than one saved step."""
+    envs: dict[str, list[Row]] = {}
+    for row in result.rows:
+        envs.setdefault(row.env, []).append(row)
+    return {env: rows for env, rows in envs.items() if len({row.step for row in rows}) > 1}
+
+
+def _write(path: Path, content: bytes) -> None:
+    with writing_to(path), atomic_path(path) as partial:
+        partial.write_bytes(content)
 
 
 def _table(summaries: Sequence[Summary]) -> Iterator[list[str]]:

@@ -1,17 +1,32 @@
 """What a study found: a row for each evaluated checkpoint, and summaries over training seeds."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 
+import numpy as np
+from evalsvc_trainer.study_file import Study
 from pydantic import Field
 
+from evalsvc.analysis.aggregate import improvement, stratified_estimate
 from evalsvc.analysis.contrast import mean_estimate
-from evalsvc.api.compare_groups import compare_groups
 from evalsvc.spec.base import Frozen
-from evalsvc.spec.comparison import Estimate, GroupComparison
+from evalsvc.spec.comparison import Estimate
 from evalsvc.spec.run import Run
 from evalsvc.spec.training_run import TrainingRun
+
+HEADINGS = {
+    "score": "Score",
+    "curve_area": "Area under the curve",
+    "gap": "Gap",
+    "exact_gap": "Exact gap",
+    "steps_per_second": "Training steps/s",
+    "ram_mb": "RAM, MB",
+}
+Measures = dict[str, float | None]
+BySeed = dict[int, Measures]
 
 
 class Row(Frozen):
@@ -27,7 +42,16 @@ class Row(Frozen):
     training_steps_per_second: float = Field(description="From step 0 to this one")
     training_ram_bytes: int = Field(description="The most seen up to this step")
     run_id: str
-    training_run_id: str
+
+    @property
+    def measures(self) -> Measures:
+        return {
+            "score": self.score,
+            "gap": self.gap,
+            "exact_gap": self.exact_gap,
+            "steps_per_second": self.training_steps_per_second,
+            "ram_mb": self.training_ram_bytes / 1e6,
+        }
 
     @classmethod
     def of(cls, variant: str, training: TrainingRun, run: Run, step: int) -> "Row":
@@ -45,8 +69,17 @@ class Row(Frozen):
             training_steps_per_second=so_far[-1].step / so_far[-1].wall_seconds,
             training_ram_bytes=max(point.ram_bytes for point in so_far),
             run_id=run.run_id,
-            training_run_id=training.run_id,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """One cell's result."""
+
+    training: TrainingRun
+    runs: list[Run]
+    """The evaluations whose records are kept, which end with the last step's."""
+    rows: list[Row]
 
 
 class Summary(Frozen):
@@ -60,68 +93,68 @@ class Summary(Frozen):
     seeds: int
     measures: dict[str, Estimate]
     differences: dict[str, Estimate] = Field(description="From the first variant, paired by seed")
+    improvement: Estimate | None = Field(
+        description="The chance that a run's last score beats one of the first variant's"
+    )
 
 
 class StudyResult(Frozen):
     title: str
     summaries: tuple[Summary, ...]
-    comparisons: tuple[GroupComparison, ...] = Field(description="Of last checkpoints' scores")
     rows: tuple[Row, ...]
     failures: tuple[str, ...] = Field(description="Cells with no result, each with its cause")
+    cells: int = Field(description="In the whole grid")
+    machines: dict[str, int] = Field(description="How many finished cells each kind trained")
 
 
-BySeed = dict[int, dict[str, float | None]]
+def study_result(
+    study: Study, done: Mapping[str, Finished], failures: Mapping[str, str]
+) -> StudyResult:
+    """Of the cells done so far. Both mappings are by the cell's name."""
+    finished = [done[cell.name] for cell in study.cells if cell.name in done]
+    return StudyResult(
+        title=study.title,
+        summaries=_summaries([one.rows for one in finished]),
+        rows=tuple(row for one in finished for row in one.rows),
+        failures=tuple(f"{name}: {cause}" for name, cause in sorted(failures.items())),
+        cells=len(study.cells),
+        machines=Counter(
+            "cuda" if one.training.device == "cuda" else one.training.host["cpu"]
+            for one in finished
+        ),
+    )
 
 
-def summarise(rows: Sequence[Row]) -> tuple[Summary, ...]:
-    """`rows` are in the study's order, and each cell's in the order of its steps."""
-    cells: dict[tuple[str, str, int], list[Row]] = defaultdict(list)
-    for row in rows:
-        cells[row.env, row.variant, row.seed].append(row)
+def _summaries(curves: Sequence[Sequence[Row]]) -> tuple[Summary, ...]:
     envs: dict[str, dict[str, BySeed]] = defaultdict(lambda: defaultdict(dict))
-    for (env, variant, seed), curve in cells.items():
-        envs[env][variant][seed] = _measures(curve)
+    for curve in curves:
+        last, area = curve[-1], fmean(row.score for row in curve)  # steps are evenly spaced
+        envs[last.env][last.variant][last.seed] = last.measures | {"curve_area": area}
     summaries = []
     for env, variants in envs.items():
         first = next(iter(variants.values()))
         for variant, seeds in variants.items():
-            differences = {} if seeds is first else _estimates(_less(seeds, first))
+            differences = {} if seeds is first else estimates(_less(seeds, first))
             summaries.append(
                 Summary(
                     env=env,
                     variant=variant,
                     seeds=len(seeds),
-                    measures=_estimates(seeds),
+                    measures=estimates(seeds),
                     differences=differences,
+                    improvement=None if seeds is first else _chance(*map(_scores, (seeds, first))),
                 )
             )
     return tuple(summaries)
 
 
-def compare_last(rows: Sequence[Row], runs: Mapping[str, Run]) -> tuple[GroupComparison, ...]:
-    """For each protocol, its variants' last checkpoints as `evalsvc compare --group` has them."""
-    last = {(row.env, row.variant, row.seed): runs[row.run_id] for row in rows}
-    protocols: dict[str, dict[str, dict[str, Run]]] = defaultdict(lambda: defaultdict(dict))
-    for (_, variant, _), run in last.items():
-        # Two seeds can end on one model, which `compare` takes only once.
-        protocols[run.protocol_id][variant][run.model.sha256] = run
-    return tuple(
-        compare_groups({variant: list(models.values()) for variant, models in groups.items()})
-        for groups in protocols.values()
-        if len(groups) > 1
-    )
+def _scores(seeds: BySeed) -> tuple[float | None, ...]:
+    return tuple(measures["score"] for measures in seeds.values())
 
 
-def _measures(curve: Sequence[Row]) -> dict[str, float | None]:
-    last = curve[-1]
-    return {
-        "score": last.score,
-        "curve_area": fmean(row.score for row in curve),  # checkpoints are evenly spaced
-        "gap": last.gap,
-        "exact_gap": last.exact_gap,
-        "steps_per_second": last.training_steps_per_second,
-        "ram_mb": last.training_ram_bytes / 1e6,
-    }
+@cache  # the summary is written anew after each cell
+def _chance(ours: tuple[float, ...], theirs: tuple[float, ...]) -> Estimate:
+    return stratified_estimate(improvement, np.array(ours)[:, None], np.array(theirs)[:, None])
 
 
 def _less(ours: BySeed, theirs: BySeed) -> BySeed:
@@ -135,10 +168,11 @@ def _less(ours: BySeed, theirs: BySeed) -> BySeed:
     }
 
 
-def _estimates(seeds: BySeed) -> dict[str, Estimate]:
-    estimates = {}
+def estimates(seeds: BySeed) -> dict[str, Estimate]:
+    """Of each measure that every seed has."""
+    found = {}
     for name in next(iter(seeds.values()), ()):
         values = [value for measures in seeds.values() if (value := measures[name]) is not None]
         if len(values) == len(seeds):
-            estimates[name] = mean_estimate(values, list(seeds))
-    return estimates
+            found[name] = mean_estimate(values, list(seeds))
+    return found

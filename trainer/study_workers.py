@@ -78,8 +78,10 @@ def _train_here(
 ) -> TrainingRun | BadInput | None:
     if _stop.is_set():
         return None
+    from evalsvc_trainer.hardware import keep_freed_memory
     from evalsvc_trainer.training import run_training
 
+    keep_freed_memory()
     try:
         return run_training(
             RunFolder(folder),

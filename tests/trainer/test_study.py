@@ -1,13 +1,16 @@
 import csv
 import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 import pytest
+from evalsvc_trainer import study as studying
 from evalsvc_trainer.study_file import read_study
 from scipy import stats
 
 from evalsvc.store.store import Store
-from tests.service.processes import Cluster
 from tests.support import ROOT, run_cli
 
 STUDY = """
@@ -33,7 +36,8 @@ risk = "cvar:0.25"
 TABLES = """
 envs = [{ env = "evalsvc/GridWorld-v0", steps = 200 }]
 algos = ["q-learning", "double-q-learning"]
-seeds = [1, 2, 3]
+seeds = [1, 2]
+records = "last"
 train.checkpoints = 2
 evaluate = { episodes = 4, epsilon = 1 }
 """
@@ -49,32 +53,120 @@ def counts(db):
     return Store(db).query(query).rows[0]
 
 
-def test_a_study_runs_its_grid_once_and_goes_on_from_there(tmp_path, db):
-    first = json.loads(run_study(tmp_path, db, TABLES.replace("1, 2, 3", "1, 2")).stdout)
-    assert counts(db) == (4, 8)
-    result = json.loads(run_study(tmp_path, db, TABLES).stdout)
-    assert counts(db) == (6, 12)
-    assert result["rows"][:8] == first["rows"]
+CELL = "study/cells/evalsvc-GridWorld-v0/q-learning/seed-1"
 
-    rows = list(csv.DictReader((tmp_path / "study" / "results.csv").read_text().splitlines()))
-    single, double = (
-        np.array(
-            [float(r["exact_gap"]) for r in rows if (r["variant"], r["step"]) == (name, "200")]
-        )
-        for name in ("q-learning", "double-q-learning")
+
+@pytest.fixture(scope="module")
+def committed(tmp_path_factory):
+    """A folder with a finished study, less what git would ignore; and the study's result."""
+    folder = tmp_path_factory.mktemp("committed")
+    with chdir(folder):
+        result = run_study(folder, folder / "first.duckdb", TABLES)
+    assert result.exit_code == 0, result.stderr
+    assert counts(folder / "first.duckdb") == (4, 8)
+    assert (
+        run_cli("runs", "import", folder / "study", "--db", folder / "first.duckdb").exit_code == 0
     )
-    expected = stats.ttest_rel(double, single).confidence_interval()
+    result = json.loads(result.stdout)
+    assert result["rows"][-1]["run_id"][:8] in (folder / "study/report.html").read_text()
+    ignores = [(folder / place / ".gitignore").read_text() for place in ("study", "study/runs")]
+    assert ignores == ["/report.html\n", "*\n"]
+    shutil.rmtree(folder / "study/runs")
+    (folder / "study/report.html").unlink()
+    return folder, result
+
+
+@pytest.fixture
+def clone(committed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(studying, "write_figures", lambda *_: None)  # slow, and drawn once above
+    shutil.copytree(committed[0] / "study", "study")
+    return committed[1]
+
+
+def test_committed_results_load_anywhere_and_name_no_place(committed, db):
+    folder, _ = committed
+    files = [path for path in (folder / "study").rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} == {"", ".csv", ".json", ".md", ".png"}
+    assert not [path for path in files if folder.name.encode() in path.read_bytes()]
+    assert run_cli("runs", "import", folder / "study", "--db", db).exit_code == 0
+    assert counts(db) == (4, 4)
+
+
+def test_a_clone_goes_on_from_the_committed_cells(clone, tmp_path, db):
+    for path in Path("study/cells").rglob("steps.csv"):  # as git checks them out on Windows
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    result = json.loads(run_study(tmp_path, db, TABLES.replace("1, 2", "1, 2, 3")).stdout)
+    assert counts(db) == (2, 4)
+    assert [row for row in result["rows"] if row["seed"] < 3] == clone["rows"]
+
+    rows = list(csv.DictReader(Path("study/results.csv").read_text().splitlines()))
+
+    def last(measure):
+        return [
+            np.array([float(r[measure]) for r in rows if (r["variant"], r["step"]) == (v, "200")])
+            for v in ("double-q-learning", "q-learning")
+        ]
+
+    expected = stats.ttest_rel(*last("exact_gap")).confidence_interval()
     found = result["summaries"][1]["differences"]["exact_gap"]
     assert (found["ci_low"], found["ci_high"]) == pytest.approx(tuple(expected))
-    assert "double-q-learning less q-learning" in (tmp_path / "study" / "summary.md").read_text()
-    assert rows[0]["run_id"] in (tmp_path / "study" / "report.html").read_text()
+    wins = stats.mannwhitneyu(*last("score")).statistic
+    assert result["summaries"][1]["improvement"]["value"] == pytest.approx(wins / 9)
+    assert "double-q-learning less q-learning" in Path("study/summary.md").read_text()
 
-    changed = run_study(tmp_path, db, TABLES.replace("200", "300"))
-    assert (changed.exit_code, "steps was 200 and is now 300" in changed.stderr) == (2, True)
+
+def test_a_stopped_study_has_a_summary_of_what_is_done(clone, tmp_path, db, monkeypatch):
+    write_cell = studying.write_cell
+
+    def only_the_first(folder, cell, finished):
+        if cell.variant != "q-learning":
+            raise KeyboardInterrupt
+        return write_cell(folder, cell, finished)
+
+    monkeypatch.setattr(studying, "write_cell", only_the_first)
+    more = TABLES.replace("1, 2", "1, 2, 3")
+    assert run_study(tmp_path, db, more).exit_code == 130
+    assert "5 of 6 cells are done" in Path("study/summary.md").read_text()
+    monkeypatch.setattr(studying, "write_cell", write_cell)
+    assert run_study(tmp_path, db, more).exit_code == 0
+    assert counts(db)[0] == 2
+
+
+def test_equal_cells_are_copied_from_a_named_study(clone, tmp_path, db):
+    Path("second").mkdir()
+    Path("second/.gitignore").write_text("mine")
+    result = run_study(tmp_path, db, TABLES + 'reuse = ["absent", "study"]', "--out", "second")
+    assert json.loads(result.stdout)["rows"] == clone["rows"]
+    assert len(list(Path("second/cells").rglob("*.json"))) == 8
+    assert Path("second/.gitignore").read_text() == "mine"
+    assert not db.exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("study.toml", "200", "300", "steps was 200 and is now 300"),
+        ("study.toml", "episodes = 4", "episodes = 5", "evaluate.episodes was 4 and is now 5"),
+        ("study.toml", "epsilon = 1", "epsilon = 0", "evaluate.epsilon was 1.0 and is now 0"),
+        (f"{CELL}/steps.csv", ",1,200,", ",1,200,1", "steps.csv"),
+        (f"{CELL}/steps.csv", ",1,100,", ",1,150,", "does not match the records"),
+        (f"{CELL}/training.json", '"seed":1', '"seed":7', "changed after it was written"),
+    ],
+)
+def test_a_committed_cell_is_never_replaced(clone, db, file, old, new, message):
+    Path("study.toml").write_text(TABLES)
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    result = run_cli("study", "study.toml", "--db", db)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+    assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
 @pytest.mark.long
 def test_a_cluster_gives_the_local_results_and_a_risk_shares_its_training(tmp_path, db):
+    from tests.service.processes import Cluster
+
     local = json.loads(run_study(tmp_path, db, STUDY).stdout)
     assert counts(db) == (2, 8)
     other = tmp_path / "other"
@@ -95,7 +187,7 @@ def test_a_cell_that_diverges_is_named_and_the_others_finish(tmp_path, db):
     text = STUDY.replace('risk = "cvar:0.25"', "learning_rate = 1e30").replace("[1, 2]", "[1]")
     result = run_study(tmp_path, db, text)
     assert (result.exit_code, len(json.loads(result.stdout)["rows"])) == (2, 2)
-    assert "qr-cvar on CartPole-v1, seed 1: The loss" in (tmp_path / "study/summary.md").read_text()
+    assert "CartPole-v1/qr-cvar/seed-1: The loss" in (tmp_path / "study/summary.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -120,4 +212,4 @@ def test_a_bad_file_is_refused_before_any_training(tmp_path, db, old, new, messa
 
 @pytest.mark.parametrize("file", sorted((ROOT / "evidence").glob("*.toml")), ids=lambda p: p.stem)
 def test_the_committed_studies_are_valid(file, tmp_path):
-    assert read_study(file, tmp_path)[1]
+    assert read_study(file, tmp_path).cells

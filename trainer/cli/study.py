@@ -15,7 +15,7 @@ from evalsvc.cli.options import db_option, json_option
     "--out",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="For checkpoints, evidence and the report. [default: FILE less its suffix]",
+    help="For checkpoints, results and the report. [default: FILE less its suffix]",
 )
 @click.option("--workers", type=int, metavar="N", help="Cells at once. [default: all usable cores]")
 @click.option("--cluster", metavar="ADDRESS", help="Train and play on this Dask cluster.")
