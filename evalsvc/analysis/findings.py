@@ -8,8 +8,9 @@ from evalsvc.analysis.diagnostics import StateTotals
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.diagnostics import Diagnostics, Finding
 from evalsvc.spec.network import Head
+from evalsvc.spec.numbers import number
 from evalsvc.spec.protocol import Protocol
-from evalsvc.spec.run import EpisodeSummary, Gap, Score
+from evalsvc.spec.run import EpisodeSummary, Gap, Run, Score
 
 ONE_ACTION_SHARE = 0.99
 ONE_ACTION_MIN_STATES = 30
@@ -66,14 +67,27 @@ def findings(symptoms: Symptoms) -> tuple[Finding, ...]:
     return tuple(finding for check in checks if (finding := check(symptoms)))
 
 
+def unchecked(run: Run) -> list[str]:
+    """The checks that this run lacks the figures for, so that their silence says nothing."""
+    diagnostics = run.diagnostics
+    lacks = {
+        "random play's score (add --diagnostics)": diagnostics.random_score is None,
+        "the bound on values (it needs a gamma under 1)": run.training.gamma in (None, 1),
+        "overestimation (the gap is not known)": run.gap.mean is None,
+        "dead units (no hidden layer was found)": diagnostics.dead_share is None,
+        "dead units (too few states; add --diagnostics)": diagnostics.dead_share is not None
+        and (diagnostics.probe_states or 0) < DEAD_MIN_STATES,
+    }
+    return [check for check, lacking in lacks.items() if lacking]
+
+
 def _some(numbers: Sequence[int]) -> str:
     return ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")
 
 
 def _estimate(figure: Score | Gap) -> str:
-    if figure.ci_low is None:
-        return f"{figure.mean:.4g}"
-    return f"{figure.mean:.4g} (95% interval {figure.ci_low:.4g} to {figure.ci_high:.4g})"
+    mean, low, high = map(number, (figure.mean, figure.ci_low, figure.ci_high))
+    return mean if figure.ci_low is None else f"{mean} (95% interval {low} to {high})"
 
 
 def _stalled(s: Symptoms) -> Finding | None:
@@ -135,13 +149,16 @@ def _no_better_than_random(s: Symptoms) -> Finding | None:
     # A few episodes give an interval so wide that a good agent's would reach random play too.
     trusted = score.distinct_episodes >= TRUSTED_INTERVAL_EPISODES
     reaches_random = trusted and score.ci_low is not None and score.ci_low <= random
-    if score.mean > random + s.random_margin and not reaches_random:
+    above = score.mean > random + s.random_margin
+    if above and not reaches_random:
         return None
     return Finding(
         code="no_better_than_random",
-        message=f"The agent is no better than random: it scores {_estimate(score)}, and "
-        f"random play scores about {random:.4g}.",
-        next_step="If it scored more in training, check the activation, input scale and "
+        message=f"The agent is {'not surely' if above else 'no'} better than random: it scores "
+        f"{_estimate(score)}, and random play scores about {number(random)}.",
+        next_step="Play more --episodes to tell."
+        if above
+        else "If it scored more in training, check the activation, input scale and "
         "preprocessing with evalsvc inspect. Otherwise train it for longer.",
     )
 
@@ -162,10 +179,10 @@ def _impossible_values(s: Symptoms) -> Finding | None:
         return None
     return Finding(
         code="impossible_values",
-        message=f"Q reaches {totals.max_q:.4g}, above what the rewards allow. {source}, earned "
-        f"on every step with gamma {gamma:g}, is worth at most {bound:.4g}.",
+        message=f"Q reaches {number(totals.max_q)}, above what the rewards allow. {source}, earned "
+        f"on every step with gamma {gamma:g}, is worth at most {number(bound)}.",
         next_step="Check gamma, reward clipping and any reward shaping against training. If they "
-        "are right, Q has diverged: try Double DQN or a lower learning rate.",
+        "are right, training has inflated Q: try Double DQN or a lower learning rate.",
     )
 
 
@@ -181,9 +198,9 @@ def _overestimation(s: Symptoms) -> Finding | None:
     return Finding(
         code="overestimation",
         message=f"The agent overestimates by {_estimate(gap)}: it expects a return of "
-        f"{gap.mean_q:.4g} and gets {gap.mean_return:.4g}.",
-        next_step="See the worst state with evalsvc plot --at overestimate. Play unlike "
-        "training's (epsilon, sticky actions, starts) widens the gap; Double DQN narrows it.",
+        f"{number(gap.mean_q)} and gets {number(gap.mean_return)}.",
+        next_step="See the worst state with evalsvc plot RUN --at overestimate -o FILE.png. Play "
+        "unlike training's (epsilon, sticky actions) widens the gap; Double DQN narrows it.",
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from evalsvc.spec.diagnostics import Finding
+from evalsvc.spec.numbers import number
 from evalsvc.spec.run import Run, Score
 
 RANDOM_STARTS = "random starts"
@@ -23,20 +24,22 @@ def robustness_findings(plain: Run, shaken: Mapping[str, Score]) -> tuple[Findin
     if plain.score.distinct_episodes == 1 and losses.get(RANDOM_STARTS, 0) >= MEMORISED_LOSS:
         memorised = Finding(
             code="memorised",
-            message=f"The agent has memorised one game: it scores {best:.4g} from the one fixed "
-            f"start, and {shaken[RANDOM_STARTS].mean:.4g} with random starts.",
+            message=f"The agent has memorised one game: it scores {number(best)} from the one "
+            f"fixed start, and {number(shaken[RANDOM_STARTS].mean)} with random starts.",
             next_step="Report the score with random starts or sticky actions, and train with them.",
         )
         return (memorised,)
     drops = [
-        f"{shaken[name].mean:.4g} with {name}" for name in losses if losses[name] >= FRAGILE_LOSS
+        f"{number(shaken[name].mean)} with {name}"
+        for name in losses
+        if losses[name] >= FRAGILE_LOSS
     ]
     if not drops:
         return ()
     fragile = Finding(
         code="fragile",
-        message=f"A little randomness costs the agent much of its score: it falls from {best:.4g} "
-        f"to {', '.join(drops)}.",
+        message="A little randomness costs the agent much of its score: it falls from "
+        f"{number(best)} to {', '.join(drops)}.",
         next_step="Evaluate under the randomness that it will meet, and train with it.",
     )
     return (fragile,)

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +17,8 @@ GRID = 21
 
 def image_saliency(infer: Infer, image: NDArray[Any]) -> Saliency:
     """Greydanus et al. 2018: blur one spot at a time, in every channel of a [C, H, W] image."""
+    import cv2  # not at the top: a figure without saliency starts its replay sooner
+
     height, width = image.shape[1:]
     sigma = max(max(height, width) / GRID, 0.5)
     sharp = image.astype(np.float32)

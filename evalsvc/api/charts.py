@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from evalsvc.api.stored_run import StoredRun
 from evalsvc.report import charts, theme
 from evalsvc.spec.errors import BadInput
-from evalsvc.spec.options import DEFAULT_DB
+from evalsvc.spec.files import DEFAULT_DB
 from evalsvc.spec.run import Run
 from evalsvc.store.store import Store
 
@@ -70,7 +70,7 @@ def _stretches(stored: StoredRun) -> charts.Columns:
     longest = max(episode.steps - episode.stalled_steps for episode in stored.run.episodes)
     rows = stored.rows(
         """
-        SELECT avg(step), avg(gap), quantile_cont(gap, 0.1), quantile_cont(gap, 0.9)
+        SELECT avg(step), avg(gap), quantile_cont(gap, 0.1), quantile_cont(gap, 0.9), count(*)
         FROM (
             SELECT step // $width AS stretch, avg(step) AS step,
                 avg(q[action + 1] - mc_return) AS gap
@@ -79,4 +79,4 @@ def _stretches(stored: StoredRun) -> charts.Columns:
         """,
         width=math.ceil(longest / STRETCHES),
     )
-    return dict(zip(("step", "mean", "low", "high"), np.array(rows).T, strict=True))
+    return dict(zip(("step", "mean", "low", "high", "episodes"), np.array(rows).T, strict=True))

@@ -1,16 +1,18 @@
 """Policy churn: how many greedy actions changed since the same training's previous checkpoint."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from evalsvc.api.kept_model import KeptModel
 from evalsvc.api.subject import Subject
 from evalsvc.spec.errors import NotFound
 from evalsvc.store.errors import StoreLocked
-from evalsvc.store.store import Store
+
+if TYPE_CHECKING:
+    from evalsvc.api.evaluator import Evaluator
 
 _EARLIER = """
 SELECT c.checkpoint_id, c.path, c.train_steps, r.model_sha256
@@ -22,7 +24,7 @@ ORDER BY c.train_steps DESC, r.created_at DESC
 """
 
 
-def churn(store: Store, subject: Subject, observations: NDArray[Any]) -> dict[str, Any]:
+def churn(evaluator: "Evaluator", subject: Subject, observations: NDArray[Any]) -> dict[str, Any]:
     """The churn fields of `Diagnostics`; none if the store has no earlier checkpoint."""
     checkpoint, rows = subject.agent.checkpoint, []
     same_training = {
@@ -34,13 +36,13 @@ def churn(store: Store, subject: Subject, observations: NDArray[Any]) -> dict[st
         "steps": checkpoint.train_steps,
     }
     with suppress(NotFound, StoreLocked):
-        rows = store.query(_EARLIER, same_training).rows
+        rows = evaluator.store.query(_EARLIER, same_training).rows
     for checkpoint_id, path, train_steps, sha256 in rows:
-        earlier = KeptModel(store, sha256)
-        if PurePath(path).parent == PurePath(checkpoint.path).parent and earlier.exists:
+        earlier = evaluator.store.model_path(sha256).resolve()
+        if PurePath(path).parent == PurePath(checkpoint.path).parent and earlier.is_file():
             then, now = (
-                model.infer(observations)["q"].argmax(axis=1)
-                for model in (earlier, KeptModel(store, subject.model.sha256))
+                evaluator.players.infer(job, observations).outputs["q"].argmax(axis=1)
+                for job in (replace(subject.job, model=earlier), subject.job)
             )
             return {
                 "churn": (then != now).mean(),

@@ -13,9 +13,9 @@ from evalsvc.analysis.calibration import Calibration
 from evalsvc.analysis.diagnostics import StateTotals
 from evalsvc.analysis.findings import Symptoms, findings
 from evalsvc.api.churn import churn
-from evalsvc.api.kept_model import KeptModel
 from evalsvc.api.random_play import fixed_probes, random_score
 from evalsvc.api.subject import Subject
+from evalsvc.api.unit_figures import unit_figures
 from evalsvc.spec.diagnostics import Diagnostics, Finding
 from evalsvc.spec.episode import AnalysedEpisode
 from evalsvc.spec.files import atomic_path
@@ -46,7 +46,7 @@ class Diagnosis:
         subject, totals = self._subject, self._totals
         if subject.options.diagnostics:
             probes = fixed_probes(subject)
-            probed = self._probe(evaluator, probes, score) | churn(evaluator.store, subject, probes)
+            probed = self._probe(evaluator, probes, score) | churn(evaluator, subject, probes)
         else:
             probed = self._probe_own_play(evaluator, seeds, score)
         random_margin = probed.pop("random_margin")
@@ -81,7 +81,7 @@ class Diagnosis:
             "random_margin": margin,
             "probe_set": "fixed" if subject.options.diagnostics else "play",
             "probe_states": len({probe.tobytes() for probe in probes}),
-            **KeptModel(evaluator.store, subject.model.sha256).unit_figures(probes),
+            **unit_figures(evaluator.players, subject.job, probes),
         }
 
     def _probe_own_play(

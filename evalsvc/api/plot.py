@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from evalsvc.analysis.distributions import cvar
 from evalsvc.analysis.notable import notable_steps
 from evalsvc.analysis.saliency import Infer, image_saliency, vector_saliency
-from evalsvc.api.kept_model import KeptModel
 from evalsvc.api.rerun import Rerun
 from evalsvc.api.stored_run import StoredRun, output_kind
 from evalsvc.spec.belief import (
@@ -23,8 +22,8 @@ from evalsvc.spec.belief import (
     Timeline,
 )
 from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import atomic_path
-from evalsvc.spec.options import DEFAULT_DB, Code
+from evalsvc.spec.files import DEFAULT_DB, atomic_path
+from evalsvc.spec.options import Code
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
 
@@ -71,7 +70,7 @@ def plot(
             f"Episode {timeline.episode} has no step {step}. "
             f"Give --step from 0 to {timeline.steps - 1}."
         )
-    rerun, model = stored.rerun(timeline), KeptModel(store, stored.run.model.sha256)
+    rerun, model = stored.rerun(timeline), store.model_path(stored.run.model.sha256)
     with rerun.scene(step) as scenes:
         if kind in ("png", "svg"):  # loaded while the episode replays
             from evalsvc.report.state_figure import state_figure
@@ -79,7 +78,7 @@ def plot(
         distributions = _distributions(stored, model, timeline.episode, step, scene)
         belief = _belief(stored, timeline, step, at, scene, distributions)
         if kind in ("png", "svg"):
-            heat = _saliency(model.infer, scene.observation, rerun) if saliency else None
+            heat = _saliency(_opened(model), scene.observation, rerun) if saliency else None
             if _channels_last(scene.observation):
                 scene = Scene(scene.frame, np.moveaxis(scene.observation, 2, 0))
             content = state_figure(stored.run, timeline, belief, scene, heat, kind)
@@ -110,6 +109,12 @@ def _find(stored: StoredRun, at: Moment, episode: int | None) -> tuple[Timeline,
     )
 
 
+def _opened(model: Path) -> Infer:
+    from evalsvc.api.kept_model import open_kept_model  # most figures need no ONNX Runtime
+
+    return open_kept_model(model)
+
+
 def _channels_last(observation: NDArray[Any]) -> bool:
     return observation.ndim == 3 and observation.shape[2] < observation.shape[0]
 
@@ -129,7 +134,7 @@ def _saliency(infer: Infer, observation: NDArray[Any], rerun: Rerun) -> Saliency
 
 
 def _distributions(
-    stored: StoredRun, model: KeptModel, episode: int, step: int, scene: Scene
+    stored: StoredRun, model: Path, episode: int, step: int, scene: Scene
 ) -> ReturnDistributions | None:
     head, protocol = stored.run.model.head, stored.run.protocol
     if head.kind == "scalar":
@@ -139,10 +144,11 @@ def _distributions(
         episode=episode,
         step=step,
     )
-    if kept is None and (protocol.noisy or not model.exists):
+    if kept is None and (protocol.noisy or not model.is_file()):
         log.warning("This state's distributions were not kept. Evaluate with --distributions.")
         return None
-    values = np.array(kept or model.infer(scene.observation[None])["distribution"][0], np.float32)
+    found = kept or _opened(model)(scene.observation[None])["distribution"][0]
+    values = np.array(found, np.float32)
     alpha = protocol.cvar_alpha or DEFAULT_CVAR_ALPHA
     return ReturnDistributions(
         kind="categorical" if head.support else "quantile",

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from evalsvc.analysis.score import reference_scores
 from evalsvc.api.subject import Subject
 from evalsvc.envs.game import Game
-from evalsvc.envs.make import make_game
 from evalsvc.spec.run import Score
 
 FIXED_PROBES, PROBE_EVERY = 2048, 4
 FEWEST_EPISODES, MOST_EPISODES = 5, 30
+CLEAR_ERRORS = 6
 STEPS, STEPS_ON_REQUEST = 5_000, 100_000
 PUBLISHED_FRAMES = 18_000
 """The cap under which Atari's random scores were measured."""
@@ -41,16 +41,24 @@ def random_score(subject: Subject, score: Score) -> tuple[float | None, float]:
         if finished is None:
             continue
         scores.append(finished)
-        # An agent far above a few episodes needs no more of them, so healthy runs pay least.
-        far_above = len(scores) >= FEWEST_EPISODES and score.mean > max(scores) + np.ptp(scores)
-        if len(scores) == MOST_EPISODES or (far_above and not thorough):
+        if len(scores) < FEWEST_EPISODES:
+            continue
+        # Only an agent close to random play needs many episodes of it.
+        clear = abs(score.mean - np.mean(scores)) >= CLEAR_ERRORS * _standard_error(scores)
+        if len(scores) == MOST_EPISODES or (clear and not thorough):
             break
     if len(scores) < FEWEST_EPISODES:
         return None, 0.0
-    return float(np.mean(scores)), float(2 * np.std(scores, ddof=1) / np.sqrt(len(scores)))
+    return float(np.mean(scores)), 2 * _standard_error(scores)
+
+
+def _standard_error(scores: list[float]) -> float:
+    return float(np.std(scores, ddof=1) / np.sqrt(len(scores)))
 
 
 def _game(subject: Subject) -> Game:
+    from evalsvc.envs.make import make_game  # loads OpenCV, which a repeated run never needs
+
     return make_game(subject.protocol, subject.options.env_factory)
 
 

@@ -10,8 +10,8 @@ from PIL.Image import Image
 from evalsvc.api.stored_run import StoredRun, output_kind
 from evalsvc.report.video import Stage, write_gif, write_mp4
 from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import atomic_path
-from evalsvc.spec.options import DEFAULT_DB, Code
+from evalsvc.spec.files import DEFAULT_DB, atomic_path
+from evalsvc.spec.options import Code
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
 

@@ -10,8 +10,8 @@ from evalsvc.api.stored_run import StoredRun, output_kind
 from evalsvc.report import document
 from evalsvc.report.wording import number
 from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import atomic_path
-from evalsvc.spec.options import DEFAULT_DB, Code
+from evalsvc.spec.files import DEFAULT_DB, atomic_path
+from evalsvc.spec.options import Code
 from evalsvc.spec.run import Run
 from evalsvc.spec.verdict import Verdict
 from evalsvc.store.errors import writing_to

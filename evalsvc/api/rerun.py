@@ -1,4 +1,7 @@
-"""A stored episode played again from its seed and actions, and checked against its hash."""
+"""A stored episode played again from its seed and actions, and checked against its hash.
+
+Games and OpenCV are imported where they are used, so that a child process starts replaying sooner.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -10,8 +13,6 @@ import numpy as np
 
 from evalsvc.api.meanwhile import Item, meanwhile
 from evalsvc.envs.game import Game
-from evalsvc.envs.make import make_game
-from evalsvc.report.explorer import explore
 from evalsvc.rollout.replay import Replay
 from evalsvc.spec.belief import Scene, Timeline
 from evalsvc.spec.errors import BadInput
@@ -33,6 +34,8 @@ class Rerun:
 
     def steps(self) -> Iterator[tuple[int, Game]]:
         """Each step while the game shows it. Trust nothing drawn until this has run to its end."""
+        from evalsvc.envs.make import make_game
+
         stored = self.run.episodes[self.timeline.episode]
         game = make_game(self.run.protocol, self.env_factory, render=True)
         replay = Replay(game, stored.seed, self.timeline.action)
@@ -70,6 +73,8 @@ class Rerun:
                 yield Scene(frame, game.observation.copy())
 
     def _explored(self, max_bytes: int) -> Iterator[dict[str, Any]]:
+        from evalsvc.report.explorer import explore
+
         timeline, problem = self.timeline, None
         max_frames = timeline.steps if self.run.protocol.atari else DRAWN_FRAMES
         try:

@@ -7,8 +7,8 @@ from typing import Any
 from evalsvc.analysis.robustness import RANDOM_STARTS, robustness_findings
 from evalsvc.api.command import evaluate_command
 from evalsvc.api.evaluator import Evaluator, Progress
-from evalsvc.api.reading import Source, play_settings, protocol_and_actions, read_agent
-from evalsvc.api.subject import Subject
+from evalsvc.api.reading import play_settings, protocol_and_actions, read_agent
+from evalsvc.api.subject import Source, Subject
 from evalsvc.spec.diagnostics import Finding
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings, Protocol

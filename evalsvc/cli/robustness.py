@@ -25,7 +25,8 @@ def show_robustness(checkpoints: Sequence[Path], options: dict[str, Any], as_jso
                 result = robustness(path, progress=progress, **options)
         except BadInput as error:
             failed = True
-            click.echo(f"Error: {error}", err=True)
+            named = "" if path.name in str(error) else f"{path}: "
+            click.echo(f"Error: {named}{error}", err=True)
             continue
         if as_json:
             click.echo(result.model_dump_json())

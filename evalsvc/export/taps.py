@@ -23,7 +23,11 @@ def tap_hidden_layers(serialized: bytes) -> tuple[bytes, list[str], list[str]]:
         hidden = torso + [name for stream in streams for name in stream]
         last = list(dict.fromkeys(name for stream in streams for name in (torso + stream)[-1:]))
     else:
-        hidden = [node.output[0] for node in graph.node if node.op_type in ACTIVATION_OPS]
+        hidden, fed = [], {"observation"}
+        for node in graph.node:
+            if fed.intersection(node.input):  # a squashed weight is no unit
+                fed.update(node.output)
+                hidden += node.output[:1] if node.op_type in ACTIVATION_OPS else []
         last = hidden[-1:]
     outputs = {output.name for output in graph.output}
     for name in hidden:

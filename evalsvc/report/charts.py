@@ -75,14 +75,18 @@ def return_chart(run: Run, sample: Columns) -> Figure:
 
 
 def gap_chart(run: Run, stretches: Columns) -> Figure:
-    """`stretches` has, for each stretch, its `step`, and `mean`, `low` and `high` over episodes."""
+    """`stretches` has each one's `step`, and `mean`, `low` and `high` over its `episodes`."""
     figure = theme.new_figure(*SIZE)
-    axes, step = figure.subplots(), stretches["step"]
+    axes, step, mean = figure.subplots(), stretches["step"], stretches["mean"]
     dot = "o" if len(step) < 15 else None
-    sns.lineplot(x=step, y=stretches["mean"], color=BLUE, marker=dot, label="Mean", ax=axes)
+    # The longest episodes are seldom typical, and must not pass for the mean of all.
+    few = stretches["episodes"] < len(run.episodes) / 4
+    axes.plot(step, np.where(few, np.nan, mean), color=BLUE, marker=dot, label="Mean")
+    if few.any():
+        axes.plot(step, mean, ":", color=BLUE, lw=1, label="Few episodes")
     if (stretches["high"] > stretches["low"]).any():
         band: dict[str, Any] = {"color": BLUE, "alpha": 0.16, "linewidth": 0}
-        label = "80% of episodes"
+        label = "Middle 80%"
         axes.fill_between(step, stretches["low"], stretches["high"], label=label, **band)
     axes.axhline(0, **DASHED)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5], min_n_ticks=1))

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
-from evalsvc.analysis.findings import TITLES
+from evalsvc.analysis.findings import TITLES, unchecked
 from evalsvc.report import theme
 from evalsvc.report.pages import environment
 from evalsvc.report.series import comparable_groups, series_charts
@@ -65,6 +65,7 @@ def render(runs: Sequence[Run], details: Sequence[Detail], verdicts: Mapping[str
         run_title=run_title,
         return_unit=return_unit,
         rules=rules,
+        unchecked=unchecked,
         script=script,
         script_sha256=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

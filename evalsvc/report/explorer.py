@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from evalsvc.analysis.notable import notable_steps
 from evalsvc.report.frame_pack import FramePack, deflated
+from evalsvc.report.wording import unknown_returns
 from evalsvc.spec.belief import MOMENTS, Image, Timeline
 
 MAX_JUMPS_OF_A_KIND = 10
@@ -44,6 +45,7 @@ def explore(
     return {
         "episode": timeline.episode,
         "jumps": marks,
+        "unknownReturns": unknown_returns(timeline.mc_return.tolist()),
         "livesLost": np.flatnonzero(timeline.life_lost).tolist(),
         "frames": pack.packed() if pack.kept else None,
         "columns": _columns(timeline, steps),

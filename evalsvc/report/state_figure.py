@@ -13,7 +13,7 @@ from evalsvc.report import theme
 from evalsvc.report.rows import decimals, draw_bars, print_column, set_rows, shorten, shown_actions
 from evalsvc.report.scene_panel import draw_scene, scene_width
 from evalsvc.report.theme import BLUE, GREEN, INK, MUTED, ORANGE, PALE, RED
-from evalsvc.report.wording import return_unit
+from evalsvc.report.wording import number, return_unit, unknown_returns
 from evalsvc.spec.belief import Belief, ReturnDistributions, Saliency, Scene, Timeline
 from evalsvc.spec.run import Run
 
@@ -61,7 +61,8 @@ def draw_value_trace(axes: Axes, run: Run, timeline: Timeline) -> None:
     if (lost := np.flatnonzero(timeline.life_lost)).size:
         sns.rugplot(x=lost, ax=axes, color=RED, height=0.08, linewidth=1.5, expand_margins=False)
         axes.plot([], "|", color=RED, mew=1.5, label="Life lost")
-    axes.set(xlabel="Step", ylabel=textwrap.fill(return_unit(run.training), 17))
+    axes.set(xlabel=f"Step{unknown_returns(timeline.mc_return.tolist())}")
+    axes.set_ylabel(textwrap.fill(return_unit(run.training), 17))
     axes.margins(x=0.01, y=0.1)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5], min_n_ticks=1))
     theme.legend_above(axes)
@@ -73,8 +74,8 @@ def _draw_header(header: SubFigure, run: Run, belief: Belief) -> None:
     facts = [
         shorten(PurePath(run.checkpoint.path).name, 40),
         f"executed {shorten(names[belief.action], 24)}",
-        f"reward {belief.reward:.4g}",
-        *([] if belief.mc_return is None else [f"realised return {belief.mc_return:.4g}"]),
+        f"reward {number(belief.reward)}",
+        *([] if belief.mc_return is None else [f"realised return {number(belief.mc_return)}"]),
         f"rebuild error max |V + A \N{MINUS SIGN} Q| = {belief.rebuild_error:.2g}",
     ]
     title += f": {belief.chosen_as}" if belief.chosen_as else ""

@@ -22,11 +22,13 @@ from evalsvc.report import theme
 from evalsvc.report.rows import decimals, set_rows, shorten, shown_actions
 from evalsvc.report.state_figure import draw_value_trace
 from evalsvc.report.theme import BLUE, GREEN, INK, MUTED, ORANGE, PALE
+from evalsvc.report.wording import number
 from evalsvc.spec.belief import Image, Timeline
 from evalsvc.spec.run import Run
 
 WIDTH, HEIGHT, DPI = 1024, 608, 100
 MARGIN, TOP, GAME_WIDTH, LETTER_WIDTH = 16, 62, 400, 8
+Q_DIGITS = 8  # with a sign and a point, as many as fit beside the bars
 GIF_COLOURS = 255  # the encoder needs one spare, to mark pixels that did not change
 
 
@@ -39,7 +41,8 @@ class Stage:
         self._scores = timeline.reward.cumsum() - timeline.reward
         # Bars keep one scale, which only an extreme state widens: it would flatten all the others.
         self._reach = float(np.quantile(np.abs(timeline.advantage), 0.98)) or 1.0
-        self._places = decimals([0, self._reach / 2])
+        whole_digits = len(f"{np.abs(timeline.q).max():.0f}")
+        self._places = min(decimals([0, self._reach / 2]), max(Q_DIGITS - whole_digits, 0))
         with theme.themed():
             self._background = self._draw_background(run)
 
@@ -73,10 +76,9 @@ class Stage:
             top = TOP + (HEIGHT - TOP - MARGIN - game.height) // 2
             picture.paste(game, (MARGIN, top))
             pen.rectangle((MARGIN, top, MARGIN + game.width, top + game.height), outline=PALE)
-        executed = shorten(self._names[self._timeline.action[step]], 15)
-        _write(
-            pen, (MARGIN, 46), f"step {step:<6} score {self._scores[step]:<7.5g} {executed}", MUTED
-        )
+        executed = shorten(self._names[self._timeline.action[step]], 13)
+        score = number(self._scores[step])
+        _write(pen, (MARGIN, 46), f"step {step:<5} score {score:<7} executed {executed}", MUTED)
         self._draw_bars(pen, step)
         self._draw_cursor(pen, step)
         return picture
@@ -95,7 +97,7 @@ class Stage:
         for action, (x, y) in zip(self._actions, ends, strict=True):
             colour = ORANGE if action == greedy else BLUE
             pen.rectangle((min(zero, x), y - half, max(zero, x), y + half), colour)
-            _write(pen, (right + 8, y), f"{q[action]:>9.{self._places}f}", INK)
+            _write(pen, (right + 6, y), f"{q[action]:>{Q_DIGITS + 2}.{self._places}f}", INK)
 
     def _draw_cursor(self, pen: ImageDraw.ImageDraw, step: int) -> None:
         value, realised = self._timeline.value[step], self._timeline.mc_return[step]

@@ -1,21 +1,15 @@
 """How figures are written for people. A missing one is a dash."""
 
 import math
+from collections.abc import Sequence
 
 from rich.filesize import decimal
 
 from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.numbers import MISSING, number
 from evalsvc.spec.protocol import Protocol
 
-MISSING = "\N{EN DASH}"
-
-
-def number(value: float | None, digits: int = 4) -> str:
-    """To `digits` significant digits, but never dropping a whole one."""
-    if value is None or not math.isfinite(value):
-        return MISSING
-    whole = isinstance(value, int) or abs(value) >= 10 ** (digits - 1)
-    return f"{value:,.0f}" if whole else f"{value:.{digits}g}"
+__all__ = ["MISSING", "number"]
 
 
 def percent(share: float | None) -> str:
@@ -33,6 +27,16 @@ def interval(low: float | None, high: float | None) -> str:
 def return_unit(training: TrainingFacts) -> str:
     """The axis label of anything in Q's units."""
     return "Discounted clipped reward" if training.reward_clip else "Discounted reward"
+
+
+def unknown_returns(mc_return: Sequence[float]) -> str:
+    """Why an episode's line of realised returns stops short, to follow a label; or nothing."""
+    known = sum(map(math.isfinite, mc_return))
+    if known == len(mc_return):
+        return ""
+    if not known:
+        return " (no return is known)"
+    return f" (the step cap hides the return from step {known:,})"
 
 
 def rules(protocol: Protocol) -> str:

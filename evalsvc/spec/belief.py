@@ -16,7 +16,7 @@ Moment = Literal["action-gap", "overestimate", "life-lost", "surprise"]
 MOMENTS: dict[Moment, str] = {
     "action-gap": "largest action gap",
     "overestimate": "largest overestimate",
-    "life-lost": "just before a lost life",
+    "life-lost": "just before the life count drops",
     "surprise": "largest TD error",
 }
 

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import gymnasium as gym
@@ -11,8 +13,8 @@ from scipy import stats
 from evalsvc.analysis.calibration import LEVELS, categorical_scores, quantile_scores
 from evalsvc.analysis.units import LayerActivity, srank
 from evalsvc.api.evaluator import Evaluator
-from evalsvc.api.kept_model import KeptModel
 from evalsvc.api.random_play import fixed_probes
+from evalsvc.api.unit_figures import unit_figures
 from evalsvc.networks.q_network import QNetwork
 from evalsvc.spec.network import Head, Layer, midpoints
 from evalsvc.spec.options import EvaluateOptions
@@ -70,8 +72,9 @@ def test_unit_figures_equal_those_of_torch_hooks(lab):
     sizes = [output.abs().transpose(0, 1).flatten(1).mean(1) for output in seen]
     singular = torch.linalg.svdvals(torch.cat(seen[-2:], 1).double())
 
-    subject = prepared(lab, lab.save(weights, "ALE/Pong-v5"))
-    figures = KeptModel(lab.store, subject.model.sha256).unit_figures(frames)
+    with Evaluator(EvaluateOptions(db=lab.db, workers=1)) as evaluator:
+        job = evaluator.prepare(lab.save(weights, "ALE/Pong-v5")).job
+        figures = unit_figures(evaluator.players, job, frames)
     dormant = torch.cat([size / size.mean() <= 0.025 for size in sizes]).double().mean()
     assert 0 < figures["dormant_share"] == pytest.approx(dormant.item())
     assert figures["feature_rank"] == (singular.cumsum(0) < 0.99 * singular.sum()).sum() + 1
@@ -111,6 +114,39 @@ def test_churn_is_the_share_of_fixed_states_whose_action_changed(lab):
 
 def test_a_repeated_run_has_the_same_diagnostics(lab, healthy):
     assert lab.evaluate(healthy.checkpoint.path).diagnostics == healthy.diagnostics
+
+
+def test_diagnostics_load_no_slow_library(lab, healthy):
+    kept = list(lab.store.files.glob("cache/*/probed-*.json"))
+    assert kept
+    for path in kept:
+        path.unlink()
+    script = """import sys, evalsvc
+run = evalsvc.evaluate(sys.argv[1], db=sys.argv[2], episodes=5, workers=1)
+slow = {"torch", "onnx", "onnxruntime", "scipy", "matplotlib"}
+print(run.diagnostics.feature_units, *slow & set(sys.modules))"""
+    words = [sys.executable, "-c", script, healthy.checkpoint.path, lab.db]
+    assert subprocess.check_output(words, text=True).split() == ["2"]
+
+
+class Gated(torch.nn.Module):
+    """Squashes a weight, and with `squeeze` works on one state without its batch axis."""
+
+    def __init__(self, squeeze):
+        super().__init__()
+        self.hidden, self.out = torch.nn.Linear(4, 3), torch.nn.Linear(3, 2)
+        self.gate, self.squeeze = torch.nn.Parameter(torch.ones(())), squeeze
+
+    def forward(self, x):
+        hidden = torch.tanh(self.hidden(x[0] if self.squeeze else x))
+        return self.out(hidden * torch.sigmoid(self.gate)).reshape(-1, 2)
+
+
+@pytest.mark.parametrize(("squeeze", "units"), [(False, 3), (True, None)])
+def test_an_odd_module_is_evaluated_whether_or_not_its_units_can_be_read(lab, squeeze, units):
+    torch.manual_seed(0)
+    run = lab.evaluate(Gated(squeeze), env="CartPole-v1", episodes=2)
+    assert run.diagnostics.feature_units == units
 
 
 @pytest.mark.parametrize("shift", [0.0, 1.0])

@@ -1,6 +1,7 @@
 import pytest
 
-from evalsvc.analysis.findings import TITLES
+from evalsvc.analysis.diagnostics import StateTotals
+from evalsvc.analysis.findings import TITLES, Symptoms, findings, unchecked
 from tests.report.agents import balancer, categorical_balancer, holding
 from tests.support import run_cli
 
@@ -47,6 +48,29 @@ def test_the_healthy_agents_had_every_figure_that_a_finding_needs(healthy, healt
     assert healthy.diagnostics.dead_share == 0
     assert healthy.diagnostics.probe_states >= 50
     assert healthy_c51.diagnostics.edge_mass < 1e-6
+    assert unchecked(healthy) == unchecked(healthy_c51) == []
+
+
+@pytest.mark.parametrize(
+    ("mean", "claim"),
+    [(12_000, "no better than random: it scores 12,000"), (20_000, "not surely better")],
+)
+def test_the_claim_about_random_play_is_no_stronger_than_its_evidence(healthy, mean, claim):
+    score = {"mean": mean, "ci_low": mean - 9000, "ci_high": mean + 9000, "distinct_episodes": 30}
+    symptoms = Symptoms(
+        protocol=healthy.protocol,
+        training=healthy.training,
+        head=healthy.model.head,
+        action_names=healthy.action_names,
+        episodes=healthy.episodes,
+        score=healthy.score.model_copy(update=score),
+        gap=healthy.gap,
+        totals=StateTotals(2),
+        diagnostics=healthy.diagnostics.model_copy(update={"random_score": 12_850.0}),
+    )
+    [finding] = [found for found in findings(symptoms) if found.code == "no_better_than_random"]
+    assert claim in finding.message
+    assert "about 12,850" in finding.message
 
 
 def test_the_advice_for_a_stall_cures_it(lab):

@@ -8,7 +8,10 @@ from scipy import stats
 import evalsvc
 from evalsvc.api import report as api
 from evalsvc.api.stored_run import StoredRun
+from evalsvc.report import theme
+from evalsvc.report.charts import gap_chart
 from evalsvc.report.series import comparable_groups, estimate
+from evalsvc.report.wording import unknown_returns
 from evalsvc.spec.agent import TrainingFacts
 from tests.browser import browser, tab  # noqa: F401
 from tests.report.agents import balancer
@@ -72,6 +75,8 @@ def test_the_explorer_shows_the_stores_numbers_beside_the_true_frame(opened, lab
     page.fill("[data-part=slider]", "77")
     assert_shows(page, lab, breakout, 0, 77)
     assert_frame(page, lab, breakout, 0, 77)
+    cut_off = "cells => cells.filter(c => c.scrollWidth > c.clientWidth).map(c => c.textContent)"
+    assert page.locator(".explorer :is(th, td, dd)").evaluate_all(cut_off) == []
 
     page.select_option("[data-part=episode]", index=1)
     assert_shows(page, lab, breakout, 2, 0)
@@ -118,6 +123,8 @@ def test_a_run_of_one_episode_with_no_gamma_says_what_it_lacks(opened, lab):
     run = lab.evaluate(lab.save(balancer(sign=-1), training=TrainingFacts()), episodes=1)
     page = opened(run)
     assert "one episode, which can give no interval" in page.inner_text(".verdict")
+    assert "Not checked: the bound on values" in page.inner_text(".verdict")
+    assert "no return is known" in page.inner_text(".explorer")
     assert run.gap.null_reason in page.inner_text("main")
     assert page.inner_text("[data-part=realised]") == "\N{EN DASH}"
 
@@ -143,6 +150,22 @@ def test_a_checkpoints_name_stays_text(opened, lab, monkeypatch, tmp_path):
     assert "&lt;script&gt;alert(1)" in rendered
     assert "<script" not in rendered
     assert "<img" not in rendered
+
+
+def test_the_gap_of_a_few_long_episodes_does_not_pass_for_the_mean(healthy):
+    gaps = np.array([1.0, 2.0, 40.0])
+    stretches = {"step": np.arange(3), "mean": gaps, "low": gaps, "high": gaps}
+    with theme.themed():
+        [axes] = gap_chart(healthy, stretches | {"episodes": np.array([5, 4, 1])}).axes
+    lines = {line.get_label(): line.get_ydata() for line in axes.lines}
+    np.testing.assert_array_equal(lines["Mean"], [1, 2, np.nan])
+    assert lines["Few episodes"][-1] == 40
+
+
+def test_the_figure_says_where_the_cap_hides_the_return(lab, healthy):
+    # With gamma 0.99, the last 459 of CartPole's 500 steps lack over 1% of their return.
+    returns = StoredRun(lab.store, healthy).timeline(0).mc_return
+    assert "from step 41" in unknown_returns(returns.tolist())
 
 
 def test_unlike_protocols_never_share_a_chart(healthy, healthy_c51, breakout):

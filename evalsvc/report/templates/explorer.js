@@ -80,6 +80,7 @@ class Explorer {
     this.places = Math.min(Math.max(3 - Math.floor(Math.log10(this.reach)), 1), 7);
     this.range = extent(columns.value, columns.realised);
     this.slider.max = this.last;
+    this.part("unknown").textContent = episode.unknownReturns;
     this.part("frame").hidden = !episode.frames;
     this.part("note").textContent = episode.problem ? `No frames. ${episode.problem}` :
       episode.frames ? "Frames were made again from the seed and the actions, which gave the stored hash." :
@@ -87,9 +88,10 @@ class Explorer {
     this.part("kept").textContent = columns.step.length > this.last ? "" :
       `To stay small, this file holds ${columns.step.length.toLocaleString("en")} of the episode's ` +
       `${(this.last + 1).toLocaleString("en")} steps. evalsvc plot shows any other.`;
-    this.part("jumps").replaceChildren(...episode.jumps.map(({ label, step }) => {
+    this.part("jumps").replaceChildren(...episode.jumps.map(({ label, step }, at, all) => {
       const button = document.createElement("button");
-      button.textContent = `${label} (${step})`;
+      button.textContent = all[at - 1]?.label === label ? `and ${step}` : `${label}: step ${step}`;
+      button.title = label;
       button.onclick = () => { this.play(false); this.show(columns.step.indexOf(step)); };
       return button;
     }));
@@ -146,12 +148,13 @@ class Explorer {
     };
     for (const name of ["value", "realised"]) put(this.part(name), columns[name][at]);
     for (const name of ["step", "reward", "score"]) {
-      put(this.part(name), columns[name][at], +columns[name][at].toPrecision(name === "step" ? 9 : 5));
+      const value = columns[name][at];
+      put(this.part(name), value, Math.abs(value) < 1e4 ? +value.toPrecision(5) : Math.round(value));
     }
     const first = at * this.rows.length, q = columns.q.subarray(first, first + this.rows.length);
     const greedy = q.indexOf(Math.max(...q));
     const reach = Math.max(this.reach, ...columns.advantage.subarray(first, first + q.length).map(Math.abs));
-    this.part("reach").textContent = `\u00b1${+reach.toPrecision(2)} around V`;
+    this.part("reach").textContent = `V \u00b1 ${+reach.toPrecision(2)}`;
     this.rows.forEach((row, action) => {
       for (const cell of row.querySelectorAll("[data-column]")) {
         put(cell, columns[cell.dataset.column][first + action]);
