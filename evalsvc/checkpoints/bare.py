@@ -23,12 +23,12 @@ from evalsvc.checkpoints.layers import (
     find_parts,
 )
 from evalsvc.checkpoints.modules import Modules
-from evalsvc.checkpoints.names import slot, words
+from evalsvc.checkpoints.names import listed, slot, words
 from evalsvc.checkpoints.observation import scaled_observation
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.rebuild import Array
 from evalsvc.checkpoints.state import State, online_state
-from evalsvc.checkpoints.wiring import PARTS, Wiring
+from evalsvc.checkpoints.wiring import PARTS, Chain, Wiring
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.errors import BadInput
@@ -144,6 +144,10 @@ def _activations(
         and _features_are_linear(wiring, clues.embedding, modules)
     ):
         chosen[wiring.torso[-1]] = "none"
+    if len(stated) < 2:
+        _warn_of_bare_layers(
+            chosen, wiring.torso[-1:] if reading.feature_activation else (), modules
+        )
     for last in (*wiring.value_stream[-1:], wiring.q_stream[-1]):
         chosen[last] = modules.activation_after(last) or "none"
         if (
@@ -155,6 +159,23 @@ def _activations(
                 "A module with no weights follows %s; it is read as an Identity.", last.name
             )
     return chosen
+
+
+def _warn_of_bare_layers(
+    chosen: dict[FoundLayer, Activation], settled: Chain, modules: Modules
+) -> None:
+    """`forward` may or may not call an activation where a Sequential holds none."""
+    hidden = tuple(chosen)
+    for layer in hidden:
+        assumed = chosen[layer] != "none" and layer not in settled
+        if assumed and modules.lacks_activation_module(layer, hidden):
+            log.warning(
+                "No activation module follows %s; it is read with %s. If it has none, list "
+                'activation in a spec for %s, with "none" in its place.',
+                layer.name,
+                chosen[layer],
+                listed([x.name for x in hidden], 12),
+            )
 
 
 def _features_are_linear(wiring: Wiring, embedding: FoundLayer, modules: Modules) -> bool:

@@ -1,6 +1,7 @@
 """Finds the checkpoints in folders, and puts them in the order of training."""
 
 import math
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,7 +15,9 @@ _SUFFIXES = {
     *(".safetensors", ".onnx", ".cleanrl_model", ".h5", ".keras"),
 }
 _SIDE_WORDS = {"optimizer", "optim", "buffer", "replay", "vecnormalize", "rms", "resume"}
-_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
+_OTHER_SUFFIXES = {".npz", ".tmp", ".temp", ".part", ".partial", ".crdownload", ".bak"}
+_START = re.compile(rb"(?s)PK\x03\x04.{26}(data|[^/]*/data\.pkl)|\x80.{1,11}\x8a\x0al\xfc")
+"""Of a Stable-Baselines3 zip, a torch zip or an old torch file."""
 _STORE_FOLDER = ".files"
 
 
@@ -40,10 +43,10 @@ def is_checkpoint(path: Path) -> bool:
         return False
     if path.suffix.lower() in _SUFFIXES:
         return True
-    if path.suffix[1:].isalpha():
+    if path.suffix.lower() in _OTHER_SUFFIXES:
         return False
     with path.open("rb") as file:
-        return file.read(4) in _STARTS
+        return bool(_START.match(file.read(512)))
 
 
 def _search(folder: Path) -> list[Path]:

@@ -2,18 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 from evalsvc.checkpoints.choose import choose, only
 from evalsvc.checkpoints.heads import HeadClues
 from evalsvc.checkpoints.layers import USE_MODEL, FoundLayer
 from evalsvc.checkpoints.modules import Modules
 from evalsvc.checkpoints.names import listed, parent_of, words
-from evalsvc.checkpoints.reading import Reading, Undecided, either
+from evalsvc.checkpoints.reading import Reading, Undecided, as_toml, either
 from evalsvc.checkpoints.wiring import Chain, Wiring, find_wirings
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Layer, Shape
 
 _STANDARD = {"stride": (4, 2, 1), "padding": (0,)}
+_USUAL_STRIDES = (1, 2, 3, 4, 5, [4, 2, 1], [4, 2], [2, 1])
 _ACTOR_CRITIC = {"actor", "critic", "pi", "logstd"}
 
 
@@ -80,6 +83,10 @@ def fit(
             if seen
             else _misfit(layers, shape, geometry)
         )
+    if wiring.value_stream and "policy" in (
+        words(wiring.q_stream[-1].name) - words(wiring.value_stream[-1].name)
+    ):
+        _refuse_actor_critic(reading)
     return (
         _split_at_embedding(wiring, shape, geometry, clues.embedding) if clues.embedding else wiring
     )
@@ -95,13 +102,18 @@ def _width(wiring: Wiring, actions: int) -> int | None:
 
 def _check_is_value_based(layers: list[FoundLayer], reading: Reading) -> None:
     seen = {word for layer in layers for word in words(layer.name)}
-    if (seen & _ACTOR_CRITIC or {"mlp", "extractor"} <= seen) and reading.q_stream is None:
+    if seen & _ACTOR_CRITIC or {"mlp", "extractor"} <= seen:
+        _refuse_actor_critic(reading)
+    if "fraction" in seen:
+        raise BadInput(f"it has FQF's network that proposes fractions; {USE_MODEL}.")
+
+
+def _refuse_actor_critic(reading: Reading) -> None:
+    if reading.q_stream is None:
         raise BadInput(
             "its layers are named like an actor-critic's (PPO, A2C, SAC), whose outputs are not "
             "Q-values. Give a DQN-family checkpoint; if this is one, list q_stream in a spec."
         )
-    if "fraction" in seen:
-        raise BadInput(f"it has FQF's network that proposes fractions; {USE_MODEL}.")
 
 
 def _wrong_outputs(
@@ -109,12 +121,13 @@ def _wrong_outputs(
 ) -> BadInput:
     wiring = next((wiring for wiring in seen if _width(wiring, actions)), seen[0])
     outputs = wiring.q_stream[-1].units
+    every_action = ", or set full_action_space = true in a spec" if outputs == 18 else ""
     if clues.kind == "scalar" and _width(wiring, actions):
         return Undecided(
             f"its last layer has {outputs} outputs, but {reading.env} has {actions} actions. Check "
-            f"--env. If each action has a distribution of {outputs // actions}, say which kind in "
-            'a spec: head = "quantile" (and order, if it is quantile-major), or '
-            'head = "categorical" with v_min and v_max.',
+            f"--env{every_action}. If each action has a distribution of {outputs // actions}, say "
+            'which kind in a spec: head = "quantile" (and order, if it is quantile-major), '
+            'or head = "categorical" with v_min and v_max.',
             [] if reading.head else either("head", "quantile", "categorical"),
         )
     if wiring.value_stream and outputs % wiring.value_stream[-1].units:
@@ -123,7 +136,6 @@ def _wrong_outputs(
             "of one dueling network. In a spec, set network or ignore to leave layers out."
         )
     each = f" of {len(clues.levels)} outputs each" if clues.levels else ""
-    every_action = ", or set full_action_space = true in a spec" if outputs == 18 else ""
     return BadInput(
         f"its {clues.kind} head has {outputs} outputs, but {reading.env} has {actions} actions"
         f"{each}. Give the environment that it was trained on with --env{every_action}."
@@ -140,11 +152,40 @@ def _misfit(layers: list[FoundLayer], shape: Shape, geometry: Geometry) -> BadIn
             f"{found} do not take {env}'s observations, of shape {list(shape)}. "
             f"Give the environment that it was trained on with --env{stack}."
         )
+    if convs and (choices := _other_geometries(layers, shape, geometry)):
+        lines = " or ".join(" with ".join(as_toml(choice)) for choice in choices[:3])
+        return Undecided(
+            f"{found} do not fit {env} at strides 4, 2, 1. Give the right ones in a spec; "
+            f"these would fit: {lines}. If it pools, {USE_MODEL}.",
+            choices,
+        )
     settings = "strides, padding or size" if convs else "network or ignore to leave layers out"
     return BadInput(
         f"{found} form no plain or dueling network for {env}. In a spec, set {settings}; "
         f"or {USE_MODEL}."
     )
+
+
+def _other_geometries(
+    layers: list[FoundLayer], shape: Shape, geometry: Geometry
+) -> list[dict[str, Any]]:
+    """The usual strides and paddings that bring the convolutions to a dense layer's input."""
+    reading = geometry.reading
+    convs = tuple(layer for layer in layers if layer.is_conv)
+    inputs = {layer.shape[1] for layer in layers if not layer.is_conv}
+
+    def fits(choice: dict[str, Any]) -> bool:
+        other = Geometry(reading.under(Reading(**choice)), geometry.modules)
+        try:
+            return math.prod(other.after(shape, convs)) in inputs
+        except ValueError:
+            return False
+
+    chained = all(first.units == second.shape[1] for first, second in pairwise(convs))
+    if reading.strides or reading.padding or not chained or fits({}):
+        return []
+    paddings = ({}, {"padding": 1}, {"padding": 2})
+    return list(filter(fits, ({"strides": s} | p for p in paddings for s in _USUAL_STRIDES)))
 
 
 def _split_at_embedding(

@@ -128,6 +128,8 @@ def _other_zip(archive: zipfile.ZipFile) -> str:
     names = archive.namelist()
     if "model.weights.h5" in names:
         return f"it is a Keras file. {_TO_ONNX}"
+    if any(name.endswith("/archive_format") for name in names):
+        return f"it is a torch.export program, which is code. {SAVE_ALONE}"
     if "parameter_list" in names:
         return f"it is from Stable Baselines 2, which used TensorFlow. {_TO_ONNX}"
     if all(name.endswith(".npy") for name in names):

@@ -16,6 +16,7 @@ from evalsvc.spec.network import Network
 
 USE_MODEL = "give your own module with --model MODULE:FACTORY"
 _NOISE = {"epsilon", "eps", "noise"}
+_PAIR = ("mu", "sigma")
 _NORM_ARRAYS = {"weight", "bias", "running_mean", "running_var"}
 
 
@@ -100,6 +101,10 @@ def find_parts(state: State) -> Parts:
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     for name, array in state.arrays.items():
         owner, _, key = name.rpartition(".")
+        outer, _, inner = owner.rpartition(".")
+        # PFRL's noisy layer is a pair of linear ones. At the top, such a pair is a Gaussian head.
+        if outer and inner in _PAIR and all(f"{outer}.{x}.weight" in state.arrays for x in _PAIR):
+            owner, key = outer, f"{key}_{inner}"
         groups[owner][key] = array
     layers, norms, seen = [], [], set()
     strays: dict[str, Array] = {}
@@ -180,6 +185,15 @@ def _owner(norm: FoundLayer, layers: list[FoundLayer], ordered: bool) -> FoundLa
     numbered = [layer for layer in fitting if numbers(layer.name) == numbers(norm.name) != ()]
     adjacent = [layer for layer in fitting if ordered and layer.position == norm.position - 1]
     for candidates in (fitting, [x for x in adjacent if not numbered or x in numbered], numbered):
-        if len(candidates) == 1:
+        if len(candidates) == 1 and not _may_precede(norm, candidates[0], ordered):
             return candidates[0]
     raise BadInput(f"nothing shows which layer's output {norm.name} normalises; {USE_MODEL}.")
+
+
+def _may_precede(norm: FoundLayer, layer: FoundLayer, ordered: bool) -> bool:
+    """Whether `norm` could take the layer's input instead, as a norm of observations does."""
+    here, there = slot(norm.name), slot(layer.name)
+    if here and there and here[0] == there[0]:
+        return here[1] < there[1]
+    earlier = norm.position < layer.position if ordered else numbers(norm.name) == (0,)
+    return earlier and layer.shape[1] == norm.units

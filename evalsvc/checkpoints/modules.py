@@ -73,7 +73,7 @@ class Modules:
             if module.origin.name in TORCH_ACTIVATIONS
         }
         possible = set(kinds.values())
-        if all(map(slot, kinds)):  # none is an attribute, so `forward` calls a function
+        if all(map(self._is_member, kinds)):  # none is an attribute, so `forward` calls a function
             possible.add("relu")
         return possible.pop() if len(possible) == 1 else None
 
@@ -95,6 +95,17 @@ class Modules:
             return None
         return join(place[0], str(place[1] + 1)) not in self._listed
 
+    def lacks_activation_module(self, layer: FoundLayer, hidden: tuple[FoundLayer, ...]) -> bool:
+        """Whether nothing follows it in a Sequential where something follows the other layers."""
+        place = slot((layer.norm or layer).name)
+        if place is None or self.activation_after(layer):
+            return False
+        ends = {slot((x.norm or x).name) for x in hidden}
+        weighted = ends | {slot(x.name) for x in hidden}
+        if not any(at[0] == place[0] and _next(at) not in weighted for at in ends - {place} if at):
+            return False
+        return _next(place) in weighted or bool(self.ends_its_sequential(layer))
+
     def conv_setting(self, layer: FoundLayer, key: str) -> int | None:
         """A pickled convolution's stride or padding."""
         match self._torch[layer.name].get(key) if layer.name in self._torch else None:
@@ -108,10 +119,31 @@ class Modules:
                 return rows
         raise BadInput(f"{layer.name} has an uneven {key}; {USE_MODEL}.")
 
+    def _is_member(self, name: str) -> bool:
+        return bool(slot(name) or _members(self._torch.get(name.rpartition(".")[0])))
+
     def _kinds_after(self, name: str) -> list[str]:
-        place = slot(name)
-        parent = self._torch.get(place[0]) if place else None
-        if not place or parent is None or parent.origin.name != "Sequential":
-            return []
-        members = list(parent["_modules"].values())[place[1] + 1 :]
-        return [member.origin.name for member in members]
+        """What runs after a module, as far as the pickled Sequentials around it show."""
+        kinds: list[str] = []
+        while name:
+            name, _, key = name.rpartition(".")
+            members = _members(self._torch.get(name))
+            if key not in members:
+                break
+            later = list(members.values())[list(members).index(key) + 1 :]
+            kinds += [kind for member in later for kind in _kinds(member)]
+        return kinds
+
+
+def _next(place: tuple[str, int]) -> tuple[str, int]:
+    return place[0], place[1] + 1
+
+
+def _members(module: Record | None) -> dict[str, Record]:
+    return module["_modules"] if module and module.origin.name == "Sequential" else {}
+
+
+def _kinds(module: Record) -> list[str]:
+    if module.origin.name != "Sequential":
+        return [module.origin.name]
+    return [kind for member in _members(module).values() for kind in _kinds(member)]

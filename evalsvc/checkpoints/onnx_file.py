@@ -19,7 +19,8 @@ MAX_NODES = 10_000
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
 _UNBOUNDED = ("Loop", "Scan", "SequenceMap")
-_KEEP_SCALE = {"Cast", "Transpose", "Reshape", "Identity", "Flatten", "Unsqueeze", "Sub", "Add"}
+KEEP_VALUES = {"Cast", "Transpose", "Reshape", "Identity", "Flatten", "Squeeze", "Unsqueeze"}
+_KEEP_SCALE = KEEP_VALUES | {"Sub", "Add", "Clip", "Slice", "Gather", "Pad", "Resize"}
 _OWN_KEYS = ("evalsvc.protocol", "evalsvc.training", "evalsvc.checkpoint_id")
 
 
@@ -88,7 +89,7 @@ def _check(model: ModelProto) -> int:
     if len(nodes) > MAX_NODES:
         raise BadInput(f"it has over {MAX_NODES:,} operators. Check that this is the right file.")
     for node in nodes:
-        if node.op_type.startswith(_RANDOM):
+        if node.op_type.startswith(_RANDOM) or (node.op_type == "Dropout" and len(node.input) > 2):
             raise BadInput(
                 f"it draws random numbers ({node.op_type}), so one state would have many Q. "
                 "Export it in eval mode, with mean weights and fixed taus."

@@ -1,6 +1,8 @@
 """Wraps someone's ONNX graph to take observations as the game gives them, and to output `q`."""
 
+import logging
 import re
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -9,7 +11,14 @@ from onnx import ModelProto, ValueInfoProto
 from evalsvc.checkpoints.contents import OnnxModel
 from evalsvc.checkpoints.names import listed
 from evalsvc.checkpoints.observation import scaled_observation
-from evalsvc.checkpoints.onnx_file import FLOATS, check_sizes, dimensions, graphs, inputs
+from evalsvc.checkpoints.onnx_file import (
+    FLOATS,
+    KEEP_VALUES,
+    check_sizes,
+    dimensions,
+    graphs,
+    inputs,
+)
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.export.builder import Builder
 from evalsvc.export.foreign import reference_q
@@ -19,32 +28,53 @@ from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Observation, Shape
 
+log = logging.getLogger("evalsvc")
+
 _PREFIX = "file/"
 _NOT_Q = ("Softmax", "LogSoftmax", "ArgMax")
 _FIRST_IR_WITHOUT_WEIGHT_INPUTS = 4
 
 
 def wrap_onnx(file: OnnxModel, env: EnvInfo, reading: Reading) -> OnnxGraph:
-    actions = len(env.action_names)
+    actions, port = len(env.action_names), inputs(file.proto)[0]
     if file.own:
-        _permutation(inputs(file.proto)[0], env.observation.shape, reading)
+        _permutation(port, env.observation.shape, reading)
         _q_output(file.proto, actions, reading.model_copy(update={"output": "q"}))
-        observation, serialized = env.observation, file.proto.SerializeToString(deterministic=True)
-    else:
-        observation = scaled_observation(env, reading, self_scaling=file.takes_raw)
-        serialized = _wrapped(file.proto, observation, actions, reading)
-    check_sizes(ModelProto.FromString(serialized))
-    graph = OnnxGraph(serialized, observation, actions)
-    # Declared shapes may be free or false, so the graph has to show that it works.
-    q = reference_q(graph, np.zeros((1, *observation.shape), observation.dtype))
-    if q.shape != (1, actions):
+        serialized = file.proto.SerializeToString(deterministic=True)
+        return _tried(OnnxGraph(serialized, env.observation, actions))
+    observation = scaled_observation(env, reading, self_scaling=file.takes_raw)
+    sizes = dimensions(port)
+    batch = (sizes[0] or 1) if len(sizes) > len(observation.network_shape) else 1
+
+    def wrapped(copies: int) -> OnnxGraph:
+        serialized = _wrapped(file.proto, observation, actions, reading, copies)
+        return _tried(OnnxGraph(serialized, observation, actions))
+
+    # A graph traced on a batch of 32 declares 32, but needs it only if it reshapes by that number.
+    if batch > 1:
+        with suppress(BadInput):
+            return wrapped(1)
+    graph = wrapped(batch)
+    if batch > 1:
+        log.warning("Its graph needs batches of %d, which is slow. Export it at batch 1.", batch)
+    return graph
+
+
+def _tried(graph: OnnxGraph) -> OnnxGraph:
+    """Declared shapes may be free or false, so the graph has to show that it works."""
+    check_sizes(ModelProto.FromString(graph.serialized))
+    q = reference_q(graph, np.zeros((1, *graph.observation.shape), graph.observation.dtype))
+    if q.shape != (1, graph.actions):
         raise BadInput(
-            f"it gives {q.size} values a state, but {reading.env} has {actions} actions."
+            f"it gives {q.size} values a state, for {graph.actions} actions. Check --env."
         )
     return graph
 
 
-def _wrapped(model: ModelProto, observation: Observation, actions: int, reading: Reading) -> bytes:
+def _wrapped(
+    model: ModelProto, observation: Observation, actions: int, reading: Reading, copies: int
+) -> bytes:
+    """With several `copies`, it takes one state and repeats it to fill the file's batch."""
     port = inputs(model)[0]
     element = port.type.tensor_type.elem_type
     if observation.one_hot and element not in FLOATS:
@@ -70,9 +100,13 @@ def _wrapped(model: ModelProto, observation: Observation, actions: int, reading:
         shape = tuple(shape[axis] for axis in permutation)
     if len(dimensions(port)) == len(shape):  # exported without a batch axis
         x = graph.op("Reshape", x, graph.integers(*shape))
+    if copies > 1:
+        x = graph.op("Expand", x, graph.integers(copies, *shape))
     graph.op("Cast", x, name=_PREFIX + port.name, to=element)
     body.node.extend(theirs)
     q = graph.op("Cast", _PREFIX + output, to=onnx.TensorProto.FLOAT)
+    if copies > 1:
+        q = graph.op("Gather", q, graph.integers(0))
     graph.output("q", graph.reshape(q, actions), (actions,))
     return graph.serialize()
 
@@ -121,7 +155,10 @@ def _permutation(port: ValueInfoProto, shape: Shape, reading: Reading) -> tuple[
 
 def _q_output(model: ModelProto, actions: int, reading: Reading) -> str:
     ports = onnx.shape_inference.infer_shapes(model).graph.output
-    makers = {name: node.op_type for node in model.graph.node for name in node.output}
+    makers: dict[str, str | None] = {}
+    for node in model.graph.node:
+        maker = makers.get(node.input[0]) if node.op_type in KEEP_VALUES else node.op_type
+        makers |= dict.fromkeys(node.output, maker)
     fitting = [
         port.name
         for port in ports

@@ -95,7 +95,7 @@ class Rebuilder:
                 return args[0]
             case "torch", "_rebuild_from_type_v2" if isinstance(args[2][0], Storage):
                 return _tensor(*args[2][:4])
-            case "torch", "_rebuild_device_tensor_from_cpu_tensor":
+            case "torch", "_rebuild_device_tensor_from_cpu_tensor" | "OptimizedModule":
                 return args[0]
             case "torch", "_load_from_bytes":
                 raise BadInput(f"it was written by pickle, not torch.save. {SAVE_ALONE}")

@@ -1,6 +1,8 @@
 """Finds the online network's arrays among everything else that a training run saved."""
 
+import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +16,7 @@ from evalsvc.spec.errors import BadInput
 
 _WRAPPERS = {"module", "_orig_mod"}
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
-_TARGET = {"target", "targ", "tgt", "old", "lagged", "next", "ema"}
+_TARGET = re.compile(r".*target.*|targ?|tgt|trg|old|lagged|next|ema|hat|prime")
 _ONLINE = {"online", "local", "policy", "current", "main", "eval"}
 _MAX_VISITS = 1_000_000
 _MAX_NAME = 1000
@@ -112,7 +114,8 @@ def _without(arrays: dict[str, Array], prefix: str) -> dict[str, Array]:
 def _without_targets(arrays: dict[str, Array]) -> dict[str, Array]:
     """Drops what is named as a target network's, if the rest has the same shapes."""
     common = set.intersection(*map(words, arrays)) if arrays else set()
-    rest = {name: array for name, array in arrays.items() if not words(name) & _TARGET - common}
+    # By its owner's name only: `tau_hat` belongs to no target network.
+    rest = {k: array for k, array in arrays.items() if not is_target(k.rpartition(".")[0], common)}
     shapes = {array.shape for array in rest.values()}
     return rest if all(array.shape in shapes for array in arrays.values()) else arrays
 
@@ -136,14 +139,14 @@ def online_copy(prefixes: list[str]) -> str:
     if len(online) > 1:
         raise Undecided(
             f"it holds {len(prefixes)} copies of a network: {listed(prefixes)}. "
-            f'Name the online one in a spec: network = "{online[0]}".',
+            f'Name the online one in a spec: network = "{min(online, key=len)}".',
             either("network", *prefixes),
         )
     return online[0]
 
 
-def is_target(name: str) -> bool:
-    return bool(words(name) & _TARGET)
+def is_target(name: str, ignoring: Collection[str] = ()) -> bool:
+    return any(_TARGET.fullmatch(word) for word in words(name) if word not in ignoring)
 
 
 def _no_network(tree: dict[str, Any], state: State) -> str:

@@ -66,6 +66,7 @@ BAD_FILES = {
     "by pickle, not torch.save": lambda: pickle.dumps(weights()),
     "single ndarray": lambda: torch_bytes(torch.ones(3)),
     "TorchScript": lambda: zipped({"a/data.pkl": "", "a/constants.pkl": ""}),
+    "torch.export": lambda: zipped({"a/archive_format": "pt2"}),
     "cut short or damaged": lambda: torch_bytes(weights())[:-40],
     "end early": lambda: torch_bytes(weights(), _use_new_zipfile_serialization=False)[:-4],
     "NaN": lambda: torch_bytes(weights(**{"0.bias": torch.full((5,), torch.nan)})),

@@ -63,6 +63,7 @@ def test_vectors_need_only_the_env(tmp_path, example, how):
     ("example", "before"),
     [
         (PIXELS[:1], lambda x: x / 255),
+        (PIXELS[:1], lambda x: x.clamp(0, 255) / 255),
         (PIXELS[:1].byte(), lambda x: x.float() * (1 / 255)),
         (PIXELS[:1].permute(0, 2, 3, 1), lambda x: x.permute(0, 3, 1, 2) / 255),
     ],
@@ -86,6 +87,19 @@ def test_a_graph_that_does_not_must_be_told(tmp_path):
     )
 
 
+@pytest.mark.parametrize("batch", [3, 4, 7])
+def test_a_graph_that_needs_the_batch_it_was_traced_on(tmp_path, batch):
+    net = mlp(4, 9, 2)
+    path = exported(tmp_path, Around(net, lambda x: x.view(batch, -1)), X[:batch])
+    assert_q(read(path, env=CARTPOLE), STATES, net(X))
+
+
+def test_a_graph_exported_in_training_mode_is_refused(tmp_path):
+    net = nn.Sequential(nn.Linear(4, 9), nn.Dropout(), nn.Linear(9, 2))
+    how = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+    assert "eval mode" in refusal(read, exported(tmp_path, net, X[:1], **how), env=CARTPOLE)
+
+
 def test_choosing_the_output(tmp_path):
     net = mlp(4, 9, 2)
     many = Around(net, after=lambda q: (q - 1, q.argmax(1), q))
@@ -94,7 +108,11 @@ def test_choosing_the_output(tmp_path):
     path = exported(tmp_path, many, X[:1], output_names=["x", "y", "z"])
     assert 'output = "NAME"' in refusal(read, path, env=CARTPOLE)
     assert_q(read(path, {"output": "z"}, env=CARTPOLE), STATES, net(X))
-    for not_q in (lambda q: q.argmax(1), lambda q: q.softmax(1), lambda q: q.repeat(1, 3)):
+    for not_q in (
+        lambda q: q.argmax(1),
+        lambda q: q.softmax(1).flatten(1),
+        lambda q: q.repeat(1, 3),
+    ):
         path = exported(tmp_path, Around(net, after=not_q), X[:1])
         assert "export the Q-values" in refusal(read, path, env=CARTPOLE)
 
@@ -102,7 +120,8 @@ def test_choosing_the_output(tmp_path):
 def test_the_evidence_names_onnxs_evaluator_and_play_equals_the_weights(tmp_path, db):
     net = mlp(4, 9, 2)
     options = {"env": CARTPOLE, "episodes": 4, "workers": 1, "db": db}
-    run = evalsvc.evaluate(exported(tmp_path, net, X[:1]), **options)
+    fixed_batch = Around(net, lambda x: x.view(3, -1))
+    run = evalsvc.evaluate(exported(tmp_path, fixed_batch, X[:3]), **options)
     same = evalsvc.evaluate(saved(tmp_path, net), assume="standard", **options)
     assert (run.parity.reference, run.checkpoint.parameters) == ("onnx-reference", 65)
     assert run.parity.max_abs_error < 1e-6

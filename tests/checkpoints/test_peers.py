@@ -198,7 +198,7 @@ def test_other_sb3_files_are_named(tmp_path):
 
 
 def tianshou_algorithm(kind, atari):
-    pytest.importorskip("tianshou", reason="install it with pip install --no-deps tianshou")
+    pytest.importorskip("tianshou", reason="`make setup` installs Tianshou")
     from tianshou.algorithm import DQN, IQN, QRDQN, RainbowDQN
     from tianshou.algorithm.modelfree import c51, dqn, iqn, qrdqn
     from tianshou.algorithm.optim import AdamOptimizerFactory
