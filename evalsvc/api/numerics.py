@@ -1,6 +1,7 @@
 """A model's numerical error and latency, on states from its own play."""
 
 import hashlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -19,12 +20,22 @@ from evalsvc.spec.run import Parity
 LATENCY_STATES = 64
 
 
-def measure_parity(players: Players, subject: Subject, observations: NDArray[Any]) -> Parity:
+def start_reference(subject: Subject, observations: NDArray[Any]) -> Future[Doubles]:
+    """torch frees the interpreter while it multiplies, so the analysis can go on meanwhile."""
+    thread = ThreadPoolExecutor(1)
+    reference = thread.submit(_reference, subject, observations)
+    thread.shutdown(wait=False)
+    return reference
+
+
+def measure_parity(
+    players: Players, subject: Subject, observations: NDArray[Any], reference: Future[Doubles]
+) -> Parity:
     outputs = players.infer(subject.job, observations).outputs
     types = compute_type(
         subject.model.precision, subject.engine.device, subject.job.model.read_bytes()
     )
-    return check_parity(subject.agent, _reference(subject, observations), outputs, types)
+    return check_parity(subject.agent, reference.result(), outputs, types)
 
 
 def measure_latency_ms(

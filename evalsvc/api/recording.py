@@ -13,7 +13,7 @@ from evalsvc.analysis.states import analyse
 from evalsvc.api.command import evaluate_command
 from evalsvc.api.diagnose import Diagnosis
 from evalsvc.api.exact_gap import exact_gap
-from evalsvc.api.numerics import measure_latency_ms, measure_parity
+from evalsvc.api.numerics import measure_latency_ms, measure_parity, start_reference
 from evalsvc.api.subject import Subject
 from evalsvc.rollout.shards import read_episode
 from evalsvc.runtime.hardware import host_facts
@@ -34,6 +34,8 @@ def record_run(
     """Episodes are read one at a time, for the figures and again for the store."""
     agent, protocol, clock = subject.agent, subject.protocol, subject.costs.clock
     with clock.phase("analysis"):
+        observations = evaluator.probes(subject, seeds).observations
+        reference = start_reference(subject, observations)
         tally, diagnosis = GapTally(agent.training), Diagnosis(subject)
         summaries: list[EpisodeSummary] = []
         first_with_trace: dict[str, int] = {}
@@ -48,8 +50,7 @@ def record_run(
         gap = gap.model_copy(update={"exact": exact})
         diagnostics, findings = diagnosis.finish(evaluator, seeds, score, gap, summaries)
     with clock.phase("parity"):
-        observations = evaluator.probes(subject, seeds).observations
-        parity = measure_parity(evaluator.players, subject, observations)
+        parity = measure_parity(evaluator.players, subject, observations, reference)
         latency = measure_latency_ms(evaluator.players, subject, observations)
     run = Run(
         run_id=os.urandom(8).hex(),

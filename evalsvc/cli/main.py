@@ -70,6 +70,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # at the default, collecting is a fifth of importing torch
     try:
         cli(prog_name="evalsvc")
     finally:

@@ -27,9 +27,15 @@ def reference_q(agent: Agent, observations: NDArray[Any]) -> Doubles:
     network = QNetwork.from_weights(agent.body).double()
     head = agent.body.network.head
     network.levels = torch.tensor(head.support or head.taus, dtype=torch.float64)
-    with torch.inference_mode():
-        batches = torch.split(torch.tensor(observations), REFERENCE_BATCH)
-        return torch.cat([network(batch) for batch in batches]).numpy()
+    # Beside a busy trainer, several threads spend up to four times as long waiting for each other.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.inference_mode():
+            batches = torch.split(torch.tensor(observations), REFERENCE_BATCH)
+            return torch.cat([network(batch) for batch in batches]).numpy()
+    finally:
+        torch.set_num_threads(threads)
 
 
 def check_parity(
