@@ -1,5 +1,6 @@
 """Any Gymnasium environment as a `Game`."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,8 @@ def open_env(env_id: str, factory: Code | None = None, *, render: bool = False) 
         try:
             env = gym.make(env_id, disable_env_checker=True)
             if render and "rgb_array" in env.metadata.get("render_modes", ()):
+                for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+                    os.environ.setdefault(driver, "dummy")  # or pygame looks for a display
                 return gym.make(env_id, disable_env_checker=True, render_mode="rgb_array")
             return env
         except (gym.error.Error, ImportError) as error:

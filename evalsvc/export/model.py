@@ -43,7 +43,7 @@ def export_model(agent: Agent, protocol: Protocol) -> Model:
         graph = NetworkWriter(body, noisy=noise_size > 0).write()
         graph.annotate("evalsvc.head", body.network.head.model_dump_json())
     elif isinstance(body, OnnxGraph):
-        graph = Builder(body.serialized)
+        graph, noise_size = Builder(body.serialized), noise_size_of(body.serialized)
     else:
         from evalsvc.export.foreign import module_to_onnx
 

@@ -32,6 +32,8 @@ class LiveEpisode:
         self._probe_every = 1
 
     def draw_noise(self) -> Floats:
+        if not self._job.protocol.noisy:  # a model that was exported with --noisy
+            return np.zeros(self._job.noise_size, np.float32)
         draws = self._noise.standard_normal(self._job.noise_size, np.float32)
         return np.asarray(np.copysign(np.sqrt(np.abs(draws)), draws))
 
