@@ -1,0 +1,30 @@
+"""`make bench`: every table of docs/performance.md. Name some to run only those."""
+
+import subprocess
+import sys
+
+import click
+
+from benchmarks.timing import ROOT, SHARED
+from evalsvc.runtime.hardware import host_facts
+
+OWN_INPUTS = ("interfaces", "train_breakout", "service_latency", "store_scale")
+TRAINED_AGENTS = (
+    *("atari_pong", "other_tasks", "overheads"),
+    *("gate_pong", "report_speed", "cluster_overhead"),
+)
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice([*TRAINED_AGENTS, *OWN_INPUTS]))
+def main(names: tuple[str, ...]) -> None:
+    print(", ".join(f"{key} {value}" for key, value in host_facts().items()))
+    for name in names or (*TRAINED_AGENTS, *OWN_INPUTS):
+        print(f"\n## {name}", flush=True)
+        if name in TRAINED_AGENTS and not SHARED.exists():
+            print(f"Skipped: it plays other people's checkpoints, from {SHARED}.")
+        else:
+            subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)
+
+
+main()
