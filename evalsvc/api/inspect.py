@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.api.evaluator import Progress
-from evalsvc.api.probe import probe_readings
+from evalsvc.api.probe import no_warnings, probe_readings
 from evalsvc.checkpoints.candidates import ACTIVATIONS, Settings, open_keys
 from evalsvc.checkpoints.formats import blaming, parsing, read_bytes, read_contents
 from evalsvc.checkpoints.load import find_spec, make_agent, resolve
@@ -52,7 +52,8 @@ def inspect(
         assumed = {key: values for key, values in _OPEN_WITHOUT_ENV.items() if key not in known}
         try:
             if probe or "env" in known or options.env_factory:
-                reading, env = resolve(contents, file.spec, options, file.describe)
+                with no_warnings():  # making the agent gives them
+                    reading, env = resolve(contents, file.spec, options, file.describe)
                 known = reading.stated() | ({} if env.atari else {"life_loss_terminal": False})
                 if probe:
                     stated = set(known) if file.is_open else None

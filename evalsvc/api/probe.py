@@ -40,7 +40,7 @@ def probe_readings(
 
     few = {"episodes": ATARI_EPISODES if env.atari else EPISODES, "max_steps": MAX_STEPS}
     few = {key: value for key, value in few.items() if key not in options.model_fields_set}
-    with tempfile.TemporaryDirectory() as folder, _no_warnings():
+    with tempfile.TemporaryDirectory() as folder, no_warnings():
         options = options.model_copy(update={**few, "db": Path(folder, "probe.duckdb")})
         with Evaluator(options, progress) as evaluator:
             play = partial(_play, evaluator, env, make)
@@ -83,7 +83,7 @@ def _play(
 
 
 @contextmanager
-def _no_warnings() -> Iterator[None]:
+def no_warnings() -> Iterator[None]:
     """Each reading would repeat those of the first."""
     level = log.level
     log.setLevel(logging.ERROR)

@@ -28,6 +28,8 @@ class Contents:
     """What follows from the format once the game turns out to be an Atari game."""
     needs_factory: str | None = None
     """What its environment was made with, if only the user's own factory can repeat that."""
+    odd_activation: str | None = None
+    """The class of an activation that it names and evalsvc lacks."""
     actions: int | None = None
     algorithm: str | None = None
     step: int | None = None

@@ -1,10 +1,11 @@
-"""Reads what a saved dict says of itself: ours, the Breakout series', CleanRL's or nobody's."""
+"""Reads what a saved dict says of itself: ours, the Breakout series' or a library's."""
 
 from typing import Any
 
 from evalsvc.checkpoints.contents import Contents, count
 from evalsvc.checkpoints.native import is_native, read_native
 from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.sb3 import is_saved_policy, read_saved_policy
 from evalsvc.spec.errors import BadInput
 
 SERIES_VERSIONS = (1, 2, 3)
@@ -31,6 +32,8 @@ def read_dict(tree: dict[str, Any], container: str) -> Contents:
         return _read_series(tree)
     if tree.keys() == {"model_weights", "args"} and isinstance(tree["args"], dict):
         return _read_cleanrl(tree["model_weights"], tree["args"])
+    if is_saved_policy(tree):
+        return read_saved_policy(tree, container)
     steps = (count(tree.get(key)) for key in _STEP_KEYS)
     return Contents(
         format=container,

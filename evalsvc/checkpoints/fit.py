@@ -150,7 +150,8 @@ def _misfit(layers: list[FoundLayer], shape: Shape, geometry: Geometry) -> BadIn
         stack = f", or set stack = {convs[0].shape[1]}" if convs and len(shape) == 3 else ""
         return BadInput(
             f"{found} do not take {env}'s observations, of shape {list(shape)}. "
-            f"Give the environment that it was trained on with --env{stack}."
+            f"Give the environment that it was trained on with --env{stack}. If it saw them "
+            "through wrappers, build those with --env-factory MODULE:FACTORY."
         )
     if convs and (choices := _other_geometries(layers, shape, geometry)):
         lines = " or ".join(" with ".join(as_toml(choice)) for choice in choices[:3])
@@ -184,7 +185,7 @@ def _other_geometries(
     chained = all(first.units == second.shape[1] for first, second in pairwise(convs))
     if reading.strides or reading.padding or not chained or fits({}):
         return []
-    paddings = ({}, {"padding": 1}, {"padding": 2})
+    paddings: tuple[dict[str, int], ...] = ({}, {"padding": 1}, {"padding": 2})
     return list(filter(fits, ({"strides": s} | p for p in paddings for s in _USUAL_STRIDES)))
 
 

@@ -12,6 +12,7 @@ from evalsvc.checkpoints.contents import Contents
 from evalsvc.checkpoints.dicts import read_dict
 from evalsvc.checkpoints.limits import SAVE_ALONE, check_size
 from evalsvc.checkpoints.rebuild import Record
+from evalsvc.checkpoints.sb3 import read_sb3
 from evalsvc.spec.errors import BadInput, EvalsvcError
 
 _TO_ONNX = "Export the network to ONNX with Q as its output, and evaluate that."
@@ -58,7 +59,9 @@ def read_bytes(path: Path) -> bytes:
         if path.is_dir():
             raise BadInput("it is a folder. Give one checkpoint file.")
         if not path.is_file():
-            raise BadInput("there is no such file. Check the path.")
+            zipped = Path(f"{path}.zip")  # Stable-Baselines3 adds the suffix by itself
+            advice = f"Did you mean {zipped}?" if zipped.is_file() else "Check the path."
+            raise BadInput(f"there is no such file. {advice}")
         check_size(path.stat().st_size, "takes")
         data = path.read_bytes()
     except OSError as error:
@@ -92,8 +95,6 @@ def _read_zip(data: bytes, path: Path) -> Contents:
     archive = containers.open_archive(data)
     names = set(archive.namelist())
     if "data" in names and "policy.pth" in names:
-        from evalsvc.checkpoints.sb3 import read_sb3
-
         return read_sb3(archive, path)
     if any(name.endswith("/constants.pkl") for name in names):
         raise BadInput(f"it is TorchScript, which is code. {SAVE_ALONE}")

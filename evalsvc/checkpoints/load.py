@@ -10,7 +10,7 @@ from typing import Any
 from evalsvc.checkpoints.bare import build_weights
 from evalsvc.checkpoints.contents import Contents, OnnxModel
 from evalsvc.checkpoints.formats import blaming, parsing, read_bytes, read_contents
-from evalsvc.checkpoints.layers import find_parts
+from evalsvc.checkpoints.layers import USE_MODEL, find_parts
 from evalsvc.checkpoints.names import listed, step_in_name
 from evalsvc.checkpoints.reading import NETWORK_KEYS, Reading, assumption, read_spec, spec_beside
 from evalsvc.checkpoints.state import online_state
@@ -107,6 +107,10 @@ def resolve(
         raise BadInput(
             f"its environment was made with {contents.needs_factory}. Build the same environment "
             "in a function of your own, and name it with --env-factory MODULE:FACTORY."
+        )
+    if contents.odd_activation and not (options.model or spec.activation):
+        raise BadInput(
+            f"its activation is {contents.odd_activation:.100}, which evalsvc lacks; {USE_MODEL}."
         )
     given = spec.under(Reading(env=options.env, gamma=options.gamma))
     if stated.env and given.env not in (None, stated.env):

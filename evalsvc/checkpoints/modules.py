@@ -6,6 +6,7 @@ A whole pickled module gives their classes and settings. A state dict lists only
 from typing import Any
 
 from evalsvc.checkpoints.layers import USE_MODEL, FoundLayer
+from evalsvc.checkpoints.limits import MAX_MODULES, SAVE_ALONE
 from evalsvc.checkpoints.names import is_under, parent_of, slot
 from evalsvc.checkpoints.rebuild import Record
 from evalsvc.checkpoints.state import State, join
@@ -57,6 +58,8 @@ class Modules:
 
     def check(self, distributional: bool) -> None:
         """Refuses a pickled module that does something which `Network` cannot describe."""
+        if len(self._listed) > MAX_MODULES:
+            raise BadInput(f"it holds over {MAX_MODULES:,} modules. {SAVE_ALONE}")
         known = {*TORCH_ACTIVATIONS, *_PASSIVE, *_NORMS, *_OTHERS}
         known |= {"Softmax", "LogSoftmax"} if distributional else set()
         for name, module in self._torch.items():

@@ -9,6 +9,7 @@ import onnx
 from onnx import ModelProto, ValueInfoProto
 
 from evalsvc.checkpoints.contents import OnnxModel
+from evalsvc.checkpoints.limits import MAX_ONNX_BATCH
 from evalsvc.checkpoints.names import listed
 from evalsvc.checkpoints.observation import scaled_observation
 from evalsvc.checkpoints.onnx_file import (
@@ -54,6 +55,8 @@ def wrap_onnx(file: OnnxModel, env: EnvInfo, reading: Reading) -> OnnxGraph:
     if batch > 1:
         with suppress(BadInput):
             return wrapped(1)
+    if batch > MAX_ONNX_BATCH:
+        raise BadInput(f"it does not run one state, and declares {batch:,}. Export it at batch 1.")
     graph = wrapped(batch)
     if batch > 1:
         log.warning("Its graph needs batches of %d, which is slow. Export it at batch 1.", batch)

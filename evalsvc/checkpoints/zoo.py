@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from evalsvc.checkpoints.containers import read_pickle
 from evalsvc.checkpoints.limits import check_size
@@ -75,6 +74,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         return {}
     if path.stat().st_size > MAX_YAML_BYTES:
         raise BadInput(f"{path} is over {MAX_YAML_BYTES:,} bytes, so RL Zoo did not write it.")
+    import yaml
+
     try:
         document = yaml.load(path.read_bytes(), yaml.BaseLoader)
         return _typed(dict(document[0]) if isinstance(document, list) else document or {})

@@ -77,6 +77,7 @@ BAD_FILES = {
     "parameters, past the limit": lambda: torch_bytes(
         {"weight": torch.ones(1).expand(10**6, 10**6)}
     ),
+    "10,000 modules": lambda: torch_bytes(nn.Sequential(mlp(4, 2), *[nn.Identity()] * 10_000)),
     "nest over": lambda: zipped({"a/data.pkl": b"\x80\x02)" + b"\x85" * 50_000 + b"."}),
     "bzip2": lambda: zipped(unzipped(torch_bytes(weights())), zipfile.ZIP_BZIP2),
 }

@@ -94,6 +94,11 @@ def test_a_graph_that_needs_the_batch_it_was_traced_on(tmp_path, batch):
     assert_q(read(path, env=CARTPOLE), STATES, net(X))
 
 
+def test_a_needed_batch_has_a_limit(tmp_path):
+    net = Around(mlp(4, 9, 2), lambda x: x.view(2000, -1))
+    assert "batch 1" in refusal(read, exported(tmp_path, net, torch.ones(2000, 4)), env=CARTPOLE)
+
+
 def test_a_graph_exported_in_training_mode_is_refused(tmp_path):
     net = nn.Sequential(nn.Linear(4, 9), nn.Dropout(), nn.Linear(9, 2))
     how = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}

@@ -71,6 +71,28 @@ def test_sb3_mlp(tmp_path, kind, settings):
     assert "describes its own" in refusal(read, path, {"activation": "selu"}, env=CARTPOLE)
 
 
+@pytest.mark.parametrize("kind", [DQN, QRDQN])
+def test_an_sb3_policy_saved_alone_keeps_its_activation(tmp_path, kind):
+    model, _ = save_sb3(tmp_path, kind, CARTPOLE, activation_fn=nn.Tanh)
+    for part in (model.policy, model.q_net if kind is DQN else model.quantile_net):
+        part.save(tmp_path / "policy.pkl")
+        assert_q(standard(tmp_path / "policy.pkl"), STATES, sb3_q(model, STATES))
+
+
+def test_an_activation_that_evalsvc_lacks_is_never_replaced(tmp_path):
+    model, path = save_sb3(tmp_path, DQN, CARTPOLE, activation_fn=nn.Mish)
+    assert "Mish" in refusal(read, path, env=CARTPOLE)
+    assert "Mish" in refusal(standard, path)
+    agent = read(path, env=CARTPOLE, model=lambda: mlp(4, 64, 64, 2, activation=nn.Mish))
+    assert_q(agent, STATES, sb3_q(model, STATES))
+
+
+def test_sb3_habits(tmp_path):
+    DQN("MlpPolicy", CARTPOLE, buffer_size=8).save(tmp_path / "model", exclude=["gamma"])
+    assert read(tmp_path / "model.zip", env=CARTPOLE).training.gamma is None
+    assert "Did you mean" in refusal(read, tmp_path / "model")
+
+
 def test_sb3_discrete_states(tmp_path):
     model, path = save_sb3(tmp_path, DQN, "FrozenLake-v1")
     assert_q(read(path, env="FrozenLake-v1"), np.arange(16), sb3_q(model, np.arange(16)))
