@@ -33,5 +33,7 @@ def sql(query: str, db: Path, as_json: bool, as_csv: bool) -> None:
 
     format_ = output_format(as_json, as_csv)
     if query == "-":
-        query = sys.stdin.read(MAX_QUERY_CHARACTERS + 1).removeprefix("\ufeff")
+        # A character is at most four bytes, so whatever this cuts is refused as too long.
+        content = sys.stdin.buffer.read(4 * MAX_QUERY_CHARACTERS + 4)
+        query = content.decode("utf-8-sig", errors="surrogateescape")
     write_query(query, db, sys.stdout, format_)

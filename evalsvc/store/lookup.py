@@ -24,8 +24,8 @@ class Found(NamedTuple):
 
 def find(reader: Reader, ref: str, kind: str | None) -> Found:
     ref = ref.strip()
-    if not ref:
-        raise BadInput("The run's name is empty. Give a run_id, the start of one, or `latest`.")
+    if not ref or not ref.isascii():
+        raise BadInput(f"{ref!r:.80} names no run. Give a run_id, the start of one, or `latest`.")
     latest = ref.lower() == "latest"
     prefix = "" if latest else ref.lower()
     if latest:

@@ -12,6 +12,8 @@ from evalsvc.store.database import Connection
 
 MAX_QUERY_CHARACTERS = 1_000_000
 BATCH_ROWS = 2048
+_UNDECODED = re.compile(r"[\ud800-\udfff]")
+_PIVOT_START = re.compile(r"(?:\s|\(|--.*+)*+(?:pivot|select|from|with)\b", re.IGNORECASE)
 
 Row = tuple[Any, ...]
 
@@ -33,9 +35,11 @@ def select(
     """Run one SELECT. Rows are made as they are asked for."""
     if len(sql) > MAX_QUERY_CHARACTERS:
         raise BadInput(f"The query is over {MAX_QUERY_CHARACTERS:,} characters. Shorten it.")
+    if _UNDECODED.search(sql):
+        raise BadInput("The query is not UTF-8 text. Save it as UTF-8.")
     try:
         statements = connection.extract_statements(sql)
-        if len(statements) != 1 or not _only_reads(statements[0]):
+        if len(statements) != 1 or not _only_reads(connection, statements[0]):
             raise BadInput(
                 "Give one SELECT statement: SQL here only reads. To remove a run, use "
                 "`evalsvc runs delete`."
@@ -65,8 +69,12 @@ def fetch(connection: Connection, sql: str, parameters: Mapping[str, Any] | None
         return Result(stream.columns, [row for batch in stream.batches for row in batch])
 
 
-def _only_reads(statement: duckdb.Statement) -> bool:
-    """A read-only connection is not enough: it may still COPY over the store's own file."""
+def _only_reads(connection: Connection, statement: duckdb.Statement) -> bool:
+    """A read-only connection is not enough: it may still COPY into the store's spill folder,
+    and a SELECT can hold a COPY in its WITH clause."""
+    if "copy" in statement.query.lower():
+        [(tree,)] = connection.execute("SELECT json_serialize_sql(?)", [statement.query]).fetchall()
+        return tree.startswith('{"error":false') and '"type":"COPY_QUERY_NODE"' not in tree
     if statement.type == duckdb.StatementType.MULTI:  # What DuckDB makes of a PIVOT.
-        return re.match(r"\s*(pivot|select|from)\b", statement.query, re.IGNORECASE) is not None
+        return _PIVOT_START.match(statement.query) is not None
     return bool(statement.type == duckdb.StatementType.SELECT)

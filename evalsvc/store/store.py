@@ -53,8 +53,9 @@ class Store(Reader):
         with writing_to(self.db):
             if self.db.exists() and not self.db.is_file():
                 raise BadInput(f"{self.db} is not a file. Use --db {self.db / 'evalsvc.duckdb'}.")
-            if "?" in str(self.db.resolve()):
-                raise BadInput(f"DuckDB cannot write {self.db.resolve()}: remove the ? from --db.")
+            # A byte that is not UTF-8 becomes a ? too.
+            if "?" in (name := str(self.db.resolve()).encode(errors="replace").decode()):
+                raise BadInput(f"DuckDB cannot write {name}. Give --db a UTF-8 path with no ?.")
             for folder in (self.files, self.evidence):
                 nearest = next(path for path in (folder, *folder.parents) if path.exists())
                 if not nearest.is_dir():

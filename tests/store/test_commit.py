@@ -104,6 +104,9 @@ def test_a_run_is_named_by_id_prefix_or_latest(filled):
     assert filled.run("latest").score.median == 3
     with pytest.raises(BadInput, match="more than one"):
         filled.run("abc")
+    for nameless in (" ", "\udcff"):
+        with pytest.raises(BadInput, match="names no run"):
+            filled.run(nameless)
     for unknown in ("%", "abc4", "' OR ''='", filled.find("latest", "gate").evidence.id):
         with pytest.raises(NotFound, match="has no run"):
             filled.run(unknown)

@@ -149,7 +149,7 @@ def test_a_disk_that_fills_leaves_a_store_that_opens(store, room, finished):
 
 def test_a_place_that_cannot_be_written_is_refused_early(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
-    for db in (tmp_path, tmp_path / "file" / "a.duckdb", tmp_path / "why?" / "a.duckdb"):
+    for db in (tmp_path, *(tmp_path / name / "a.duckdb" for name in ("file", "why?", "\udcff"))):
         with pytest.raises(BadInput, match="--db"):
             Store(db).check()
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere

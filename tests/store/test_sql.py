@@ -75,9 +75,34 @@ def test_csv_round_trips(text, number):
 
 
 def test_pivot_and_standard_input_work(filled):
-    query = "\ufeffPIVOT (SELECT end_reason FROM episodes)\r\nON end_reason;\r\n"
-    result = CliRunner().invoke(cli, ["sql", "-", "--db", str(filled.db), "--json"], input=query)
-    assert json.loads(result.stdout) == [{"terminated": 3, "truncated": 3}]
+    def answer(encoding):
+        query = (
+            "-- é\r\nWITH ends AS (SELECT end_reason FROM episodes)\r\nPIVOT ends ON end_reason;"
+        )
+        words = ["sql", "-", "--db", str(filled.db), "--json"]
+        return CliRunner().invoke(cli, words, input=query.encode(encoding))
+
+    assert json.loads(answer("utf-8-sig").stdout) == [{"terminated": 3, "truncated": 3}]
+    for encoding in ("utf-16", "cp1252"):
+        assert "Save it as UTF-8" in answer(encoding).stderr
+
+
+def test_the_word_copy_is_no_command(sql):
+    assert json.loads(sql("SELECT 'a copy' AS copy", "--json").stdout) == [{"copy": "a copy"}]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "WITH x AS (COPY (SELECT 1) TO '{file}') FROM x",
+        "WITH x AS (COPY (SELECT 1) TO '{file}') PIVOT episodes ON end_reason",
+        "FROM query('WITH x AS (CO' || 'PY (SELECT 1) TO ''{file}'') FROM x')",
+    ],
+)
+def test_a_query_cannot_write_in_the_folder_that_another_spills_to(store, query):
+    (spill := store.db.with_name(f"{store.db.name}.tmp")).mkdir()
+    result = run_cli("sql", query.format(file=spill / "out.csv"), "--db", store.db)
+    assert (result.exit_code, contents(spill)) == (2, {})
 
 
 @pytest.mark.parametrize(
@@ -94,6 +119,7 @@ def test_pivot_and_standard_input_work(filled):
         "SET enable_external_access = true",
         "SELECT nonsense FROM runs",
         "SELEC 1",
+        "WITH x AS (DELETE FROM runs RETURNING *) FROM x",
         "SELECT INTERVAL 2000000000 DAYS",
         "",
         "SELECT " + "(" * 5000 + "1" + ")" * 5000,
