@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,6 +29,7 @@ log = logging.getLogger("evalsvc")
 
 FOLDER_PATIENCE_SECONDS = 15.0
 """A trainer that was started at the same moment has not made its folder yet."""
+LOCKED_PAUSE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +98,16 @@ def _await_folder(folder: Path, patience: float) -> None:
 
 
 def _history(store: Store, *, patient: bool) -> list[Earlier]:
+    try:
+        return history(store)
+    except StoreLocked as error:
+        if not patient:
+            raise
+        log.warning("Waiting to learn what was evaluated before. %s", error)
     while True:
-        try:
+        time.sleep(LOCKED_PAUSE_SECONDS)
+        with suppress(StoreLocked):
             return history(store)
-        except StoreLocked as error:
-            if not patient:
-                raise
-            log.warning("Waiting to learn what was evaluated before. %s", error)
 
 
 def _judge(

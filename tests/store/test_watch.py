@@ -10,7 +10,7 @@ from evalsvc.api.arrivals import Arrivals
 from evalsvc.api.evaluate import Failure
 from evalsvc.api.watch import watch
 from evalsvc.spec.files import file_sha256
-from tests.store.outside import held, stock, whole_runs
+from tests.store.outside import contents, held, stock, whole_runs
 from tests.support import random_checkpoint, run_cli
 
 
@@ -60,6 +60,16 @@ def test_a_result_that_still_waits_is_not_repeated(folder, once, store, impatien
     with held(store.db):
         assert len(once("--episodes", 2)[1]) == 1
         assert once("--episodes", 2)[1] == []
+
+
+def test_a_store_that_cannot_be_read_is_waited_for_quietly(folder, store, monkeypatch, caplog):
+    random_checkpoint(folder / "a.pt")
+    monkeypatch.setattr("evalsvc.store.sharing.MAX_COPIED_BYTES", 0)
+    with held(store.db, read_only=False) as shell:
+        threading.Timer(1, shell.stdin.close).start()
+        with closing(watch(folder, settle=0, episodes=1, db=store.db)) as results:
+            assert next(results).checkpoint.path.endswith("a.pt")
+    assert caplog.text.count("Waiting to learn") <= 1
 
 
 def test_a_failed_gate_stays_failed_after_a_restart(folder, db, once):
@@ -113,3 +123,17 @@ def test_nothing_to_watch_is_bad_input(folder, db, once):
     folder.rmdir()
     result, _ = once()
     assert (result.exit_code, db.parent.exists()) == (2, False)
+
+
+def test_evidence_names_files_as_they_were_given(folder, tmp_path, monkeypatch):
+    random_checkpoint(folder / "a.pt")
+    random_checkpoint(tmp_path / "old.pt", seed=1)
+    (tmp_path / "spec.toml").write_text("gamma = 0.5")
+    (tmp_path / "gate.toml").write_text('baseline = "old.pt"\nmax_drop = "10%"')
+    monkeypatch.chdir(tmp_path)
+    words = ("--config", "gate.toml", "--spec", "spec.toml", "--episodes", 4, "--workers", 1)
+    run_cli("watch", "out", "--once", "--settle", 0, "--evidence", "ci", *words)
+    records = stock("evidence/evalsvc.duckdb", "SELECT kind, evidence_file, document FROM records")
+    assert sorted(kind for kind, *_ in records) == ["evaluation", "evaluation", "gate"]
+    assert tmp_path.name not in str(records)
+    assert not any(tmp_path.name.encode() in file for file in contents(tmp_path / "ci").values())
