@@ -112,6 +112,7 @@ class Station(LocalPlayers):
 
     def _copy_of(self, model: Path) -> Path:
         if not _touch(self._models / model.name):
+            self.close()  # The client takes all that was in play here as lost.
             raise ModelMissing
         return self._models / model.name
 

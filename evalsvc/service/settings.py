@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
 from evalsvc.spec.base import Frozen
 from evalsvc.spec.files import DEFAULT_DB
@@ -21,9 +21,12 @@ class ServerSettings(Frozen):
     max_upload_mb: PositiveInt = 1024
     max_queue: PositiveInt = 100
     max_episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 10_000
-    sql_seconds: PositiveFloat = 10
+    sql_seconds: Annotated[float, Field(gt=0, le=3600)] = 10
 
     def machine_options(self) -> dict[str, Any]:
         """The options of every job, which say where it runs and where its results go."""
         where = self.model_dump(include={"device", "workers", "cluster"})
+        # A job works in its folder of uploads, where a relative name would mean one of those.
+        if self.cluster and self.cluster.endswith(".json"):
+            where["cluster"] = str(Path(self.cluster).resolve())
         return where | {"db": self.db.expanduser().resolve()}

@@ -92,7 +92,8 @@ def comparison(runs: list[str], options: dict[str, Any], db: str, output: str) -
 
 
 def _tell(**message: Any) -> None:
-    os.write(ANSWERS, json.dumps(message).encode() + b"\n")
+    # A message may quote an upload's broken text, which the server could neither save nor send.
+    os.write(ANSWERS, json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
 
 
 def _tell_progress(progress: "Progress") -> None:

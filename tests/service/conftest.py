@@ -3,7 +3,7 @@ import pytest
 from tests.service.processes import Server
 from tests.support import ROOT, random_checkpoint
 
-LIMITS = ("--max-upload-mb", 1, "--max-queue", 3, "--max-episodes", 5000, "--sql-seconds", 1)
+LIMITS = ("--max-upload-mb", 1, "--max-queue", 3, "--max-episodes", 5000, "--sql-seconds", 99)
 
 
 @pytest.fixture(scope="session")

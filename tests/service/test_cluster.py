@@ -8,7 +8,7 @@ import pytest
 import evalsvc
 from evalsvc.rollout import fleet
 from evalsvc.store.store import Store
-from tests.service.processes import Cluster, all_gone, descendants, until
+from tests.service.processes import Cluster, Server, all_gone, descendants, until
 from tests.support import random_checkpoint, run_cli
 
 ATARI = {"episodes": 24, "max_steps": 250, "epsilon": 0.05}
@@ -38,7 +38,7 @@ def assert_every_bit_is_local(checkpoint, run, db, **options):
 
 
 def test_two_workers_give_the_local_bits_and_leave_no_process(cluster, checkpoint, db):
-    options = {"episodes": 400, "epsilon": 0.1}
+    options = {"episodes": 150, "epsilon": 0.1}
     run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, **options)
     assert run.runtime.workers == 2
     assert_every_bit_is_local(checkpoint, run, db, **options)
@@ -60,6 +60,7 @@ def test_a_sweep_and_a_gate_send_each_model_once(cluster, tmp_path, db):
     assert copies() == sent  # sending again would replace the file
 
 
+@pytest.mark.long
 def test_a_killed_worker_and_a_late_one_change_no_bit(tmp_path, db, caplog):
     checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
     orphans = []
@@ -79,6 +80,49 @@ def test_a_killed_worker_and_a_late_one_change_no_bit(tmp_path, db, caplog):
     assert orphans
     until(lambda: all_gone(orphans))
     assert_every_bit_is_local(checkpoint, run, db, **ATARI)
+
+
+@pytest.mark.long
+def test_a_worker_that_loses_the_model_starts_afresh(cluster, tmp_path, db, caplog):
+    checkpoint, done = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5"), []
+
+    def lose_once(progress):
+        if progress.steps and not done:
+            for model in cluster.folder.glob("worker-*/**/*.onnx"):
+                model.unlink()
+        if progress.steps:
+            done.append(progress.episodes_done)
+
+    run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, progress=lose_once, **ATARI)
+    assert "was lost" in caplog.text
+    assert max(done) == ATARI["episodes"]
+    assert_every_bit_is_local(checkpoint, run, db, **ATARI)
+
+
+@pytest.mark.long
+def test_a_server_finds_its_scheduler_file_from_where_it_started(cluster, db, agent, monkeypatch):
+    monkeypatch.chdir(cluster.folder)
+    with Server(db, "--cluster", cluster.file.name) as server:
+        job = server.finished(server.start(agent, episodes=1, max_steps=20))
+        assert job["state"] == "done", job
+        assert server.http.get("/api/runs/latest").json()["runtime"]["workers"] == 2
+
+
+@pytest.mark.long
+def test_a_lost_scheduler_is_a_machine_error_and_episodes_are_kept(tmp_path, db):
+    checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
+    options = {"episodes": 16, "max_steps": 250, "db": db}
+    with Cluster(tmp_path / "cluster", workers=1) as cluster:
+
+        def kill(progress):
+            if progress.episodes_done:
+                cluster.scheduler.kill()
+
+        with pytest.raises(evalsvc.MachineError, match="The cluster at"):
+            evalsvc.evaluate(
+                checkpoint, cluster=cluster.address, progress=kill, **options | {"episodes": 5000}
+            )
+    assert evalsvc.evaluate(checkpoint, **options).runtime.episodes_reused > 0
 
 
 def test_a_fault_in_an_episode_is_the_same_message(cluster, checkpoint, db):

@@ -55,9 +55,12 @@ def test_upload_compare_and_explore(page, server, run_id, tmp_path):
 
     page.goto(server.url)
     page.get_by_role("link", name=run_id[:8]).click()
-    slider = page.locator("input[type=range]").first
+    slider = page.locator("input[type=range][max='59']")  # set by the explorer's script
+    shown = page.locator("body").inner_text
     slider.fill("7")
-    assert slider.get_attribute("max") == "59"  # set by the explorer's script
+    before = shown()
+    slider.fill("31")
+    until(lambda: shown() != before)
 
 
 def test_filter_and_sql_show_markup_as_text(page, server):

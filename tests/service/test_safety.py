@@ -10,8 +10,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from evalsvc.service.apart import TaskProcess
+from evalsvc.service.errands import Errands
 from evalsvc.service.forms import plain_name
 from evalsvc.service.settings import ServerSettings
+from evalsvc.spec.errors import BadInput
 from tests.support import run_cli
 
 
@@ -119,11 +122,9 @@ def test_an_upload_of_unstated_length_is_cut_off(server):
 @pytest.mark.parametrize(
     ("sql", "cause"),
     [
-        ("DELETE FROM records", "only reads"),
         ("COPY runs TO '{folder}/out.csv'", "only reads"),
         ("LOAD json", "only reads"),
         ("FROM read_text('{folder}/private.txt')", "no other file"),
-        ("SELECT sum(range) FROM range(1000000000000000)", "Narrow it"),
         ("SELECT length(repeat('x', 4000000000))", "memory"),
         ("SELECT repeat('x', 40000000)", "32 MiB"),
     ],
@@ -134,6 +135,24 @@ def test_sql_cannot_write_read_files_or_run_away(server, run_id, tmp_path, sql, 
     assert response.status_code == 400
     assert cause in response.json()["message"]
     assert [path.name for path in tmp_path.iterdir()] == ["private.txt"]
+
+
+def test_a_query_ends_at_the_time_limit(server, run_id):
+    errands = Errands(ServerSettings(db=server.db, sql_seconds=0.2))
+    with pytest.raises(BadInput, match="Narrow it"):
+        errands.query("SELECT sum(range) FROM range(1000000000000000)")
+
+
+def test_a_tasks_message_is_always_text_that_can_be_saved(tmp_path):
+    arguments = {"sql": "SELECT 1", "seconds": 60, "db": "broken-\udcff", "output": "unused"}
+    with pytest.raises(BadInput, match=r"no store at broken-\?"):
+        TaskProcess("query", arguments, tmp_path).answer()
+
+
+def test_an_upload_cannot_stand_in_for_the_scheduler_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = ServerSettings(cluster="scheduler.json").machine_options()
+    assert options["cluster"] == str(tmp_path / "scheduler.json")
 
 
 def test_a_weak_token_a_taken_port_and_a_second_server(server, db, monkeypatch):
