@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from evalsvc.api.runs import list_runs
+from evalsvc.store.store import Store
 from tests.service.processes import Server, until
 from tests.store.outside import held, stock, whole_runs
 from tests.support import random_checkpoint, run_cli
@@ -20,7 +21,8 @@ from tests.support import random_checkpoint, run_cli
 pytestmark = pytest.mark.long
 
 EVALSVC = [sys.executable, "-m", "evalsvc"]
-SHARDS = "*.files/cache/*/*.safetensors"
+EPISODES = 300
+STAGES = ("start", "play", "worker", "staging", "pending")
 TRACES = "SELECT DISTINCT seed, trace_sha256 FROM episodes ORDER BY seed"
 
 
@@ -56,35 +58,46 @@ def test_twenty_evaluations_beside_a_server_and_a_reader(store, tmp_path):
 
 @pytest.mark.parametrize("batch", range(7))
 def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
-    """35 moments; `test_durability.py` has 15 more, of the server."""
-    # Never reaching the flag, each episode is 200 steps, so that play takes a while.
-    checkpoint = random_checkpoint(tmp_path / "a.pt", "MountainCar-v0")
-    moments = random.Random(batch)
+    """35 moments; `test_durability.py` has 15 more, of the server.
 
-    def evaluate(seed):
-        flags = ("--episodes", 60, "--seed", seed, "--workers", 2, "--json", "--db", db)
-        return start("evaluate", checkpoint, *flags, start_new_session=True)
+    Each is a seeded delay after a stage of the work begins, so that none depends on speed.
+    """
+    checkpoint, moments = random_checkpoint(tmp_path / "a.pt"), random.Random(batch)
+    files = Store(db).files
 
-    began = time.monotonic()
-    finish(evaluate(0))
-    duration = time.monotonic() - began
-    for kill in range(1, 6):
-        before = set(db.parent.glob(SHARDS))
-        with evaluate(1000 * kill) as process:
-            time.sleep(moments.uniform(0.05, 1) * duration)
-            workers = psutil.Process(process.pid).children(recursive=True)
+    def shards():
+        return len(list(files.glob("cache/*/*.safetensors")))
+
+    def begun(stage, process, episodes):
+        if stage == "start":
+            return psutil.Process(process.pid).children()
+        if stage in ("play", "worker"):
+            return shards() >= episodes
+        return set(files.glob(f"{stage}/*")) - left_over
+
+    for number, stage in enumerate(moments.sample(STAGES, len(STAGES))):
+        words = ("evaluate", checkpoint, "--episodes", EPISODES, "--seed", 1000 * number)
+        words += ("--epsilon", 0.5, "--workers", 2, "--json", "--db", db)
+        before, left_over = shards(), set(files.glob("staging/*"))
+        episodes = before + moments.randint(1, EPISODES // 2)
+        with start(*words, start_new_session=True) as process:
+            while process.poll() is None and not begun(stage, process, episodes):
+                time.sleep(0.005)
+            time.sleep(moments.uniform(0, 0.01 if stage in ("play", "worker") else 0.1))
             with suppress(psutil.NoSuchProcess):
-                (moments.choice(workers) if workers and (batch + kill) % 2 else process).kill()
-            _, err = process.communicate(timeout=120)
+                family = psutil.Process(process.pid).children(recursive=True)
+                (moments.choice(family) if family and stage == "worker" else process).kill()
+            _, err = process.communicate(timeout=900)
         assert "Traceback" not in err
+        assert stage != "worker" or process.returncode == 0, err
         until(lambda: not _living_in_session(process.pid))
-        finished = len(set(db.parent.glob(SHARDS)) - before)
-        whole_runs(db)
-        run, _ = finish(evaluate(1000 * kill))
-        assert run["runtime"]["episodes_reused"] == finished
-        print(kill, process.returncode, finished)
-    assert len(list_runs(db)) == whole_runs(db) >= 6
-    assert len(stock(db, TRACES)) == 6 * 60
+        finished, stored = shards() - before, whole_runs(db) if db.exists() else 0
+        again = json.loads(run_cli(*words).stdout)
+        assert again["runtime"]["episodes_reused"] == finished
+        assert whole_runs(db) > stored
+        print(f"{stage}: exit {process.returncode}, {finished} episodes reused; {err.strip()}")
+    assert len(list_runs(db)) == whole_runs(db)
+    assert len(stock(db, TRACES)) == len(STAGES) * EPISODES
 
 
 @pytest.fixture
