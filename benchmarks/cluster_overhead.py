@@ -1,7 +1,7 @@
 """What `--cluster` costs: 200 Atari episodes on two local processes, and on two Dask workers.
 
-Run as `python -m benchmarks.cluster_overhead [ROUNDS]`. Each time is a whole process with nothing
-cached. The scheduler and its workers share the same cores, and run only during their own turn.
+Run as `python -m benchmarks.cluster_overhead [ROUNDS [EPISODES]]`. Each time is a whole process
+with nothing cached. The scheduler and its workers share the same cores, and run only in their turn.
 """
 
 import json
@@ -13,35 +13,35 @@ from pathlib import Path
 from benchmarks.timing import EVALSVC, PONG, print_table, timed
 from tests.service.processes import Cluster
 
-EPISODES, MAX_STEPS = 200, 600
+MAX_STEPS = 600
 PLAY = ("--env", "ALE/Pong-v5", "--assume", "standard", "--device", "cpu", "--json")
 
 
-def evaluate(db: Path, *where: object) -> tuple[float, list[object]]:
-    size = ("--episodes", EPISODES, "--max-steps", MAX_STEPS)
+def evaluate(db: Path, count: int, *where: object) -> tuple[float, list[object]]:
+    size = ("--episodes", count, "--max-steps", MAX_STEPS)
     timing = timed(*EVALSVC, "evaluate", PONG, *PLAY, *size, "--db", db, *where)
     return timing.seconds, json.loads(timing.output)["episodes"]
 
 
-def one_round(folder: Path) -> tuple[float, float]:
-    local, episodes = evaluate(folder / "local.duckdb", "--workers", 2)
+def one_round(folder: Path, count: int) -> tuple[float, float]:
+    local, episodes = evaluate(folder / "local.duckdb", count, "--workers", 2)
     with Cluster(folder / "cluster") as cluster:
         cluster.wait_for_workers()
-        spread, same = evaluate(folder / "cluster.duckdb", "--cluster", cluster.address)
+        spread, same = evaluate(folder / "cluster.duckdb", count, "--cluster", cluster.address)
     assert same == episodes
     return local, spread
 
 
-def main(rounds: int = 3) -> None:
+def main(rounds: int = 3, count: int = 200) -> None:
     if not PONG.exists():
         print(f"Skipped: {PONG} is not there.")
         return
     times = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
-            times.append(one_round(Path(folder)))
+            times.append(one_round(Path(folder), count))
     local, spread = map(statistics.median, zip(*times, strict=True))
-    run = f"{EPISODES} Pong episodes, cut at {MAX_STEPS} steps"
+    run = f"{count} Pong episodes, cut at {MAX_STEPS} steps"
     print_table(
         ("Run", "Local s", "Cluster s", "Overhead"),
         [(run, f"{local:.1f}", f"{spread:.1f}", f"{spread / local - 1:.1%}")],

@@ -1,10 +1,11 @@
 """The server's answer times, with 20 clients, 10,000 stored runs and an evaluation going.
 
-Run as `python -m benchmarks.service_latency`. No client pauses between its requests.
+Run as `python -m benchmarks.service_latency [RUNS]`. No client pauses between its requests.
 """
 
 import asyncio
 import itertools
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -21,13 +22,13 @@ from tests.service.processes import Server, until
 from tests.store import samples
 from tests.support import random_checkpoint
 
-RUNS, CLIENTS, SECONDS, NEW_RUNS = 10_000, 20, 15, 3
+CLIENTS, SECONDS, NEW_RUNS = 20, 15, 3
 
 
-def fill(db: Path) -> None:
+def fill(db: Path, runs: int) -> None:
     folder = db.with_name("to-import")
     folder.mkdir()
-    for number in range(RUNS):
+    for number in range(runs):
         (folder / f"{number}.json").write_text(Evidence.of(samples.run(number)).text())
     import_evidence([folder], db)
 
@@ -55,7 +56,7 @@ def add_runs(db: Path) -> None:
     """Each makes the server read its list again."""
     for number in range(NEW_RUNS):
         time.sleep(SECONDS / (NEW_RUNS + 1))
-        Store(db).commit(samples.run(RUNS + number), samples.episodes())
+        Store(db).commit(samples.run(number), samples.episodes())
 
 
 async def load(server: Server, job: str) -> dict[str, list[float]]:
@@ -73,10 +74,10 @@ async def load(server: Server, job: str) -> dict[str, list[float]]:
     return seconds
 
 
-def measure(db: Path) -> None:
+def measure(db: Path, runs: int) -> None:
     checkpoint = random_checkpoint(db.with_name("agent.pt"), "ALE/Breakout-v5")
     with Server(db) as server:
-        assert server.http.get("/api/runs").json()["total"] >= RUNS
+        assert server.http.get("/api/runs").json()["total"] == runs
         job = server.start(checkpoint, episodes=10_000, max_steps=200, no_cache=True)
         before = server.playing(job)
         seconds = asyncio.run(load(server, job))
@@ -91,11 +92,11 @@ def measure(db: Path) -> None:
     )
 
 
-def main() -> None:
+def main(runs: int = 10_000) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        fill(db := Path(folder, "evalsvc.duckdb"))
-        measure(db)
+        fill(db := Path(folder, "evalsvc.duckdb"), runs)
+        measure(db, runs)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))
