@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from evalsvc.api.preload import preload
 from evalsvc.api.subject import Costs, Playable, Source, Subject
+from evalsvc.envs.starts import start_of
 from evalsvc.export.model import Model, export_model, noise_size_of
 from evalsvc.export.precision import lower_precision
 from evalsvc.rollout.local import LocalPlayers
 from evalsvc.rollout.players import Job, Players
-from evalsvc.rollout.shards import is_whole, read_episode, sample_probes
+from evalsvc.rollout.shards import copy_shard, is_whole, read_episode, sample_probes
 from evalsvc.runtime.hardware import usable_cores
 from evalsvc.runtime.meters import MemoryMeter
 from evalsvc.spec.agent import Weights
@@ -113,30 +114,21 @@ class Evaluator:
     def play(self, playable: Playable, seeds: Sequence[int]) -> None:
         """See to it that the episode of each seed is on disk, playing only what is not."""
         costs, reuse = playable.costs, not playable.options.no_cache
-        missing = [
-            seed
-            for seed in dict.fromkeys(seeds)
+        missing = {
+            seed: start_of(playable.protocol, seed)
+            for seed in seeds
             if seed not in costs.seeds_played and not (reuse and is_whole(playable.folder, seed))
-        ]
+        }
         if not missing:
             return
-        progress = Progress(playable.name, len(seeds) - len(missing), len(seeds), 0)
-
-        def on_progress(episodes: int, steps: int) -> None:
-            nonlocal progress
-            done, played = progress.episodes_done + episodes, progress.steps + steps
-            progress = replace(progress, episodes_done=done, steps=played)
-            if self._progress:
-                self._progress(progress)
-
-        if isinstance(playable, Subject):
-            described = isinstance(playable.agent.body, Weights)
-            preload("evalsvc.networks.q_network" if described else "onnx", "evalsvc.api.recording")
-        with costs.clock.phase("rollout"):
-            on_progress(0, 0)
-            self.players.play(playable.job, missing, playable.folder, on_progress)
+        on_disk = {start_of(playable.protocol, seed): seed for seed in seeds if seed not in missing}
+        new = [seed for seed, start in missing.items() if on_disk.setdefault(start, seed) == seed]
+        if new:
+            self._roll_out(playable, new, done=len(seeds) - len(missing))
+        for seed, start in missing.items():
+            if on_disk[start] != seed:
+                copy_shard(playable.folder, on_disk[start], seed)
         costs.seeds_played.update(missing)
-        costs.steps_played += progress.steps
 
     def episodes(self, playable: Playable, seeds: Sequence[int]) -> Iterator[Episode]:
         """Plays them all now; then reads them back one at a time, in the order of `seeds`."""
@@ -164,6 +156,24 @@ class Evaluator:
         run = record_run(self, subject, seeds, command, amend)
         self.memory.restart()
         return run
+
+    def _roll_out(self, playable: Playable, seeds: Sequence[int], done: int) -> None:
+        progress = Progress(playable.name, done, done + len(seeds), 0)
+
+        def on_progress(episodes: int, steps: int) -> None:
+            nonlocal progress
+            done, played = progress.episodes_done + episodes, progress.steps + steps
+            progress = replace(progress, episodes_done=done, steps=played)
+            if self._progress:
+                self._progress(progress)
+
+        if isinstance(playable, Subject):
+            described = isinstance(playable.agent.body, Weights)
+            preload("evalsvc.networks.q_network" if described else "onnx", "evalsvc.api.recording")
+        with playable.costs.clock.phase("rollout"):
+            on_progress(0, 0)
+            self.players.play(playable.job, seeds, playable.folder, on_progress)
+        playable.costs.steps_played += progress.steps
 
     def _playable(
         self,

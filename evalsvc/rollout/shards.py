@@ -24,6 +24,7 @@ def shard_path(folder: Path, seed: int) -> Path:
 
 def encode_shard(episode: Episode, probes: Probes) -> bytes:
     values = {field.name: getattr(episode, field.name) for field in fields(episode)}
+    del values["seed"]  # it is the file's name, so that a copy serves another seed
     arrays = {
         name: np.ascontiguousarray(value)
         for name, value in values.items()
@@ -43,6 +44,10 @@ def write_shard(folder: Path, seed: int, shard: bytes) -> None:
         partial.write_bytes(shard)
 
 
+def copy_shard(folder: Path, original: int, seed: int) -> None:
+    write_shard(folder, seed, shard_path(folder, original).read_bytes())
+
+
 def is_whole(folder: Path, seed: int) -> bool:
     try:
         with _open(folder, seed):
@@ -55,7 +60,7 @@ def read_episode(folder: Path, seed: int) -> Episode:
     with _open(folder, seed) as shard:
         names = [name for name in shard.offset_keys() if not name.startswith("probe_")]
         arrays = {name: shard.get_tensor(name) for name in names}
-        return Episode(**json.loads(shard.metadata()["episode"]), **arrays)
+        return Episode(seed=seed, **json.loads(shard.metadata()["episode"]), **arrays)
 
 
 def sample_probes(folder: Path, seeds: Sequence[int], limit: int) -> Probes:

@@ -19,7 +19,7 @@ from evalsvc.rollout.local import LocalPlayers
 from evalsvc.runtime.engine import CPU_PROVIDER
 from evalsvc.spec.network import Head, midpoints
 from evalsvc.spec.options import EvaluateOptions
-from tests.support import random_checkpoint, random_weights, save_checkpoint, small_network
+from tests.support import random_checkpoint, random_weights, run_cli, save_checkpoint, small_network
 
 QUANTILES = Head(kind="quantile", taus=midpoints(8))
 
@@ -82,6 +82,14 @@ def test_episodes_are_those_of_a_plain_torch_loop(tmp_path, db):
             rewards.append(reward)
             over = terminated or truncated
         assert episode.rewards.tolist() == rewards
+
+
+def test_seeds_with_one_start_are_played_once_and_equal_stock_play(tmp_path, db):
+    path = random_checkpoint(tmp_path / "agent.pt", "QbertNoFrameskip-v4")
+    (rules := tmp_path / "rules.toml").write_text("noop_max = 3\nmax_steps = 80")
+    run = evalsvc.evaluate(path, protocol=rules, episodes=7, db=db)
+    assert (run.score.distinct_episodes, run.steps, run.runtime.steps_played) == (3, 560, 240)
+    assert run_cli("verify", run.run_id, "--db", db).exit_code == 0
 
 
 def test_epsilon_zero_is_greedy_and_noise_is_off_unless_asked_for(tmp_path, db):
