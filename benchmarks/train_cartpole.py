@@ -3,7 +3,7 @@
 A seed passes if one of the last four checkpoints of 60,000 steps has a mean of 400 over 30
 episodes. An algorithm passes with four seeds of five. The presets were chosen on seeds from 100 up.
 
-    python benchmarks/train_cartpole.py [--algo dqn ...] [--out DIR]
+    python -m benchmarks.train_cartpole [--algo dqn ...] [--out DIR]
 
 With --out, an interrupted check goes on where it stopped.
 """

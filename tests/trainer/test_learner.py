@@ -59,11 +59,14 @@ def test_updates_equal_a_textbook_loop(algo):
         np.testing.assert_allclose(learner.weights().arrays[name], array, atol=1e-4)
 
 
-@pytest.mark.parametrize("algo", ["dqn", "rainbow", "iqn"])
-def test_bf16_follows_the_fp32_gradient_and_moves_every_weight(algo):
+@pytest.mark.parametrize(
+    ("algo", "changes"),
+    [("dqn", {}), ("rainbow", {"backbone": "separate"}), ("iqn", {"torso": "small"})],
+)
+def test_bf16_follows_the_fp32_gradient_and_moves_every_weight(algo, changes):
     moments = []
     for dtype in (torch.float32, torch.bfloat16):
-        learner, rng = learner_for(algo, dtype), np.random.default_rng(0)
+        learner, rng = learner_for(algo, dtype, **changes), np.random.default_rng(0)
         before = learner.weights().arrays
         outcome = learner.update(*learner.batches(random_transitions(rng), np.ones((1, SIZE)), rng))
         moments.append(learner.state()["mean"])
@@ -74,9 +77,17 @@ def test_bf16_follows_the_fp32_gradient_and_moves_every_weight(algo):
     assert F.cosine_similarity(*moments, dim=0) > 0.99 and not torch.equal(*moments)
 
 
-@pytest.mark.parametrize(("algo", "parameters"), [("dqn", 1_686_180), ("dueling", 3_292_837)])
-def test_breakout_defaults(algo, parameters):
-    plan = make_plan({"env": "ALE/Breakout-v5", "algo": algo, "steps": 20_000})
+@pytest.mark.parametrize(
+    ("algo", "torso", "parameters"),
+    [
+        ("dqn", "nature", 1_686_180),
+        ("dueling", "nature", 3_292_837),
+        ("dqn", "small", 16 * 257 + 32 * 257 + 256 * (32 * 9 * 9 + 1) + 4 * 257),
+        ("dqn", "data-efficient", 32 * 101 + 64 * 801 + 256 * (64 * 3 * 3 + 1) + 4 * 257),
+    ],
+)
+def test_breakout_defaults(algo, torso, parameters):
+    plan = make_plan({"env": "ALE/Breakout-v5", "algo": algo, "steps": 20_000, "torso": torso})
     settings = plan.settings
     assert describe_network(settings, plan.info.observation, 4).parameters == parameters
     assert (settings.batch_size, settings.train_every, settings.warmup) == (32, 4, 1000)

@@ -15,7 +15,7 @@ from evalsvc_trainer.training import train
 from evalsvc.spec.errors import BadInput
 from evalsvc.store.store import Store
 
-ATARI = {"env": "ALE/Breakout-v5", "torso": "data-efficient", "games": 2, "batch_size": 4}
+ATARI = {"env": "ALE/Breakout-v5", "torso": "small", "games": 2, "batch_size": 4}
 NEEDS_CUDA = [
     pytest.mark.cuda,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="this build of torch has no CUDA"),

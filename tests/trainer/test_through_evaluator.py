@@ -25,11 +25,12 @@ COMBINATIONS = [
     if (head, dueling.get("backbone")) != ("implicit", "separate")
 ] + [
     SMALL_ATARI | {"head": "implicit", "noisy": True, "dueling": True, "torso": "data-efficient"},
+    SMALL_ATARI | {"head": "quantile", "torso": "small"},
     SMALL_ATARI | {"head": "categorical", "dueling": True, "backbone": "separate"},
 ]
 # Every seventh is quick, and still has each value of each switch.
 CASES = [
-    pytest.param(settings, marks=() if index % 7 == 1 or index == 50 else pytest.mark.long)
+    pytest.param(settings, marks=() if index % 7 == 1 or index in (50, 51) else pytest.mark.long)
     for index, settings in enumerate(COMBINATIONS)
 ]
 
