@@ -15,7 +15,7 @@ from evalsvc.spec.run import Score
 FIXED_PROBES, PROBE_EVERY = 2048, 4
 FEWEST_EPISODES, MOST_EPISODES = 5, 30
 CLEAR_ERRORS = 6
-STEPS, STEPS_ON_REQUEST = 5_000, 100_000
+CHEAP_STEPS, STEPS, STEPS_ON_REQUEST = 800, 5_000, 100_000
 PUBLISHED_FRAMES = 18_000
 """The cap under which Atari's random scores were measured."""
 
@@ -36,8 +36,8 @@ def random_score(subject: Subject, score: Score) -> tuple[float | None, float]:
     if (atari or protocol.env_factory) and not thorough:  # such steps may be costly
         return None, 0.0
     scores: list[float] = []
-    steps = _play(_game(subject), subject)
-    for finished in itertools.islice(steps, STEPS_ON_REQUEST if thorough else STEPS):
+    steps, most_steps = _play(_game(subject), subject), STEPS_ON_REQUEST if thorough else STEPS
+    for step, finished in enumerate(itertools.islice(steps, most_steps)):
         if finished is None:
             continue
         scores.append(finished)
@@ -45,7 +45,7 @@ def random_score(subject: Subject, score: Score) -> tuple[float | None, float]:
             continue
         # Only an agent close to random play needs many episodes of it.
         clear = abs(score.mean - np.mean(scores)) >= CLEAR_ERRORS * _standard_error(scores)
-        if len(scores) == MOST_EPISODES or (clear and not thorough):
+        if len(scores) == MOST_EPISODES or (clear and step >= CHEAP_STEPS and not thorough):
             break
     if len(scores) < FEWEST_EPISODES:
         return None, 0.0

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from PIL.Image import Image
 
+from evalsvc.api.rerun import draw
 from evalsvc.api.stored_run import StoredRun, output_kind
 from evalsvc.report.video import Stage, write_gif, write_mp4
 from evalsvc.spec.errors import BadInput
@@ -64,7 +65,7 @@ def replay(
     def pictures(wanted: range) -> Iterator[Image]:
         for step, game in rerun.steps():
             if step in wanted:
-                yield stage.compose(step, game.render())
+                yield stage.compose(step, draw(game))
 
     with writing_to(output), atomic_path(output, durable=False) as partial:
         if kind == "mp4":

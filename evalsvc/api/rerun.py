@@ -4,7 +4,7 @@ Games and OpenCV are imported where they are used, so that a child process start
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from evalsvc.api.meanwhile import Item, meanwhile
 from evalsvc.envs.game import Game
 from evalsvc.rollout.replay import Replay
-from evalsvc.spec.belief import Scene, Timeline
+from evalsvc.spec.belief import Image, Scene, Timeline
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.options import Code
 from evalsvc.spec.run import Run
@@ -24,6 +24,22 @@ WARM_UP_FRAMES = 12
 """Some tasks age their effects only when drawn: LunarLander's exhaust would never fade."""
 DRAWN_FRAMES = 1000
 """The explorer's most for an episode outside Atari, where drawing a frame takes milliseconds."""
+
+
+@contextmanager
+def _explained(task: str, next_step: str) -> Iterator[None]:
+    """An environment may be the user's own code."""
+    try:
+        yield
+    except Exception as error:
+        raise BadInput(
+            f"The environment could not {task} ({type(error).__name__}: {error}). {next_step}"
+        ) from error
+
+
+def draw(game: Game) -> Image | None:
+    with _explained("draw a frame", "Mend its render(), or build it with no render_mode."):
+        return game.render()
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +55,8 @@ class Rerun:
         stored = self.run.episodes[self.timeline.episode]
         game = make_game(self.run.protocol, self.env_factory, render=True)
         replay = Replay(game, stored.seed, self.timeline.action)
-        yield from ((step, game) for step in replay)
+        with _explained("replay the episode", f"Evaluate again: {self.run.command}"):
+            yield from ((step, game) for step in replay)
         if replay.trace_sha256 != stored.trace_sha256:
             raise BadInput(
                 f"Episode {stored.episode} does not replay to its stored hash, so its frames would "
@@ -68,7 +85,7 @@ class Rerun:
     def _scene(self, wanted: int) -> Iterator[Scene]:
         for step, game in self.steps():
             if wanted - WARM_UP_FRAMES <= step <= wanted:
-                frame = game.render()
+                frame = draw(game)
             if step == wanted:
                 yield Scene(frame, game.observation.copy())
 
@@ -78,9 +95,8 @@ class Rerun:
         timeline, problem = self.timeline, None
         max_frames = timeline.steps if self.run.protocol.atari else DRAWN_FRAMES
         try:
-            data = explore(
-                timeline, (game.render for _, game in self.steps()), max_bytes, max_frames
-            )
+            frames = (partial(draw, game) for _, game in self.steps())
+            data = explore(timeline, frames, max_bytes, max_frames)
         except BadInput as error:
             data, problem = explore(timeline, (), max_bytes, max_frames), str(error)
         yield data | {"problem": problem}

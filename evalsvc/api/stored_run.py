@@ -55,4 +55,7 @@ def output_kind(output: Path, *kinds: str) -> str:
     if kind not in kinds or output.is_dir():
         endings = " or ".join(f".{kind}" for kind in kinds)
         raise BadInput(f"Cannot write {output}. Give -o a file name that ends in {endings}.")
+    for folder in output.parents:
+        if folder.is_file():
+            raise BadInput(f"Cannot write {output}: {folder} is a file, not a folder. Check -o.")
     return kind

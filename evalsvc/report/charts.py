@@ -1,5 +1,6 @@
 """The charts of one run. Call each inside `theme.themed()`."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ Columns = Mapping[str, NDArray[Any]]
 SIZE = (6.0, 3.8)
 DASHED: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3))}
 FEW_STATES = 500
+MAX_BARS = 45
 
 
 def score_chart(run: Run) -> Figure:
@@ -29,10 +31,13 @@ def score_chart(run: Run) -> Figure:
     axes, score = figure.subplots(), run.score
     scores = np.array([episode.score for episode in run.episodes])
     spread = np.ptp(scores)
-    if ((scores == scores.round()).all() and spread <= 45) or not spread:
+    # A few episodes give an interval far wider than their scores, and the bars must still show.
+    shown = np.ptp([end for end in (*scores, score.ci_low, score.ci_high) if end is not None])
+    if ((scores == scores.round()).all() and shown <= MAX_BARS) or not spread:
         edges = np.arange(-0.5, spread + 1) + score.min
     else:
-        edges = np.linspace(score.min, score.max, min(max(len(scores) // 2, 10), 40) + 1)
+        bars = min(max(len(scores) // 2, 10), math.ceil(MAX_BARS * spread / shown))
+        edges = np.linspace(score.min, score.max, bars + 1)
     sns.histplot(x=scores, bins=edges, color=PALE, alpha=1, edgecolor="white", ax=axes, zorder=2)
     axes.axvline(score.mean, color=BLUE, linewidth=2, label=f"Mean {number(score.mean)}", zorder=3)
     if score.ci_low is not None and score.ci_high is not None:

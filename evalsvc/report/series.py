@@ -58,14 +58,14 @@ def _chart(runs: Sequence[Run], *, by_step: bool) -> Figure:
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (title, label, measure) in zip(row, panels, strict=True):
         axes.set_title(title)
+        if axes is not row[0]:
+            (axes.axhline if by_step else axes.axvline)(0, **DASHED)
         if by_step:
             _draw_curves(axes, runs, measure)
             axes.set(xlabel="Training step", ylabel=label)
         else:
             _draw_rows(axes, runs, measure, named=axes is row[0])
             axes.set_xlabel(label)
-        if axes is not row[0]:
-            (axes.axhline if by_step else axes.axvline)(0, **DASHED)
     if by_step:
         figure.legend(*row[0].get_legend_handles_labels(), loc="outside right upper")
     return figure
@@ -101,7 +101,14 @@ def _draw_curves(axes: Axes, runs: Sequence[Run], measure: Measure) -> None:
         )
         axes.fill_between(steps, low, high, color=colour, alpha=0.13, linewidth=0)
         axes.vlines(steps, low, high, color=colour, alpha=0.45, linewidth=1)
+        own = [(step, measure(run).mean) for step in steps for run in points[step] if seeds > 1]
+        axes.plot(*np.array(own, float).reshape(-1, 2).T, ".", color=colour, alpha=0.4, mew=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    # Student's interval over two or three training runs can be wide enough to flatten every curve.
+    means = [mean for run in runs if (mean := measure(run).mean) is not None]
+    if means and (room := float(np.ptp(means)) / 2):
+        bottom, top = axes.get_ylim()
+        axes.set_ylim(max(bottom, min(means) - room), min(top, max(means) + room))
 
 
 def _draw_rows(axes: Axes, runs: Sequence[Run], measure: Measure, *, named: bool) -> None:

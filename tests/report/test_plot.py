@@ -157,6 +157,7 @@ def test_it_writes_png_and_svg(lab, healthy, tmp_path):
         (["--step", 1, "--at", "surprise"], "one of them"),
         (["--at", "life-lost"], "no life is lost"),
         (["-o", "state.jpg"], ".png or .svg"),
+        (["-o", f"{__file__}/state.png"], "is a file, not a folder"),
     ],
 )
 def test_bad_input_names_the_cause_and_writes_nothing(lab, healthy, tmp_path, words, cause):
@@ -181,6 +182,23 @@ def test_a_replay_that_misses_the_hash_keeps_the_old_file(
     result = run_cli(command, breakout.run_id, *early, "-o", output, "--db", db)
     assert (result.exit_code, output.read_text()) == (2, "old")
     assert "stored hash" in result.stderr
+
+
+def test_an_environment_that_fails_to_draw_is_named(lab, tmp_path, monkeypatch):
+    (tmp_path / "own_undrawn.py").write_text(
+        "import gymnasium\n"
+        "class Undrawn(gymnasium.Wrapper):\n"
+        "    render_mode = 'rgb_array'\n"
+        "    def render(self): raise RuntimeError('no display')\n"
+        "def make(): return Undrawn(gymnasium.make('CartPole-v1'))"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    run = lab.evaluate(lab.save(balancer(sign=-1)), episodes=1, env_factory="own_undrawn:make")
+    words = (run.run_id, "--db", lab.db, "--env-factory", "own_undrawn:make", "-o")
+    for command, name, status in (("plot", "png", 2), ("replay", "gif", 2), ("report", "html", 0)):
+        result = run_cli(command, *words, output := tmp_path / f"out.{name}")
+        assert (result.exit_code, output.exists()) == (status, status == 0)
+        assert "RuntimeError: no display" in result.stderr
 
 
 def test_a_stored_factory_runs_only_when_named_again(lab, tmp_path, monkeypatch):

@@ -9,8 +9,8 @@ import evalsvc
 from evalsvc.api import report as api
 from evalsvc.api.stored_run import StoredRun
 from evalsvc.report import theme
-from evalsvc.report.charts import gap_chart
-from evalsvc.report.series import comparable_groups, estimate
+from evalsvc.report.charts import gap_chart, score_chart
+from evalsvc.report.series import comparable_groups, estimate, series_charts
 from evalsvc.report.wording import unknown_returns
 from evalsvc.spec.agent import TrainingFacts
 from tests.browser import browser, tab  # noqa: F401
@@ -97,6 +97,15 @@ def test_the_explorer_shows_the_stores_numbers_beside_the_true_frame(opened, lab
     assert_shows(page, lab, breakout, 2, last)
 
 
+def test_the_controls_wait_for_the_episode(lab, breakout, tab, tmp_path):  # noqa: F811
+    api.report(breakout.run_id, output := tmp_path / "report.html", db=lab.db, episodes=[0])
+    tab.page.add_init_script("Response.prototype.arrayBuffer = () => new Promise(() => {})")
+    tab.page.goto(output.as_uri())
+    tab.page.click("[data-part=trace]")
+    assert tab.page.locator(".explorer :is(input, button):enabled").count() == 0
+    assert tab.errors == []
+
+
 def test_a_thinned_episode_still_pairs_each_frame_with_its_numbers(
     opened, lab, breakout, monkeypatch
 ):
@@ -162,6 +171,17 @@ def test_the_gap_of_a_few_long_episodes_does_not_pass_for_the_mean(healthy):
     assert lines["Few episodes"][-1] == 40
 
 
+def test_scores_stay_visible_beside_a_wide_interval(healthy):
+    episodes = [healthy.episodes[0].model_copy(update={"score": score}) for score in (398, 433)]
+    figures = {"mean": 415.5, "min": 398, "max": 433, "ci_low": 193, "ci_high": 638}
+    score = healthy.score.model_copy(update=figures)
+    with theme.themed():
+        [axes] = score_chart(healthy.model_copy(update={"episodes": episodes, "score": score})).axes
+    [bars] = axes.containers
+    assert sum(bar.get_height() for bar in bars) == 2
+    assert bars[0].get_width() > np.ptp(axes.get_xlim()) / 100
+
+
 def test_the_figure_says_where_the_cap_hides_the_return(lab, healthy):
     # With gamma 0.99, the last 459 of CartPole's 500 steps lack over 1% of their return.
     returns = StoredRun(lab.store, healthy).timeline(0).mc_return
@@ -184,6 +204,9 @@ def test_an_algorithms_interval_is_over_distinct_training_runs(healthy):
     runs = [trained("a", 10), trained("b", 14), trained("c", 30), trained("c", 30)]
     expected = stats.ttest_1samp([10, 14, 30], 0).confidence_interval()
     assert estimate(runs, lambda run: run.score) == pytest.approx((18, *expected))
+    with theme.themed():
+        [figure] = series_charts([runs[0], runs[2]])
+    assert figure.axes[0].get_ylim() == (0, 40)  # their interval, 20 +- 127, would flatten it
 
 
 @pytest.mark.parametrize(

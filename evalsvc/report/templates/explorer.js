@@ -80,6 +80,7 @@ class Explorer {
     this.places = Math.min(Math.max(3 - Math.floor(Math.log10(this.reach)), 1), 7);
     this.range = extent(columns.value, columns.realised);
     this.slider.max = this.last;
+    for (const control of this.root.querySelectorAll(":disabled")) control.disabled = false;
     this.part("unknown").textContent = episode.unknownReturns;
     this.part("frame").hidden = !episode.frames;
     this.part("note").textContent = episode.problem ? `No frames. ${episode.problem}` :
@@ -108,7 +109,7 @@ class Explorer {
   }
 
   drag(event) {
-    if (!event.buttons) return;
+    if (!event.buttons || !this.columns) return;
     this.trace.setPointerCapture(event.pointerId);
     const width = this.trace.clientWidth - AXIS.left - AXIS.right;
     const share = Math.min(Math.max((event.offsetX - AXIS.left) / width, 0), 1);
@@ -186,7 +187,7 @@ class Explorer {
     pen.scale(devicePixelRatio, devicePixelRatio);
     Object.assign(pen, { font: "12px system-ui, sans-serif", fillStyle: paint("muted"), lineJoin: "round" });
     pen.textAlign = "right";
-    for (const value of ticks(low, high, 5)) {
+    for (const value of ticks(low, high, 7)) {
       stroke("line", 1, [[AXIS.left, y(value)], [width - AXIS.right, y(value)]]);
       pen.fillText(value, AXIS.left - 8, y(value) + 4);
     }
