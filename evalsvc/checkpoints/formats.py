@@ -35,7 +35,7 @@ def blaming(path: Path | str) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        error.args = (f"Cannot use {path}: {error}",)
+        error.args = (_as_utf8(f"Cannot use {path}: {error}"),)
         raise
 
 
@@ -54,7 +54,13 @@ def parsing() -> Iterator[None]:
         ) from error
 
 
+def _as_utf8(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
 def read_bytes(path: Path) -> bytes:
+    if _as_utf8(str(path)) != str(path):
+        raise BadInput("its path is not UTF-8 text, which the store needs. Rename it.")
     try:
         if path.is_dir():
             raise BadInput("it is a folder. Give one checkpoint file.")

@@ -111,6 +111,11 @@ def test_bare_weights_show_what_was_found_and_the_line_to_paste(tmp_path):
     assert f"evalsvc evaluate '{path}' --env CartPole-v1 --assume standard" in message
 
 
+def test_a_name_that_is_not_utf8(tmp_path):
+    path = random_checkpoint(tmp_path / "a.pt").rename(tmp_path / "\udcff.pt")
+    assert b"Rename it" in refusal(read, path).encode()
+
+
 def test_bad_settings(tmp_path):
     path = saved(tmp_path, weights())
     assert "no such file" in refusal(standard, tmp_path / "missing.pt")
