@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,10 +17,11 @@ from evalsvc.spec.run import Run
 from evalsvc.store.errors import writing_to
 
 KEY = (
-    "Means over training seeds, with 95% intervals. The area under the curve is the mean score of "
-    "all saved steps; the rest is at the last step. The gap is Q less the realised return, and the "
-    "exact gap Q less Q*. A figure that any seed lacks is left out. Differences are paired by "
-    "seed. Speed depends on the machine and on what else it was running."
+    "Means over training seeds, with 95% intervals where the seeds differ. Every seed plays the "
+    "same episodes, so the intervals leave out those episodes' luck. The area under the curve is "
+    "the mean score of all saved steps; the rest is at the last step. The gap is Q less the "
+    "realised return, and the exact gap Q less Q\\*. A figure that any seed lacks is left out. "
+    "Differences are paired by seed. Speed depends on the machine and on what else it was running."
 )
 
 
@@ -102,5 +104,6 @@ def _table(summaries: Sequence[Summary]) -> Iterator[list[str]]:
 def _cell(estimate: Estimate | None) -> str:
     if estimate is None:
         return MISSING
-    spread = "" if estimate.ci_low is None else f" ({interval(estimate.ci_low, estimate.ci_high)})"
-    return number(estimate.value) + spread
+    low, high = estimate.ci_low, estimate.ci_high
+    differ = low is not None and high is not None and not math.isclose(low, high)
+    return number(estimate.value) + (f" ({interval(low, high)})" if differ else "")

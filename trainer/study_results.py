@@ -128,7 +128,8 @@ def study_result(
 def _summaries(curves: Sequence[Sequence[Row]]) -> tuple[Summary, ...]:
     envs: dict[str, dict[str, BySeed]] = defaultdict(lambda: defaultdict(dict))
     for curve in curves:
-        last, area = curve[-1], fmean(row.score for row in curve)  # steps are evenly spaced
+        last = curve[-1]
+        area = fmean(row.score for row in curve) if len(curve) > 1 else None  # evenly spaced
         envs[last.env][last.variant][last.seed] = last.measures | {"curve_area": area}
     summaries = []
     for env, variants in envs.items():
