@@ -14,7 +14,7 @@ from evalsvc.analysis.score_range import (
 from evalsvc.analysis.score_rule import Plan, ScoreRule, next_step
 from evalsvc.api.baseline import Side
 from evalsvc.api.evaluator import Evaluator
-from evalsvc.envs.atari_console import QUICK_START_GAMES, noop_count
+from evalsvc.envs.starts import possible_starts, start_of
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.protocol import Protocol
@@ -31,11 +31,7 @@ def possible_episodes(protocol: Protocol) -> int | None:
     """How many equally likely episodes the protocol allows, where it proves that they are few."""
     if protocol.epsilon or protocol.noisy or protocol.env_factory:
         return None
-    if rules := protocol.atari:
-        # These are the games that draw no random number of their own.
-        fixed = not rules.sticky_prob and rules.game in QUICK_START_GAMES
-        return max(rules.noop_max, 1) if fixed else None
-    return 1 if protocol.env_id in DETERMINISTIC_ENVS else None
+    return 1 if protocol.env_id in DETERMINISTIC_ENVS else possible_starts(protocol)
 
 
 def gate_seeds(protocol: Protocol, first: int, budget: int) -> Sequence[int]:
@@ -43,13 +39,13 @@ def gate_seeds(protocol: Protocol, first: int, budget: int) -> Sequence[int]:
     possible = possible_episodes(protocol)
     if possible is None:
         return range(first, first + budget)
-    return list(islice(_new_starts(first, possible), min(budget, possible)))
+    return list(islice(_new_starts(protocol, first), min(budget, possible)))
 
 
-def _new_starts(first: int, noop_max: int) -> Iterator[int]:
+def _new_starts(protocol: Protocol, first: int) -> Iterator[int]:
     seen = set()
     for seed in count(first):
-        if (start := noop_count(seed, noop_max)) not in seen:
+        if (start := start_of(protocol, seed)) not in seen:
             seen.add(start)
             yield seed
 
