@@ -93,9 +93,11 @@ def gate(
     from evalsvc.report.junit import junit_xml
     from evalsvc.report.markdown import markdown_summary
 
-    for file in (junit, markdown):
-        if file and file.is_dir():
+    for file in filter(None, (junit, markdown)):
+        if file.is_dir():
             raise BadInput(f"{file} is a folder. Give --junit and --markdown a file's name.")
+        if any(parent.is_file() for parent in file.parents):
+            raise BadInput(f"{file} leads through a file. Check --junit and --markdown.")
     with progress_bar() as progress:
         verdict = gate_checkpoint(checkpoint, progress=progress, **typed_options(ctx, options))
     if as_json:
@@ -103,10 +105,10 @@ def gate(
     else:
         show_verdict(verdict)
     # A job summary is shared by a job's steps, so Markdown is appended.
-    for file, mode, render in ((junit, "w", junit_xml), (markdown, "a", markdown_summary)):
-        if file:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with file.open(mode, encoding="utf-8") as output:
+    for path, mode, render in ((junit, "w", junit_xml), (markdown, "a", markdown_summary)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open(mode, encoding="utf-8") as output:
                 output.write(render(verdict))
     ctx.exit(verdict.exit_code)
 

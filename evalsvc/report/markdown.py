@@ -18,7 +18,9 @@ def _changed_actions(side: Contender) -> str:
 FIGURES: dict[str, Callable[[Contender], str]] = {
     "Checkpoint": lambda side: side.checkpoint.path,
     "Precision": lambda side: f"{side.precision} ({side.parity.compute_type} on {side.device})",
-    "Mean score": lambda side: f"{side.score_mean:.5g} over {side.episodes:,} episodes",
+    "Mean score": lambda side: (
+        f"{side.score_mean:.5g} over {side.episodes:,} episode{'s' * (side.episodes > 1)}"
+    ),
     "Largest Q error": lambda side: f"{side.parity.max_abs_error:.3g}",
     "Actions changed": _changed_actions,
     "Median action gap": lambda side: f"{side.parity.median_action_gap:.3g}",

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -17,7 +18,7 @@ from evalsvc.spec.gate import Margin, gate_options
 from evalsvc.store.store import Store
 from evalsvc.testing import assert_gate
 from tests.gate.agents import GOOD, changed, divide_again, swap_actions
-from tests.support import ROOT, run_cli
+from tests.support import ROOT, random_weights, run_cli, save_checkpoint, small_network
 
 QUICK = {"episodes": 3, "workers": 1}
 MARKUP = "<img src=x> | [a](b) *c* \x01"
@@ -106,6 +107,18 @@ def test_a_faulty_conversion_is_caught_against_its_reference(fault, db, tmp_path
     assert [rule.outcome for rule in verdict.rules] == ["fail", "fail"]
 
 
+def test_pixels_divided_by_255_twice_are_caught(db, tmp_path):
+    right = random_weights(small_network("ALE/Pong-v5"))
+    twice = right.network.observation.model_copy(update={"divisor": (255.0 * 255,)})
+    wrong = replace(right, network=right.network.model_copy(update={"observation": twice}))
+    original, broken = (
+        save_checkpoint(tmp_path / f"{number}.pt", weights, "ALE/Pong-v5", max_steps=20)
+        for number, weights in enumerate((right, wrong))
+    )
+    rules = {"reference": original, "max_error": 1e-3, "episodes": 1, "db": db}
+    assert [gate(file, **rules).outcome for file in (original, broken)] == ["pass", "fail"]
+
+
 def test_the_assertion_gives_the_reasons_for_a_lossy_precision(db):
     with pytest.raises(AssertionError, match=r"FAIL max-error: .* computed in int8"):
         assert_gate(GOOD, precision="int8", max_error=1e-3, device="cpu", db=db, **QUICK)
@@ -164,6 +177,7 @@ def test_a_config_is_read_as_people_save_it_and_flags_win(tmp_path):
         (["--min-agreement", "99"], "min_agreement"),
         (["--min-score", "1", "--score-range", "9", "1"], "lowest score"),
         (["--min-score", "1", "--junit", ROOT], "is a folder"),
+        (["--min-score", "1", "--markdown", GOOD / "summary.md"], "leads through a file"),
     ],
 )
 def test_bad_rules_exit_2_with_the_cause(flags, message, db):
