@@ -8,7 +8,7 @@ to the gate's own test, with its defaults. The tables in docs/gates.md are this 
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +106,9 @@ def main(trials: int = 2000) -> None:
             f"| {game.name} | {game.scores.mean():.1f} ({game.scores.std():.1f}) | {game.margin} "
             f"| {spread.passed:.1%} | {rare.passed:.1%} | {equal.failed:.1%} | {equal.passed:.1%} |"
         )
+    steady = next(game for game in games() if game.name == "Unknown game, steady")
+    beyond = simulate(replace(steady, floor=-1000), JUST_PAST, trials, collapse=True)
+    print(f"\nCollapses to -1000, far below the steady game's range: {beyond.passed:.1%} passed.")
     drops = (-1, 0, 0.5, 1.5, 2, 3, 5)
     print("\n| True drop, in margins | " + " | ".join(map(str, drops)) + " |\n" + "|---" * 8 + "|")
     for game in games():

@@ -105,12 +105,20 @@ def test_a_percent_margin_stays_valid_when_the_baselines_sign_is_unclear(mean):
     assert max(outcomes.count("pass"), outcomes.count("fail")) <= 0.05 * 600
 
 
-def test_without_replacement_the_error_rate_holds_over_every_order():
-    population = [10, 10, 10, 10, 10, 9, 0]
-    orders = list(itertools.permutations(population))
-    decisions = [at_least(8.5, order, high=10, population=7) for order in set(orders)]
-    assert np.mean([decision.outcome == "pass" for decision in decisions]) <= 0.05
-    assert all(decision.outcome != "undecided" for decision in decisions)
+@pytest.mark.parametrize("population", [None, 30])
+@pytest.mark.parametrize(("rare", "usual", "wrong"), [(0, 500, "pass"), (500, 0, "fail")])
+def test_the_hardest_scores_are_misjudged_at_most_alpha_of_the_time(population, rare, usual, wrong):
+    """Exactly, over every order of 30 episodes of which 3 are rare, or of 10 independent ones."""
+    share = 0.1 if population else 0.35
+    limit = share * rare + (1 - share) * usual + (1e-3 if wrong == "pass" else -1e-3)
+    count, sizes = (30, [3]) if population else (10, range(11))
+    chance = 0.0
+    for size in sizes:
+        weight = 1 / math.comb(30, 3) if population else share**size * (1 - share) ** (10 - size)
+        for places in itertools.combinations(range(count), size):
+            scores = [rare if place in places else usual for place in range(count)]
+            chance += weight * (at_least(limit, scores, population=population).outcome == wrong)
+    assert 0.01 < chance <= 0.05
 
 
 def test_a_whole_population_decides_exactly_and_a_clear_one_early():
