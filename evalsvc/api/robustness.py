@@ -72,7 +72,7 @@ def _conditions(protocol: Protocol) -> dict[str, PlaySettings]:
         amounts = sorted({0, epsilon, 0.05})
         return {f"epsilon {amount:g}": PlaySettings(epsilon=amount) for amount in amounts}
     still = PlaySettings(noop_max=0, sticky_prob=0, epsilon=0)
-    sources = {
+    sources: dict[str, dict[str, float]] = {
         RANDOM_STARTS: {"noop_max": protocol.atari.noop_max or NOOPS},
         "sticky actions": {"sticky_prob": protocol.atari.sticky_prob or STICKY},
         f"epsilon {epsilon:g}": {"epsilon": epsilon},

@@ -41,7 +41,8 @@ class StoredRun:
         arrays: dict[str, Any] = {
             field.name: columns.get(field.name) for field in dataclasses.fields(Timeline)
         }
-        return Timeline(**arrays | {"episode": episode})
+        arrays["episode"] = episode
+        return Timeline(**arrays)
 
     def rerun(self, timeline: Timeline) -> Rerun:
         return Rerun(

@@ -69,9 +69,8 @@ def return_chart(run: Run, sample: Columns) -> Figure:
         bar.locator, bar.minorlocator = LogLocator(), NullLocator()
     halo = [withStroke(linewidth=2.5, foreground="white")]
     axes.axline((low, low), slope=1, label="Exact", path_effects=halo, **DASHED)
-    axes.plot(
-        run.gap.mean_return, run.gap.mean_q, "o", color=ORANGE, mec="white", ms=9, label="Mean"
-    )  # type: ignore[arg-type]
+    mean = np.array([run.gap.mean_return, run.gap.mean_q])
+    axes.plot(*mean, "o", color=ORANGE, mec="white", ms=9, label="Mean")
     unit = return_unit(run.training).lower()
     axes.set(title="Q against realised return", xlim=limits, ylim=limits)
     axes.set(xlabel=f"Realised return ({unit})", ylabel="Q of the executed action")

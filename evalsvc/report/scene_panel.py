@@ -91,7 +91,7 @@ def _draw_vector(panel: SubFigure, scene: Scene, saliency: Saliency | None, env_
             ("A saliency", ADVANTAGE_LABEL, saliency.advantage, ORANGE),
         ]
     if scene.frame is not None:
-        above, panel = panel.subfigures(2, 1)
+        above, panel = panel.subfigures(2, 1, squeeze=False)[:, 0]
         _draw_image(above.subplots(), scene.frame, "Frame")
     names = feature_names(env_id, scene.observation.size)
     for axes, (title, label, values, colour) in zip(

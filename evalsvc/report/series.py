@@ -104,11 +104,16 @@ def _draw_curves(axes: Axes, runs: Sequence[Run], measure: Measure) -> None:
         own = [(step, measure(run).mean) for step in steps for run in points[step] if seeds > 1]
         axes.plot(*np.array(own, float).reshape(-1, 2).T, ".", color=colour, alpha=0.4, mew=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    # Student's interval over two or three training runs can be wide enough to flatten every curve.
-    means = [mean for run in runs if (mean := measure(run).mean) is not None]
-    if means and (room := float(np.ptp(means)) / 2):
+    _keep_near(axes, [measure(run) for run in runs])
+
+
+def _keep_near(axes: Axes, figures: Sequence[Score | Gap]) -> None:
+    """Student's interval over two or three training runs can be wide enough to flatten a curve."""
+    ends = [end for f in figures for end in (f.mean, f.ci_low, f.ci_high) if end is not None]
+    ends += [0.0] * isinstance(figures[0], Gap)
+    if room := float(np.ptp(ends)) / 2:
         bottom, top = axes.get_ylim()
-        axes.set_ylim(max(bottom, min(means) - room), min(top, max(means) + room))
+        axes.set_ylim(max(bottom, min(ends) - room), min(top, max(ends) + room))
 
 
 def _draw_rows(axes: Axes, runs: Sequence[Run], measure: Measure, *, named: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 PALETTE = sns.color_palette("colorblind").as_hex()
 BLUE, ORANGE, GREEN, RED, PURPLE = PALETTE[:5]
@@ -18,7 +19,7 @@ DPI = 150
 
 _SETTINGS: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
-    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.edgecolor": "#c4cbd4",
     "axes.formatter.useoffset": False,
     "axes.labelcolor": MUTED,

@@ -60,7 +60,7 @@ class Stage:
         theme.legend_above(bars)
         trace = figure.add_axes((0.49, 0.08, 0.49, 0.25))
         draw_value_trace(trace, run, self._timeline)
-        trace.yaxis.label.set_size(8.5)
+        trace.yaxis.label.set_fontsize(8.5)
         canvas = FigureCanvasAgg(figure)
         canvas.draw()  # type: ignore[no-untyped-call]
         self._bars, self._trace = bars, trace
@@ -111,12 +111,8 @@ class Stage:
 
 
 def write_mp4(path: Path, pictures: Iterable[Pillow.Image], fps: float) -> None:
-    frames = (
-        av.VideoFrame.from_ndarray(
-            cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2YUV_I420), "yuv420p"
-        )  # type: ignore[arg-type]
-        for picture in pictures
-    )
+    planes = (cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2YUV_I420) for picture in pictures)
+    frames = (av.VideoFrame.from_ndarray(np.asarray(yuv, np.uint8), "yuv420p") for yuv in planes)
     _encode(path, "mp4", "libx264", "yuv420p", frames, fps, {"preset": "veryfast", "crf": "22"})
 
 

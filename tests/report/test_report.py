@@ -198,7 +198,7 @@ def test_unlike_protocols_never_share_a_chart(healthy, healthy_c51, breakout):
 def test_an_algorithms_interval_is_over_distinct_training_runs(healthy):
     def trained(name, mean):
         checkpoint = healthy.checkpoint.model_copy(update={"checkpoint_id": name})
-        score = healthy.score.model_copy(update={"mean": mean})
+        score = healthy.score.model_copy(update={"mean": mean, "ci_low": mean, "ci_high": mean})
         return healthy.model_copy(update={"checkpoint": checkpoint, "score": score})
 
     runs = [trained("a", 10), trained("b", 14), trained("c", 30), trained("c", 30)]
