@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.base import Frozen, Probability
+from evalsvc.spec.errors import BadInput
 from evalsvc.spec.files import read_settings
 from evalsvc.spec.options import EvaluateOptions
 
@@ -128,6 +129,9 @@ def gate_options(config: Path | None, given: Mapping[str, Any]) -> GateOptions:
 
 def _read_config(config: Path) -> dict[str, Any]:
     settings = read_settings(config)
+    for key in sorted(settings.keys() & {"model", "env_factory"}):
+        flag = key.replace("_", "-")
+        raise BadInput(f"{config} sets {key}, but a file may not name code. Give --{flag} instead.")
     for key in (*PATH_KEYS, *PATH_OR_NAME_KEYS):
         if isinstance(value := settings.get(key), str):
             beside = config.parent / value

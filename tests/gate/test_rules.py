@@ -153,6 +153,13 @@ def test_the_command_writes_both_files_when_it_fails(gated, tmp_path):
     assert files[3].read_text(encoding="utf-8").startswith("An earlier step.\n### The gate failed")
 
 
+@pytest.mark.parametrize("key", ["model", "env-factory"])
+def test_a_config_cannot_name_code(key, db, tmp_path):
+    (tmp_path / "gate.toml").write_text(f'min_score = 1\n{key} = "os:getcwd"')
+    result = run_cli("gate", GOOD, "--config", tmp_path / "gate.toml", "--db", db)
+    assert (result.exit_code, f"Give --{key} instead" in result.stderr) == (2, True)
+
+
 def test_a_config_is_read_as_people_save_it_and_flags_win(tmp_path):
     config = tmp_path / "gate.toml"
     text = '\ufeffMin-Score = 1\r\nmax-drop = " 15 % "\r\nbaseline = "old.pt"\r\nprotocol = "sb3"'
