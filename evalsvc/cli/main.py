@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -70,6 +71,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin on the workers' cores
     gc.set_threshold(100_000)  # at the default, collecting is a fifth of importing torch
     try:
         cli(prog_name="evalsvc")
