@@ -15,7 +15,7 @@ from evalsvc.spec.network import Network, Observation
 def named_views(flat: Tensor, spec: Network) -> dict[str, Tensor]:
     """Each weight's place in one vector. Convolutions are channels-last."""
     shapes = spec.weight_shapes()
-    pieces = flat.split([math.prod(shape) for shape in shapes.values()])
+    pieces = flat.split_with_sizes([math.prod(shape) for shape in shapes.values()])
     return {
         name: piece.view(shape[0], *shape[2:], shape[1]).permute(0, 3, 1, 2)
         if len(shape) == 4

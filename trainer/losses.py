@@ -66,7 +66,8 @@ def quantile_loss(quantiles: Tensor, taus: Tensor, targets: Tensor, kappa: float
 
     `taus` is [B or 1, N]. A kappa of 0 gives the plain pinball loss.
     """
-    ours, theirs = torch.broadcast_tensors(quantiles[:, :, None], targets[:, None, :])
+    pairs = (*quantiles.shape, targets.shape[1])
+    ours, theirs = quantiles[:, :, None].expand(pairs), targets[:, None, :].expand(pairs)
     weight = ((ours.detach() - theirs).sign_().clamp_min_(0) - taus[:, :, None]).abs_()
     distance = F.smooth_l1_loss(ours, theirs, reduction="none", beta=kappa)
     return (weight * distance).sum(dim=(1, 2)) / targets.shape[1]

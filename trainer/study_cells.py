@@ -68,7 +68,7 @@ def read_cell(study: Path, cell: Cell) -> Finished | None:
 
 def _settings(training: dict[str, Any], protocol: Protocol, seeds: range) -> dict[str, Any]:
     """All that decides a cell's result. The name does not: cells can share a training run."""
-    play = protocol.model_dump() | {"seed": seeds[0], "episodes": len(seeds)}
+    play: dict[str, Any] = protocol.model_dump() | {"seed": seeds[0], "episodes": len(seeds)}
     play |= play.pop("atari") or {}
     return training | {"name": None} | {f"evaluate.{key}": value for key, value in play.items()}
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from evalsvc_trainer.study_results import HEADINGS, BySeed, Row, estimates
+from matplotlib import rc_context
 from matplotlib.ticker import EngFormatter
 
 from evalsvc.report import theme
@@ -22,9 +23,8 @@ def curves_png(rows: Sequence[Row]) -> bytes:
     }
     points = [point for line in lines.values() for point in line.values()]
     names = [name for name in HEADINGS if any(name in point for point in points)]
-    with theme.themed():
+    with theme.themed(), rc_context({"savefig.dpi": 90}):  # small, since it is committed
         figure = theme.new_figure(11, 2.9 * -(-len(names) // 2))
-        figure.set_dpi(90)  # studies are committed
         figure.suptitle(f"{rows[0].env}: means over training seeds, with 95% intervals")
         for place, name in enumerate(names, start=1):
             axes = figure.add_subplot(-(-len(names) // 2), 2, place)

@@ -75,9 +75,9 @@ def _begin(stop: Event) -> None:
 
 def _train_here(
     folder: Path, plan: Plan, db: Path, evidence: Path, device: Device
-) -> TrainingRun | BadInput | None:
-    if _stop.is_set():
-        return None
+) -> TrainingRun | BadInput:
+    if _stop.is_set():  # it was queued before the stop, and nobody reads its result
+        return BadInput("The study was stopped.")
     from evalsvc_trainer.hardware import keep_freed_memory
     from evalsvc_trainer.training import run_training
 
