@@ -10,8 +10,8 @@ from evalsvc.spec.run import Gap
 
 HOW_TO_STATE = {
     "gamma": "--gamma G",
-    "reward_clip": "reward_clip = true or false in the spec",
-    "life_loss_terminal": "life_loss_terminal = true or false in the spec",
+    "reward_clip": "--reward-clip or --no-reward-clip",
+    "life_loss_terminal": "--life-loss-terminal or --no-life-loss-terminal",
 }
 
 
@@ -35,7 +35,7 @@ class GapTally:
         if self._missing:
             return _unknown(
                 f"The checkpoint does not state its {' or '.join(self._missing)}. "
-                f"Give {' and '.join(HOW_TO_STATE[name] for name in self._missing)}.",
+                f"Give {', and '.join(HOW_TO_STATE[name] for name in self._missing)}.",
                 coverage=None,
             )
         q, returns, kept = np.array(self._sums).T

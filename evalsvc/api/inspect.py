@@ -9,7 +9,7 @@ from evalsvc.api.evaluator import Progress
 from evalsvc.api.probe import no_warnings, probe_readings
 from evalsvc.checkpoints.candidates import ACTIVATIONS, Settings, open_keys
 from evalsvc.checkpoints.formats import blaming, parsing, read_bytes, read_contents
-from evalsvc.checkpoints.load import find_spec, make_agent, resolve
+from evalsvc.checkpoints.load import find_spec, make_agent, resolve, stated_by_flags
 from evalsvc.checkpoints.outline import outline
 from evalsvc.checkpoints.reading import Reading, Undecided, as_toml
 from evalsvc.envs.catalog import describe_env
@@ -46,7 +46,7 @@ def inspect(
         contents, env = file.contents, None
         with parsing():
             layers = outline(contents, contents.stated.under(file.spec))
-        settled = file.spec.under(Reading(env=options.env, gamma=options.gamma)).stated()
+        settled = file.spec.under(stated_by_flags(options)).stated()
         known = contents.stated.stated() | settled
         problem, probed, undecided = None, list[ProbedReading](), Settings()
         assumed = {key: values for key, values in _OPEN_WITHOUT_ENV.items() if key not in known}

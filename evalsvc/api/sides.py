@@ -12,7 +12,7 @@ import numpy as np
 
 from evalsvc.checkpoints.load import describes_itself
 from evalsvc.spec.errors import BadInput, NotFound
-from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.run import Run
 from evalsvc.spec.verdict import Verdict
@@ -98,7 +98,9 @@ def as_run(record: Record, name: str | Path) -> Run:
 def reading_for(path: Path, options: EvaluateOptions, env: str | None) -> EvaluateOptions:
     """Options that were given for other files, as far as they apply to this one."""
     if describes_itself(path):
-        return options.model_copy(update=dict.fromkeys(("assume", "spec", "model", "gamma")))
+        return options.model_copy(
+            update=dict.fromkeys(("assume", "spec", "model", *TRAINING_FACTS))
+        )
     return options.model_copy(update={"env": options.env or env})
 
 

@@ -18,7 +18,7 @@ from evalsvc.spec.agent import Agent, Checkpoint, OnnxGraph, UserModule, Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Observation
-from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
 from evalsvc.spec.protocol import Pixels, PlaySettings
 from evalsvc.spec.user_code import code_name
 
@@ -48,6 +48,10 @@ def describes_itself(path: Path) -> bool:
     """Whether the file, or a spec beside it, says how to read it."""
     with blaming(path):
         return read_contents(read_bytes(path), path).describes_itself or bool(spec_beside(path))
+
+
+def stated_by_flags(options: EvaluateOptions) -> Reading:
+    return Reading(**options.model_dump(include={"env", *TRAINING_FACTS}))
 
 
 def find_spec(path: Path, contents: Contents, options: EvaluateOptions) -> Reading | None:
@@ -112,7 +116,7 @@ def resolve(
         raise BadInput(
             f"its activation is {contents.odd_activation:.100}, which evalsvc lacks; {USE_MODEL}."
         )
-    given = spec.under(Reading(env=options.env, gamma=options.gamma))
+    given = spec.under(stated_by_flags(options))
     if stated.env and given.env not in (None, stated.env):
         stated = stated.model_copy(update=dict.fromkeys(_OF_THE_ENV))
     if given.env is None:

@@ -26,7 +26,7 @@ SHOWN_READINGS = 10
 @click.option("--db", type=PATH, hidden=True)  # scripts pass it everywhere; nothing is stored
 @json_option
 def inspect(checkpoint: Path, probe: bool, as_json: bool, **options: Any) -> None:
-    """Show what a checkpoint holds and leaves open, and draft its spec.
+    """Show what a checkpoint holds, and draft its spec.
 
     If the training code is lost, --env ID --probe finds the reading that plays best.
     """

@@ -61,6 +61,11 @@ def reading_options(command: Command) -> Command:
         _option("--model", "MODULE:FACTORY", "Your own function that returns the network."),
         env_factory_option,
         _option("--gamma", "G", "Training's discount, where the file does not record it.", float),
+        _flag("--reward-clip/--no-reward-clip", "Likewise: whether it held rewards to [-1, 1]."),
+        _flag(
+            "--life-loss-terminal/--no-life-loss-terminal",
+            "Likewise: whether a lost life ended the return.",
+        ),
     )(command)
 
 

@@ -26,7 +26,7 @@ MOMENTS = ("action-gap", "overestimate", "life-lost", "surprise")
 @db_option
 @json_option
 def plot(run: str, output: Path | None, as_json: bool, **options: Any) -> None:
-    """Draw what the agent believed in one state: the frame, V, A and Q.
+    """Draw one state: the frame, V, A and Q.
 
     RUN is a run id, a unique prefix of one, or `latest`.
     """

@@ -23,7 +23,7 @@ from evalsvc.cli.options import PATH, db_option, env_factory_option
 @env_factory_option
 @db_option
 def report(runs: tuple[str, ...], output: Path, every: bool, **options: Any) -> None:
-    """Write one HTML file with findings, charts and an episode explorer. It works offline.
+    """Write findings, charts and an explorer as offline HTML.
 
     Each RUN is a run id, a unique prefix of one, or `latest`.
     """

@@ -16,6 +16,7 @@ MAX_WORKERS = 512
 
 Code = str | Callable[..., Any]
 """The user's own code: `MODULE:FACTORY`, or from Python the callable itself."""
+TRAINING_FACTS = ("gamma", "reward_clip", "life_loss_terminal")
 Device = Literal["auto", "cuda", "cpu"]
 
 
@@ -27,6 +28,8 @@ class EvaluateOptions(Frozen):
     model: Code | None = None
     env_factory: Code | None = None
     gamma: Probability | None = None
+    reward_clip: bool | None = None
+    life_loss_terminal: bool | None = None
     # How to play
     episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 30
     seed: Annotated[int, Field(ge=0, lt=2**62)] = 0

@@ -84,3 +84,7 @@ def test_facts_that_matter_and_are_not_stated_null_the_gap(db):
     run = evaluate(db, true_values(False, False), TrainingFacts(), gamma=GAMMA)
     assert run.gap.mean is None
     assert "reward_clip or life_loss_terminal" in run.gap.null_reason
+    stated = {"gamma": GAMMA, "reward_clip": False, "life_loss_terminal": False}
+    run = evaluate(db, true_values(False, False), TrainingFacts(), **stated)
+    assert run.gap.mean == pytest.approx(BIAS, abs=1e-6)
+    assert "--no-reward-clip --no-life-loss-terminal" in run.command
