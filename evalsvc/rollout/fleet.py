@@ -1,5 +1,8 @@
 """The workers of a Dask cluster: reaching them, checking their libraries and calling on them."""
 
+# Dask annotates only part of its client.
+# mypy: disable-error-code="no-untyped-call"
+
 import logging
 import threading
 import uuid

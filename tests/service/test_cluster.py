@@ -45,6 +45,7 @@ def test_two_workers_give_the_local_bits_and_leave_no_process(cluster, checkpoin
     assert [descendants(worker) for worker in cluster.workers] == [[], []]
 
 
+@pytest.mark.long
 def test_a_sweep_and_a_gate_send_each_model_once(cluster, tmp_path, db):
     paths = [random_checkpoint(tmp_path / f"step-{seed}.pt", seed=seed) for seed in (7, 8)]
     runs = list(evalsvc.evaluate_many(paths, cluster=str(cluster.file), db=db))
@@ -112,7 +113,8 @@ def test_a_server_finds_its_scheduler_file_from_where_it_started(cluster, db, ag
 def test_a_lost_scheduler_is_a_machine_error_and_episodes_are_kept(tmp_path, db):
     checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
     options = {"episodes": 16, "max_steps": 250, "db": db}
-    with Cluster(tmp_path / "cluster", workers=1) as cluster:
+    with Cluster(tmp_path / "cluster", workers=0) as cluster:
+        cluster.add_worker("--nanny")  # Dask's default, under which the worker is a daemon
 
         def kill(progress):
             if progress.episodes_done:

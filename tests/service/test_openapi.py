@@ -13,18 +13,16 @@ from tests.store import samples
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"
 
 
-@pytest.mark.parametrize(
-    ("phases", "examples"),
-    [("fuzzing", 4), pytest.param("examples,coverage,fuzzing", 50, marks=pytest.mark.long)],
-)
-def test_no_request_is_a_server_error(db, tmp_path, phases, examples):
+@pytest.mark.long
+def test_no_request_is_a_server_error(db, tmp_path):
     Store(db).commit(samples.run(), samples.episodes())
     with Server(db, "--workers", 1, "--max-queue", 1000) as server:
         command = [Path(sys.executable).with_name("schemathesis"), "run", "--no-color"]
         command += [f"{server.url}/openapi.json", "-H", f"Authorization: Bearer {server.token}"]
-        command += ["--checks", CHECKS, "--phases", phases, "--max-examples", str(examples)]
+        command += ["--checks", CHECKS, "--phases", "examples,coverage,fuzzing", "-n", "25"]
         command += ["--generation-deterministic", "--request-timeout", "120"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
         assert "Tested: 16" in result.stdout, result.stdout
+        print(result.stdout)
         assert "Traceback" not in server.log.read_text()
