@@ -6,14 +6,15 @@ What only reading or recording needs is imported there, so that the workers star
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.api.preload import preload
 from evalsvc.api.subject import Costs, Playable, Source, Subject
 from evalsvc.envs.starts import start_of
 from evalsvc.export.model import Model, export_model, noise_size_of
@@ -58,6 +59,8 @@ class Evaluator:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            # For what can go on meanwhile: slow imports during play, the reference during analysis.
+            self.aside = stack.enter_context(ThreadPoolExecutor(1))
             self.memory = stack.enter_context(MemoryMeter())
             self.players = _players(self.options)
             stack.callback(self.players.close)
@@ -169,7 +172,8 @@ class Evaluator:
 
         if isinstance(playable, Subject):
             described = isinstance(playable.agent.body, Weights)
-            preload("evalsvc.networks.q_network" if described else "onnx", "evalsvc.api.recording")
+            self.aside.submit(import_module, "evalsvc.networks.q_network" if described else "onnx")
+            self.aside.submit(import_module, "evalsvc.api.recording")
         with playable.costs.clock.phase("rollout"):
             on_progress(0, 0)
             self.players.play(playable.job, seeds, playable.folder, on_progress)

@@ -1,7 +1,7 @@
 """A model's numerical error and latency, on states from its own play."""
 
 import hashlib
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -18,14 +18,6 @@ from evalsvc.spec.files import atomic_path
 from evalsvc.spec.run import Parity
 
 LATENCY_STATES = 64
-
-
-def start_reference(subject: Subject, observations: NDArray[Any]) -> Future[Doubles]:
-    """torch frees the interpreter while it multiplies, so the analysis can go on meanwhile."""
-    thread = ThreadPoolExecutor(1)
-    reference = thread.submit(_reference, subject, observations)
-    thread.shutdown(wait=False)
-    return reference
 
 
 def measure_parity(
@@ -48,7 +40,7 @@ def measure_latency_ms(
     return median, slow
 
 
-def _reference(subject: Subject, observations: NDArray[Any]) -> Doubles:
+def kept_reference(subject: Subject, observations: NDArray[Any]) -> Doubles:
     """Kept with the episodes, so that a repeated run need not load torch."""
     key = hashlib.sha256(subject.fp32_sha256.encode())
     key.update(observations.data)

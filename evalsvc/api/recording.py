@@ -13,7 +13,7 @@ from evalsvc.analysis.states import analyse
 from evalsvc.api.command import evaluate_command
 from evalsvc.api.diagnose import Diagnosis
 from evalsvc.api.exact_gap import exact_gap
-from evalsvc.api.numerics import measure_latency_ms, measure_parity, start_reference
+from evalsvc.api.numerics import kept_reference, measure_latency_ms, measure_parity
 from evalsvc.api.subject import Subject
 from evalsvc.rollout.shards import read_episode
 from evalsvc.runtime.hardware import host_facts
@@ -35,7 +35,7 @@ def record_run(
     agent, protocol, clock = subject.agent, subject.protocol, subject.costs.clock
     with clock.phase("analysis"):
         observations = evaluator.probes(subject, seeds).observations
-        reference = start_reference(subject, observations)
+        reference = evaluator.aside.submit(kept_reference, subject, observations)
         tally, diagnosis = GapTally(agent.training), Diagnosis(subject)
         summaries: list[EpisodeSummary] = []
         first_with_trace: dict[str, int] = {}

@@ -70,6 +70,15 @@ def test_a_script_with_no_main_guard_can_evaluate_and_json_is_one_line(tmp_path)
     assert (folder / "evidence" / f"{runs[1]['run_id']}.parquet").exists()
 
 
+def test_a_run_that_fails_while_torch_is_loading_shows_one_message(tmp_path, db):
+    weights = random_weights(small_network())
+    for array in weights.arrays.values():
+        array[:] = 3e38
+    command = ["evaluate", save_checkpoint(tmp_path / "agent.pt", weights), "--db", db]
+    done = subprocess.run([sys.executable, "-m", "evalsvc", *command], capture_output=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
+
+
 def test_the_store_holds_the_run_and_its_command_makes_it_again(tmp_path, db):
     path = random_checkpoint(tmp_path / "agent.pt", "LunarLander-v3", dueling=True)
     run = evalsvc.evaluate(path, episodes=4, seed=9, epsilon=0.25, db=db)
