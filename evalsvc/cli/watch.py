@@ -31,10 +31,11 @@ WORST_FIRST = (1, 2, 3, 0)
 def watch(
     ctx: click.Context, /, folder: Path, once: bool, settle: float, as_json: bool, **options: Any
 ) -> None:
-    """Evaluate each checkpoint that lands in DIR, or with a rule, gate it.
+    """Evaluate or gate each checkpoint that lands in DIR.
 
-    It runs until Ctrl-C, and after a restart skips what the store already holds. With --once,
-    the exit status is the worst of all in DIR: 1 failed, 2 unreadable, 3 undecided.
+    It gates when given a rule. It runs until Ctrl-C, and after a restart skips what the store
+    already holds. With --once, the exit status is the worst of all in DIR: 1 failed,
+    2 unreadable, 3 undecided.
     """
     from evalsvc.api.evaluate import Failure
     from evalsvc.api.watch import AlreadyDone

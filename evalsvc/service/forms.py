@@ -52,6 +52,8 @@ class EvaluationForm(Asked):
         default=None, description=", ".join(ATARI_ASSUMPTIONS)
     )
     gamma: Probability | None = None
+    reward_clip: bool | None = None
+    life_loss_terminal: bool | None = None
     episodes: int | None = Field(default=None, ge=1, description="30; for a score gate, up to 500")
     seed: int | None = Field(default=None, ge=0)
     epsilon: Probability | None = None

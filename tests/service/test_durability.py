@@ -34,7 +34,7 @@ def test_a_killed_job_and_a_killed_server_lose_nothing(db, agent, slow_job):
     checkpoint, fields = slow_job
     with Server(db, "--workers", 1, token=TOKEN) as server:
         assert TOKEN not in server.log.read_text()
-        first = server.start(checkpoint, **fields | {"episodes": 32})
+        first = server.start(checkpoint, **fields | {"episodes": 64})
         second = server.start(agent, episodes=1)
         server.playing(first)
         kill(server)
@@ -44,7 +44,7 @@ def test_a_killed_job_and_a_killed_server_lose_nothing(db, agent, slow_job):
         jobs = [server.finished(first), server.finished(second)]
         assert [(job["state"], job["crashes"]) for job in jobs] == [("done", 1), ("done", 0)]
         run = server.http.get(f"/api/runs/{jobs[0]['run_id']}").json()
-        assert len(run["episodes"]) == 32
+        assert len(run["episodes"]) == 64
         assert run["runtime"]["episodes_reused"] > 0
         third = server.start(checkpoint, **fields)
         processes = until(lambda: descendants(server.process))

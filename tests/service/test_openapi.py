@@ -6,16 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from evalsvc.store.store import Store
+import evalsvc
 from tests.service.processes import Server
-from tests.store import samples
 
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance"
 
 
 @pytest.mark.long
-def test_no_request_is_a_server_error(db, tmp_path):
-    Store(db).commit(samples.run(), samples.episodes())
+def test_no_request_is_a_server_error(db, tmp_path, agent):
+    evalsvc.evaluate(agent, episodes=2, max_steps=20, db=db)
     with Server(db, "--workers", 1, "--max-queue", 1000) as server:
         command = [Path(sys.executable).with_name("schemathesis"), "run", "--no-color"]
         command += [f"{server.url}/openapi.json", "-H", f"Authorization: Bearer {server.token}"]

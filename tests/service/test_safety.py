@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from evalsvc.service.apart import TaskProcess
 from evalsvc.service.errands import Errands
-from evalsvc.service.forms import plain_name
+from evalsvc.service.forms import GateForm, plain_name
 from evalsvc.service.settings import ServerSettings
 from evalsvc.spec.errors import BadInput
+from evalsvc.spec.gate import GateOptions
 from tests.support import run_cli
 
 
@@ -75,6 +76,12 @@ def test_no_field_names_code_or_a_path_or_passes_a_limit(server, agent, route, f
     assert response.status_code == 400
     assert field in response.json()["message"]
     assert len(server.http.get("/api/jobs").json()) == len(jobs)
+
+
+def test_the_forms_have_every_other_option():
+    withheld = {"model", "env_factory", "reference", "sql", "db", "evidence"}
+    withheld |= {"device", "workers", "cluster"}
+    assert GateOptions.model_fields.keys() - GateForm.model_fields.keys() == withheld
 
 
 def test_a_spec_cannot_name_code(server, agent, tmp_path):
