@@ -10,7 +10,7 @@ import click
 from benchmarks.contest import Result, Task
 from benchmarks.timing import PONG, print_table
 
-ENV_COUNTS = {"vector": (6, 10, 15, 30), "sb3": (6, 10, 15, 30)}
+ENV_COUNTS = {"vector": (6, 10, 15, 30), "sb3": (6, 15, 30)}
 NAMES = {"vector": "`AtariVectorEnv` + batched torch", "sb3": "SB3 `evaluate_policy`"}
 
 
@@ -20,12 +20,15 @@ def rows(task: Task, memory: bool) -> Iterator[tuple[object, ...]]:
         ratio, megabytes = ours.rate / result.rate, result.peak_ram_bytes / 1e6
         return (name, *figures, f"{ratio:.2f}", f"{megabytes:,.0f}", f"{result.score:.1f}")
 
-    tries = [task.by_evalsvc() for _ in range(3)]
-    ours = replace(tries[0], seconds=statistics.median(result.seconds for result in tries))
-    yield row("evalsvc, median of 3", ours)
+    # Before, between and after the peers, since a shared machine's speed drifts.
+    tries, peers = [task.by_evalsvc()], {}
     for peer, counts in ENV_COUNTS.items():
-        for envs in counts:
-            yield row(f"{NAMES[peer]}, {envs} envs", task.by_peer(peer, envs))
+        peers |= {f"{NAMES[peer]}, {envs} envs": task.by_peer(peer, envs) for envs in counts}
+        tries.append(task.by_evalsvc())
+    seconds = [result.seconds for result in tries]
+    ours = replace(tries[0], seconds=statistics.median(seconds))
+    yield row(f"evalsvc, median of {', '.join(f'{one:.1f}' for one in seconds)} s", ours)
+    yield from (row(name, result) for name, result in peers.items())
     bare = task.emulator_rate()
     yield ("The emulator alone", "", "", f"{bare:,.0f}", f"{ours.rate / bare:.2f}", "", "")
     if memory:

@@ -36,12 +36,12 @@ def many_checkpoints(folder: Path) -> Iterator[tuple[str, str]]:
     for count in (CHECKPOINTS // 10, CHECKPOINTS):
         for seed in range(count):
             untrained_atari(folder / f"{seed}.pt", env, "Nature", seed)
-        store = ("--db", folder.parent / f"{count}.duckdb", "--episodes", 10)
+        store = ("--db", folder.parent / f"{count}.duckdb")
         timing = timed(*EVALSVC, "evaluate", folder, "--env", env, *BARE, *store)
         runs = [json.loads(line) for line in timing.output.splitlines()]
         rollouts = sum(run["runtime"]["phase_seconds"]["rollout"] for run in runs)
         yield (
-            f"A folder of {count} checkpoints (Space Invaders, 10 episodes each)",
+            f"A folder of {count} checkpoints (Space Invaders, 30 episodes each)",
             f"{timing.seconds:.1f} s, {timing.seconds / rollouts - 1:.0%} above its rollouts; "
             f"{timing.peak_ram_bytes / 1e6:,.0f} MB",
         )
