@@ -10,7 +10,7 @@ from evalsvc.cli.options import PATH, db_option, env_factory_option
 
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1)
-@click.option("-o", "--output", type=PATH, metavar="FILE", required=True, help="An .html file.")
+@click.option("-o", "--output", type=PATH, metavar="FILE", default="report.html", show_default=True)
 @click.option("--all", "every", is_flag=True, help="The latest run of every stored checkpoint.")
 @click.option(
     "--episode",
