@@ -110,4 +110,6 @@ def resolve_settings(
     preset = _atari(run.steps) if atari else exploration | _VECTORS | _VECTOR_TASKS.get(task, {})
     if atari and str(own.get("torso")).lower() in ("small", "data-efficient"):
         preset["hidden"] = (256,)
+    if task == "CartPole" and str(own.get("head")).lower() == "implicit":
+        preset["kappa"] = 10.0  # at 1, two seeds of five stayed near a score of 100
     return DeepSettings.checked(preset | own, source)
