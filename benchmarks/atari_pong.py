@@ -10,11 +10,12 @@ import click
 from benchmarks.contest import Result, Task
 from benchmarks.timing import PONG, print_table
 
-ENV_COUNTS = {"vector": (6, 10, 15, 30), "sb3": (6, 15, 30)}
 NAMES = {"vector": "`AtariVectorEnv` + batched torch", "sb3": "SB3 `evaluate_policy`"}
 
 
-def rows(task: Task, memory: bool) -> Iterator[tuple[object, ...]]:
+def rows(
+    task: Task, memory: bool, env_counts: dict[str, tuple[int, ...]]
+) -> Iterator[tuple[object, ...]]:
     def row(name: str, result: Result) -> tuple[object, ...]:
         figures = (f"{result.steps:,}", f"{result.seconds:.1f}", f"{result.rate:,.0f}")
         ratio, megabytes = ours.rate / result.rate, result.peak_ram_bytes / 1e6
@@ -22,7 +23,7 @@ def rows(task: Task, memory: bool) -> Iterator[tuple[object, ...]]:
 
     # Before, between and after the peers, since a shared machine's speed drifts.
     tries, peers = [task.by_evalsvc()], {}
-    for peer, counts in ENV_COUNTS.items():
+    for peer, counts in env_counts.items():
         peers |= {f"{NAMES[peer]}, {envs} envs": task.by_peer(peer, envs) for envs in counts}
         tries.append(task.by_evalsvc())
     seconds = [result.seconds for result in tries]
@@ -38,10 +39,12 @@ def rows(task: Task, memory: bool) -> Iterator[tuple[object, ...]]:
 
 @click.command()
 @click.option("--weights", type=click.Path(exists=True, path_type=Path), default=PONG)
+@click.option("--vector", multiple=True, default=(6, 10, 15, 30), help="That peer's env counts.")
+@click.option("--sb3", multiple=True, default=(6, 15, 30), help="That peer's env counts.")
 @click.option("--memory/--no-memory", default=True, help="Also play ten times the episodes.")
-def main(weights: Path, memory: bool) -> None:
+def main(weights: Path, memory: bool, **env_counts: tuple[int, ...]) -> None:
     header = ("Driver", "Steps", "Seconds", "Steps/s", "evalsvc / this", "Peak MB", "Score")
-    print_table(header, rows(Task(weights, "ALE/Pong-v5", 30), memory))
+    print_table(header, rows(Task(weights, "ALE/Pong-v5", 30), memory, env_counts))
 
 
 if __name__ == "__main__":

@@ -20,12 +20,15 @@ ATARI = (
     ("Asterix", "small", 300, 200),
     ("Frostbite", "Nature", 300, 200),
 )
-ENV_COUNTS = {5: (5,), 10: (10,), 30: (10, 30), 300: (30,), 1000: (100, 1000)}
+ENV_COUNTS = {5: (5,), 10: (10,), 30: (10, 30), 300: (30,)}
+# SB3 steps every env until the longest episode ends, so uneven episodes favour few envs.
+MANY_EPISODES = {"CartPole-v1": (100, 1000), "LunarLander-v3": (8, 25)}
 Row = tuple[object, ...]
 
 
 def row(name: str, task: Task, peer: str, share: str = "") -> Row:
-    ours, theirs = task.by_evalsvc(), task.by_peer_at_its_best(peer, ENV_COUNTS[task.episodes])
+    env_counts = ENV_COUNTS.get(task.episodes) or MANY_EPISODES[task.env]
+    ours, theirs = task.by_evalsvc(), task.by_peer_at_its_best(peer, env_counts)
     if peer == "vector":
         share = f"{ours.rate / task.emulator_rate():.0%}"
     rates = (f"{ours.rate:,.0f}", f"{theirs.rate:,.0f} ({peer}, {theirs.envs} envs)")

@@ -122,7 +122,7 @@ def _duplicate_episodes(s: Symptoms) -> Finding | None:
         f"{'game' if distinct == 1 else 'games'}.",
         next_step="Add variety with --protocol sticky, and see with --robustness whether the "
         "agent has memorised one game."
-        if s.protocol.atari
+        if s.protocol.atari and not s.protocol.atari.sticky_prob
         else "Add variety with --epsilon 0.01, and check that the environment uses its seed.",
     )
 

@@ -8,13 +8,14 @@ from evalsvc.envs.atari_console import Console
 from evalsvc.envs.atari_pixels import Camera, FrameStack
 from evalsvc.envs.game import Step
 from evalsvc.spec.protocol import AtariRules, Pixels
+from evalsvc.spec.reference_scores import REFERENCE_SCORES
 
 
 class AtariGame:
     def __init__(self, rules: AtariRules, pixels: Pixels, max_steps: int, *, quick: bool) -> None:
         self._console = Console(rules, quick=quick)
         self._ale = self._console.ale
-        self._camera = Camera(self._ale, pixels)
+        self._camera = Camera(self._ale, pixels, ntsc=quick and rules.game in REFERENCE_SCORES)
         self._stack = FrameStack(pixels)
         self.observation = self._stack.frames
         self._max_steps = max_steps

@@ -5,6 +5,7 @@ import numpy as np
 from ale_py import ALEInterface
 from numpy.typing import NDArray
 
+from evalsvc.envs.atari_palette import NTSC_GREYS
 from evalsvc.envs.game import DIGEST_BYTES, digest
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.protocol import Pixels
@@ -16,41 +17,44 @@ class Camera:
     """Pools the last two screens and shrinks them to one grey frame.
 
     Going from 210 rows to 84, each band of 5 rows makes 2 of its own. Most of a screen stands
-    still, so only the bands that changed are resized, which gives the same bytes as the whole.
+    still, so only the bands that changed are developed, which gives the same bytes as the whole.
+    With `ntsc`, screens are captured as colour numbers, and only those bands are turned to grey.
     """
 
-    def __init__(self, ale: ALEInterface, pixels: Pixels) -> None:
+    def __init__(self, ale: ALEInterface, pixels: Pixels, *, ntsc: bool) -> None:
         self._pipeline, self._size = pixels.pipeline, pixels.size
         colour = pixels.pipeline in ("sb3", "cleanrl", "tianshou")
-        self.capture = ale.getScreenRGB if colour else ale.getScreenGrayscale
         height, width = ale.getScreenDims()
-        channels = (3,) if colour else ()
-        self.earlier, self.later = np.zeros((2, height, width, *channels), np.uint8)
+        self._row_shape = (width, 3) if colour else (width,)
+        self._numbered = ntsc and not colour
+        grey = ale.getScreen if ntsc else ale.getScreenGrayscale
+        self.capture = ale.getScreenRGB if colour else grey
         top, bottom, left, right = pixels.crop or (0, height, 0, width)
         if not (0 <= top < bottom <= height and 0 <= left < right <= width):
             raise BadInput(
                 f"The crop {pixels.crop} does not fit a {height}x{width} screen. "
                 "Give it as [top, bottom, left, right]."
             )
-        self._cropped = [screen[top:bottom, left:right] for screen in (self.earlier, self.later)]
-        self._row_shape = (right - left, *channels)
+        self._columns = slice(left, right)
         bands = 42 if (bottom - top, pixels.size) == (210, 84) else 1
         self._rows_per_band = pixels.size // bands
-        pools = [np.zeros_like(self._cropped[0]) for _ in range(2)]
-        word = np.uint64 if pools[0].size % (8 * bands) == 0 else np.uint8
-        self._now, self._before = [(pool, pool.reshape(bands, -1).view(word)) for pool in pools]
+        screens = np.zeros((2, height, *self._row_shape), np.uint8)
+        self.earlier, self.later = screens
+        self._words = screens[:, top:bottom].reshape(2, bands, -1).view(np.uint64)
+        self._developed = self._words.copy()
         self.frame = np.zeros((pixels.size, pixels.size), np.uint8)
         self._frame_bands = self.frame.reshape(bands, -1)
         self.frame_digest = digest(self.frame)
 
     def develop(self) -> None:
         """Bring `frame` up to date with `earlier` and `later`."""
-        self._now, self._before = self._before, self._now
-        pool, words = self._now
-        np.maximum(self._cropped[0], self._cropped[1], out=pool)
-        changed = np.logical_or.reduce(words != self._before[1], axis=1).nonzero()[0]
+        differs = self._words != self._developed
+        changed = np.logical_or.reduce(differs[0] | differs[1], axis=1).nonzero()[0]
         if count := len(changed):
-            rows = words.take(changed, axis=0).view(np.uint8).reshape(-1, *self._row_shape)
+            self._developed[:] = self._words
+            both = self._words.take(changed, axis=1).view(np.uint8).reshape(-1, *self._row_shape)
+            shades, half = cv2.LUT(both, NTSC_GREYS) if self._numbered else both, len(both) // 2
+            rows = np.maximum(shades[:half], shades[half:])[:, self._columns]
             small = self._shrink(rows, (self._size, count * self._rows_per_band))
             self._frame_bands[changed] = small.reshape(count, -1)
             self.frame_digest = digest(self.frame)

@@ -1,5 +1,6 @@
 """The fast Atari path against Gymnasium's and SB3's own wrappers."""
 
+import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -80,6 +81,18 @@ def test_other_rules_match_stock(frame_skip):
     game = make_game(protocol("ALE/Tetris-v5", Pixels(size=64), max_frames=203, **rules))
     stock = standard_env("ALE/Tetris-v5", size=64, max_num_frames_per_episode=203, **rules)
     assert assert_plays_alike(game, stock, 4, 500) == [False, True]
+
+
+@pytest.mark.parametrize("crop", [(34, 194, 0, 160), (0, 210, 9, 150)])
+def test_a_crop_is_of_the_pooled_screen(crop):
+    game = make_game(protocol("ALE/Pong-v5", Pixels(crop=crop)))
+    stock = standard_env("ALE/Pong-v5", size=(160, 210))
+    game.reset(3), stock.reset(seed=3)
+    for step in range(30):
+        game.step(step % 6)
+        screen = stock.step(step % 6)[0][-1][crop[0] : crop[1], crop[2] : crop[3]]
+        expected = cv2.resize(screen, (84, 84), interpolation=cv2.INTER_AREA)
+        assert np.array_equal(game.observation[-1], expected)
 
 
 def test_fingerprints_are_those_of_the_stock_game():
