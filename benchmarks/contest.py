@@ -19,6 +19,7 @@ class Result:
     seconds: float
     peak_ram_bytes: int
     envs: int | None = None
+    rollout_seconds: float | None = None
 
     @property
     def rate(self) -> float:
@@ -42,7 +43,8 @@ class Task:
             store = ("--db", Path(folder, "new.duckdb"), "--json")
             timing = timed(*EVALSVC, "evaluate", self.weights, *self._flags, *reading, *store)
         run = json.loads(timing.output)
-        return Result(run["steps"], run["score"]["mean"], timing.seconds, timing.peak_ram_bytes)
+        figures = (run["steps"], run["score"]["mean"], timing.seconds, timing.peak_ram_bytes)
+        return Result(*figures, rollout_seconds=run["runtime"]["phase_seconds"]["rollout"])
 
     def by_peer(self, peer: str, envs: int) -> Result:
         timing = timed(*PEERS, peer, "--weights", self.weights, "--envs", envs, *self._flags)

@@ -83,8 +83,12 @@ def by_http(case: Case, server: Server) -> Calls:
     runs: list[str] = []
 
     def job(route: str, checkpoint: Path, **fields: object) -> None:
-        started = server.start(checkpoint, route, episodes=case.episodes, **fields)
-        runs.append(server.finished(started)["run_id"])
+        spec = checkpoint.with_suffix(".toml")
+        files = {"spec": spec} if spec.exists() else {}
+        started = server.start(checkpoint, route, files, episodes=case.episodes, **fields)
+        finished = server.finished(started)
+        assert finished["state"] == "done", finished["message"]
+        runs.append(finished["run_id"])
 
     def get(path: str) -> None:
         server.http.get(f"/api/{path}").raise_for_status()

@@ -32,7 +32,7 @@ def row(name: str, task: Task, peer: str, share: str = "") -> Row:
     if peer == "vector":
         share = f"{ours.rate / task.emulator_rate():.0%}"
     rates = (f"{ours.rate:,.0f}", f"{theirs.rate:,.0f} ({peer}, {theirs.envs} envs)")
-    seconds = f"{ours.seconds:.1f}"
+    seconds = f"{ours.seconds:.1f} ({ours.rollout_seconds:.1f})"
     return (name, task.episodes, seconds, *rates, f"{ours.rate / theirs.rate:.2f}", share)
 
 
@@ -62,7 +62,15 @@ GROUPS = {"atari": atari, "classic": classic, "stalled": stalled}
 @click.command()
 @click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)))
 def main(groups: tuple[str, ...]) -> None:
-    header = ("Task", "Episodes", "Seconds", "Steps/s", "Peer's steps/s", "Ratio", "Of emulator")
+    header = (
+        "Task",
+        "Episodes",
+        "Seconds (rollout)",
+        "Steps/s",
+        "Peer's steps/s",
+        "Ratio",
+        "Of emulator",
+    )
     with tempfile.TemporaryDirectory() as folder:
         print_table(header, (r for name in groups or GROUPS for r in GROUPS[name](Path(folder))))
 
