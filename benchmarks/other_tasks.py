@@ -22,7 +22,7 @@ ATARI = (
 )
 ENV_COUNTS = {5: (5,), 10: (10,), 30: (10, 30), 300: (30,)}
 # SB3 steps every env until the longest episode ends, so uneven episodes favour few envs.
-MANY_EPISODES = {"CartPole-v1": (100, 1000), "LunarLander-v3": (8, 25)}
+MANY_EPISODES = {"CartPole-v1": (100, 1000), "LunarLander-v3": (25, 100)}
 Row = tuple[object, ...]
 
 

@@ -78,7 +78,8 @@ def sb3(weights: str, env: str, episodes: int, envs: int, max_steps: int) -> dic
         games = make_atari_env(env, envs, seed=0, env_kwargs=rules, wrapper_kwargs=whole_games)
         games = VecTransposeImage(VecFrameStack(games, 4))
     else:
-        games = make_vec_env(env, envs, seed=0)
+        # SB3's default render mode makes LunarLander simulate its exhaust, many times slower.
+        games = make_vec_env(env, envs, seed=0, env_kwargs={"render_mode": None})
 
     class Model:
         @torch.inference_mode()
