@@ -39,6 +39,7 @@ class Diagnosis:
         self,
         evaluator: "Evaluator",
         seeds: Sequence[int],
+        own_states: NDArray[Any],
         score: Score,
         gap: Gap,
         episodes: Sequence[EpisodeSummary],
@@ -48,7 +49,7 @@ class Diagnosis:
             probes = fixed_probes(subject)
             probed = self._probe(evaluator, probes, score) | churn(evaluator, subject, probes)
         else:
-            probed = self._probe_own_play(evaluator, seeds, score)
+            probed = self._probe_own_play(evaluator, seeds, own_states, score)
         random_margin = probed.pop("random_margin")
         diagnostics = Diagnostics(
             action_gap_mean=totals.action_gap.value,
@@ -85,7 +86,7 @@ class Diagnosis:
         }
 
     def _probe_own_play(
-        self, evaluator: "Evaluator", seeds: Sequence[int], score: Score
+        self, evaluator: "Evaluator", seeds: Sequence[int], states: NDArray[Any], score: Score
     ) -> dict[str, Any]:
         """Kept with the episodes, so that a repeated run pays nothing."""
         subject = self._subject
@@ -94,7 +95,7 @@ class Diagnosis:
         if not subject.options.no_cache:
             with suppress(OSError, ValueError):
                 return dict(json.loads(path.read_bytes()))
-        probed = self._probe(evaluator, evaluator.probes(subject, seeds).observations, score)
+        probed = self._probe(evaluator, states, score)
         with suppress(OSError), atomic_path(path, durable=False) as partial:
             partial.write_text(json.dumps(probed))
         return probed

@@ -16,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.api.subject import Costs, Playable, Source, Subject
-from evalsvc.envs.starts import start_of
 from evalsvc.export.model import Model, export_model, noise_size_of
 from evalsvc.export.precision import lower_precision
 from evalsvc.rollout.local import LocalPlayers
@@ -116,6 +115,8 @@ class Evaluator:
 
     def play(self, playable: Playable, seeds: Sequence[int]) -> None:
         """See to it that the episode of each seed is on disk, playing only what is not."""
+        from evalsvc.envs.starts import start_of
+
         costs, reuse = playable.costs, not playable.options.no_cache
         missing = {
             seed: start_of(playable.protocol, seed)

@@ -48,7 +48,9 @@ def record_run(
         gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
         exact = exact_gap(protocol, agent.training.gamma, _episodes(subject, seeds))
         gap = gap.model_copy(update={"exact": exact})
-        diagnostics, findings = diagnosis.finish(evaluator, seeds, score, gap, summaries)
+        diagnostics, findings = diagnosis.finish(
+            evaluator, seeds, observations, score, gap, summaries
+        )
     with clock.phase("parity"):
         parity = measure_parity(evaluator.players, subject, observations, reference)
         latency = measure_latency_ms(evaluator.players, subject, observations)
