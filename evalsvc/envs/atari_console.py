@@ -1,7 +1,6 @@
 """The emulator, started for a seed exactly as a seeded Gymnasium reset starts it."""
 
 from collections.abc import Iterator
-from functools import cache
 from itertools import chain, repeat
 
 import numpy as np
@@ -19,12 +18,6 @@ FRAMES_PER_DRAW = 4096
 def _load(ale: ALEInterface, game: str) -> ALEInterface:
     ale.loadROM(str(roms.get_rom_path(game)))
     return ale
-
-
-@cache
-def action_set(game: str, full: bool) -> tuple[Action, ...]:
-    ale = _load(ALEInterface(), game)
-    return tuple(ale.getLegalActionSet() if full else ale.getMinimalActionSet())
 
 
 def noop_count(seed: int, noop_max: int) -> int:

@@ -5,7 +5,7 @@ from functools import cache
 
 import gymnasium as gym
 
-from evalsvc.envs.atari_console import action_set
+from evalsvc.envs.atari_actions import action_set
 from evalsvc.envs.gym_game import observation_of, open_env
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.envs.registry import current_env_id

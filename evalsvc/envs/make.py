@@ -5,7 +5,7 @@ from functools import partial
 import gymnasium as gym
 from ale_py import Action
 
-from evalsvc.envs.atari_console import action_set
+from evalsvc.envs.atari_actions import action_set
 from evalsvc.envs.atari_game import AtariGame
 from evalsvc.envs.game import Game
 from evalsvc.envs.gym_game import Env, GymGame, open_env

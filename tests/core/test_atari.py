@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
+from evalsvc.envs.atari_actions import action_set
 from evalsvc.envs.make import make_game, make_stock_game
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.spec.protocol import Pixels, PlaySettings
@@ -46,6 +47,9 @@ def assert_plays_alike(game, stock, seed, steps):
 def check_game(name, sticky, seeds, steps):
     game = make_game(protocol(env_id(name), sticky_prob=sticky))
     stock = standard_env(env_id(name), repeat_action_probability=sticky)
+    ale = stock.unwrapped.ale
+    assert list(action_set(name, False)) == ale.getMinimalActionSet()
+    assert list(action_set(name, True)) == ale.getLegalActionSet()
     for seed in seeds:
         assert_plays_alike(game, stock, seed, steps)
 
