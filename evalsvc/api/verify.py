@@ -17,8 +17,8 @@ from evalsvc.api.evaluator import Evaluator
 from evalsvc.api.reading import read_agent
 from evalsvc.api.sides import SavedRun, as_run, is_evidence
 from evalsvc.api.subject import Playable
+from evalsvc.api.verify_episode import Mismatch
 from evalsvc.api.verify_results import (
-    Mismatch,
     Skipped,
     check_actions,
     check_replay,
@@ -90,8 +90,8 @@ def _locate_edit(
 def _checks(saved: SavedRun, checkpoint: Path | None, options: EvaluateOptions) -> Iterator[Check]:
     # A store of its own, so that verifying neither trusts nor changes any cache.
     with tempfile.TemporaryDirectory() as folder:
-        scratch = options.model_copy(update={"db": Path(folder, "scratch.duckdb"), "workers": 1})
-        with Evaluator(scratch) as evaluator:
+        scratch = {"db": Path(folder, "scratch.duckdb"), "cluster": None}
+        with Evaluator(options.model_copy(update=scratch)) as evaluator:
             chain = _Chain(saved, evaluator, checkpoint)
             steps: dict[str, Callable[[], str]] = {
                 "checkpoint": chain.checkpoint,

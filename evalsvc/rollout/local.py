@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from numpy.typing import NDArray
 
@@ -16,6 +16,9 @@ from evalsvc.runtime.gpu import first_gpu
 from evalsvc.spec.errors import MachineError
 from evalsvc.spec.options import Device
 from evalsvc.spec.run import Engine
+
+if TYPE_CHECKING:
+    from evalsvc.rollout.player import Player
 
 ATTEMPTS = 3
 Result = TypeVar("Result")
@@ -50,6 +53,10 @@ class LocalPlayers:
     def infer(self, job: Job, observations: NDArray[Any], *, timed: bool = False) -> Inference:
         return cast(Inference, self._ask("infer", job, observations, timed))
 
+    def each(self, calls: Sequence[Callable[["Player"], Result]]) -> list[Result]:
+        """Make pure calls on whichever workers are free; the results are in the calls' order."""
+        return self._with_crew(lambda crew: _share_out(crew, calls))
+
     def close(self) -> None:
         crew, self._crew = self._crew, None
         if crew:
@@ -78,6 +85,19 @@ class LocalPlayers:
             f"Worker processes died {ATTEMPTS} times, perhaps for lack of memory. "
             "Run again with fewer --workers; finished episodes are kept."
         )
+
+
+def _share_out(crew: Crew, calls: Sequence[object]) -> list[Any]:
+    results: list[Any] = [None] * len(calls)
+    waiting, busy = deque(range(len(calls))), dict[Connection, int]()
+    while waiting or busy:
+        for worker in crew.workers:
+            if waiting and worker not in busy:
+                busy[worker] = waiting.popleft()
+                crew.send(worker, "call", calls[busy[worker]])
+        for worker in cast(list[Connection], wait(busy)):
+            results[busy.pop(worker)] = crew.receive(worker)
+    return results
 
 
 def _deal(crew: Crew, job: Job, seeds: deque[int], folder: Path) -> Iterator[tuple[list[int], int]]:

@@ -41,6 +41,8 @@ def serve(parent: Connection, feeder: Connection, fed_provider: str) -> None:
                 parent.send(None)
             elif order == "infer":
                 parent.send(player.infer(*details))
+            elif order == "call":
+                parent.send(details[0](player))
             elif order == "play":
                 _play(parent, player, *details)
         except (EOFError, ConnectionError):
