@@ -4,12 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.export.model import noise_size_of
 from evalsvc.runtime.engine import CPU_PROVIDER
-from evalsvc.runtime.session import Arrays, open_session
+from evalsvc.runtime.session import Arrays, open_session, without_noise
 from evalsvc.spec.errors import BadInput
 
 
@@ -21,11 +20,4 @@ def open_kept_model(path: Path) -> Callable[[NDArray[Any]], Arrays]:
             "Evaluate the checkpoint again with this --db."
         )
     session, noise_size = open_session(path, CPU_PROVIDER), noise_size_of(path.read_bytes())
-
-    def infer(observations: NDArray[Any]) -> Arrays:
-        inputs = {"observation": np.ascontiguousarray(observations)}
-        if noise_size:
-            inputs["noise"] = np.zeros((len(observations), noise_size), np.float32)
-        return session.run(inputs)
-
-    return infer
+    return lambda observations: session.run(without_noise(observations, noise_size))

@@ -6,14 +6,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.envs.game import Game
 from evalsvc.rollout.players import Inference, Job
 from evalsvc.rollout.table import Table
 from evalsvc.runtime.engine import CUDA_PROVIDER
-from evalsvc.runtime.session import Session, concatenate, open_session, split
+from evalsvc.runtime.session import Session, concatenate, open_session, split, without_noise
 from evalsvc.spec.options import Code
 from evalsvc.spec.protocol import Protocol
 
@@ -36,9 +35,7 @@ class Player:
 
     def infer(self, job: Job, observations: NDArray[Any], timed: bool) -> Inference:
         session = self.session(job.model, job.provider)
-        inputs = {"observation": observations}
-        if job.noise_size:
-            inputs["noise"] = np.zeros((len(observations), job.noise_size), np.float32)
+        inputs = without_noise(observations, job.noise_size)
         if not timed:
             return Inference(session.run(inputs), [])
         outputs, seconds = [], []

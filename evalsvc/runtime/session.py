@@ -79,6 +79,14 @@ class BoundSession:
         return {name: buffer.numpy()[:count].copy() for name, buffer in self._outputs.items()}
 
 
+def without_noise(observations: NDArray[Any], noise_size: int) -> Arrays:
+    """The inputs at which noisy layers use their mean weights."""
+    inputs = {"observation": np.ascontiguousarray(observations)}
+    if noise_size:
+        inputs["noise"] = np.zeros((len(observations), noise_size), np.float32)
+    return inputs
+
+
 def split(arrays: Arrays, size: int) -> list[Arrays]:
     starts = range(0, len(arrays["observation"]), size)
     return [{name: array[at : at + size] for name, array in arrays.items()} for at in starts]
