@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain
@@ -23,7 +23,7 @@ from evalsvc.spec.errors import BadInput
 from evalsvc.spec.files import DEFAULT_DB
 from evalsvc.spec.options import Device, EvaluateOptions
 from evalsvc.spec.training_run import TrainingRun
-from evalsvc.store.store import Receipt, RecordT, Store
+from evalsvc.store.store import Store
 
 log = logging.getLogger("evalsvc")
 
@@ -92,8 +92,8 @@ def _relative(path: Path | str) -> Path:
 class _Stateless(Store):
     """Keeps no per-state rows, so that each record is whole without a Parquet file."""
 
-    def commit(self, record: RecordT, states: Iterable[AnalysedEpisode] = ()) -> Receipt[RecordT]:
-        return super().commit(record)
+    def add_states(self, folder: Path, run_id: str, states: Iterable[AnalysedEpisode]) -> None:
+        deque(states, maxlen=0)  # a run's figures are gathered as they pass
 
 
 def _trained(cells: Sequence[Cell]) -> Iterator[tuple[Path, TrainingRun]]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,19 +32,33 @@ def record_run(
     command: str | None,
     amend: Callable[[Run], Run] | None,
 ) -> Run:
-    """Episodes are read one at a time, for the figures and again for the store."""
+    with evaluator.store.draft() as draft:
+        run = _measured(evaluator, subject, seeds, draft, command)
+        return evaluator.store.finish(draft, amend(run) if amend else run).record
+
+
+def _measured(
+    evaluator: "Evaluator", subject: Subject, seeds: Sequence[int], draft: Path, command: str | None
+) -> Run:
+    """Each episode is read once, and is counted on its way into the draft."""
     agent, protocol, clock = subject.agent, subject.protocol, subject.costs.clock
+    run_id, tally, diagnosis = os.urandom(8).hex(), GapTally(agent.training), Diagnosis(subject)
+    summaries: list[EpisodeSummary] = []
+
+    def counted() -> Iterator[AnalysedEpisode]:
+        first_with_trace: dict[str, int] = {}
+        for index, episode in enumerate(_episodes(subject, seeds)):
+            analysed = analyse(index, episode, agent.training, subject.model.head)
+            tally.add(analysed)
+            diagnosis.add(analysed)
+            first = first_with_trace.setdefault(episode.trace_sha256, index)
+            summaries.append(_summary(analysed, first))
+            yield analysed
+
     with clock.phase("analysis"):
         observations = evaluator.probes(subject, seeds).observations
         reference = evaluator.aside.submit(kept_reference, subject, observations)
-        tally, diagnosis = GapTally(agent.training), Diagnosis(subject)
-        summaries: list[EpisodeSummary] = []
-        first_with_trace: dict[str, int] = {}
-        for analysed in _analysed(subject, seeds):
-            tally.add(analysed)
-            diagnosis.add(analysed)
-            first = first_with_trace.setdefault(analysed.episode.trace_sha256, analysed.index)
-            summaries.append(_summary(analysed, first))
+        evaluator.store.add_states(draft, run_id, counted())
         score = summarise_scores(summaries, protocol.atari.game if protocol.atari else None)
         gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
         exact = exact_gap(protocol, agent.training.gamma, _episodes(subject, seeds))
@@ -54,8 +69,8 @@ def record_run(
     with clock.phase("parity"):
         parity = measure_parity(evaluator.players, subject, observations, reference)
         latency = measure_latency_ms(evaluator.players, subject, observations)
-    run = Run(
-        run_id=os.urandom(8).hex(),
+    return Run(
+        run_id=run_id,
         created_at=datetime.now(UTC),
         checkpoint=agent.checkpoint,
         training=agent.training,
@@ -75,16 +90,10 @@ def record_run(
         episodes=tuple(summaries),
         command=command or evaluate_command(agent.checkpoint.path, subject.options, seeds),
     )
-    return evaluator.store.commit(amend(run) if amend else run, _analysed(subject, seeds)).record
 
 
 def _episodes(subject: Subject, seeds: Sequence[int]) -> Iterator[Episode]:
     return (read_episode(subject.folder, seed) for seed in seeds)
-
-
-def _analysed(subject: Subject, seeds: Sequence[int]) -> Iterator[AnalysedEpisode]:
-    for index, episode in enumerate(_episodes(subject, seeds)):
-        yield analyse(index, episode, subject.agent.training, subject.model.head)
 
 
 def _summary(analysed: AnalysedEpisode, first_with_trace: int) -> EpisodeSummary:

@@ -69,8 +69,8 @@ def parquet_name(file: Path) -> str:
     return glob.escape(str(file.resolve()))
 
 
-def write_states(run_id: str, episodes: Iterable[AnalysedEpisode], file: Path) -> bool:
-    """Stream the episodes into `file`, by way of parts beside it. False if there were none."""
+def write_states(run_id: str, episodes: Iterable[AnalysedEpisode], file: Path) -> None:
+    """Stream the episodes, if there are any, into `file`, by way of parts beside it."""
     parts: list[Path] = []
     connection = None
     try:
@@ -79,18 +79,15 @@ def write_states(run_id: str, episodes: Iterable[AnalysedEpisode], file: Path) -
             parts.append(file.with_suffix(f".{len(parts)}"))
             options = _PARQUET.format(rows=_row_group_rows(batch))
             _write_part(connection, run_id, batch, parts[-1], options)
-        if connection is None:
-            return False
         if len(parts) == 1:
             parts[0].rename(file)
-            return True
-        connection.execute(
-            f"COPY (FROM {FROM_FILE}) TO $whole {options}",
-            {"file": [parquet_name(part) for part in parts], "whole": str(file.resolve())},
-        )
-        for part in parts:
-            part.unlink()
-        return True
+        elif connection:
+            connection.execute(
+                f"COPY (FROM {FROM_FILE}) TO $whole {options}",
+                {"file": [parquet_name(part) for part in parts], "whole": str(file.resolve())},
+            )
+            for part in parts:
+                part.unlink()
     finally:
         if connection:
             connection.close()

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
@@ -72,13 +72,30 @@ class Store(Reader):
 
     def commit(self, record: RecordT, states: Iterable[AnalysedEpisode] = ()) -> Receipt[RecordT]:
         """Save a result and its evidence files. It is in the store whole, or not at all."""
+        with self.draft() as folder:
+            if isinstance(record, Run):
+                self.add_states(folder, record.run_id, states)
+            return self.finish(folder, record)
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """`commit` in steps, for a run whose figures are known only once its states have passed."""
         self.check()
-        with writing_to(self.files), pending.staging(self.files) as folder:
+        with ExitStack() as stack:
+            with writing_to(self.files):
+                folder = stack.enter_context(pending.staging(self.files))
+            yield folder
+
+    def add_states(self, folder: Path, run_id: str, states: Iterable[AnalysedEpisode]) -> None:
+        with writing_to(self.files):
+            write_states(run_id, states, folder / pending.STATES)
+
+    def finish(self, folder: Path, record: RecordT) -> Receipt[RecordT]:
+        with writing_to(self.files):
             settled: dict[str, Any] = {"created_at": record.created_at.astimezone(UTC)}
             if isinstance(record, Run):
                 file = folder / pending.STATES
-                written = write_states(record.run_id, states, file)
-                settled["states_sha256"] = file_sha256(file) if written else None
+                settled["states_sha256"] = file_sha256(file) if file.exists() else None
             record = cast(RecordT, record.model_copy(update=settled))
             evidence = Evidence.of(record)
             evidence_file = self.hand_in(folder, evidence)
