@@ -92,8 +92,8 @@ class ClusterPlayers:
             for worker in hands.keys() - team.keys() - calls.keys():
                 queue.extendleft(reversed(hands.pop(worker)))
             for worker in team.keys() - calls.keys():
-                # Enough to keep every seat taken for a turn, but no more than a fair share.
-                wanted = team[worker] * (seats_for(job) + 1) + 2 * pace[worker]
+                # Enough to fill every seat again if all end at once, but only a fair share.
+                wanted = 2 * (team[worker] * seats_for(job) + pace[worker])
                 share = math.ceil(unfinished * team[worker] / sum(team.values()))
                 hand = hands.setdefault(worker, [])
                 while queue and len(hand) < min(wanted, share):

@@ -32,10 +32,13 @@ class Crew:
             "OPENBLAS_NUM_THREADS": "1",
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as NVML counts them
         }
+        environment = os.environ | settings
+        # Dask's nanny sets this, and every batch's memory would then be faulted in again.
+        environment.pop("MALLOC_TRIM_THRESHOLD_", None)
         self._leader = subprocess.Popen(
             [*command, *map(str, descriptors)],
             pass_fds=descriptors,
-            env=os.environ | settings,
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=2,  # an environment that prints must not spoil `--json`
             process_group=0,  # Ctrl-C reaches only the parent, which then stops the crew

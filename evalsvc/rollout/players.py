@@ -39,7 +39,7 @@ def seats_for(job: Job) -> int:
         return 16
     # An emulator takes 0.1 s to load, and a batch only saves reading the weights again.
     megabytes = job.model.stat().st_size >> 20
-    return min(max(megabytes, 4), 12)
+    return min(max(megabytes, 4), 16)
 
 
 @dataclass(frozen=True, slots=True)
