@@ -1,16 +1,18 @@
 """Checks the ONNX model's outputs against a reference that shares none of its arithmetic."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.analysis.states import action_gaps
+from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.agent import Agent, OnnxGraph, Weights
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.run import Parity
 
-REFERENCE_BATCH = 16
+REFERENCE_BATCH, REFERENCE_THREADS = 16, 4
 """Float64 convolutions unfold their input, so small batches keep memory low."""
 
 
@@ -24,16 +26,16 @@ def reference_q(agent: Agent, observations: NDArray[Any]) -> Doubles:
 
     from evalsvc.networks.q_network import QNetwork
 
-    network = QNetwork.from_weights(agent.body).double()
+    network = QNetwork.from_weights(agent.body).double().requires_grad_(False)
     head = agent.body.network.head
     network.levels = torch.tensor(head.support or head.taus, dtype=torch.float64)
-    # Beside a busy trainer, several threads spend up to four times as long waiting for each other.
+    # A batch a thread: beside a busy trainer, torch's own threads mostly wait for each other.
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     try:
-        with torch.inference_mode():
+        size = min(usable_cores(), REFERENCE_THREADS)
+        with ThreadPoolExecutor(size, initializer=torch.set_num_threads, initargs=(1,)) as pool:
             batches = torch.split(torch.tensor(observations), REFERENCE_BATCH)
-            return torch.cat([network(batch) for batch in batches]).numpy()
+            return torch.cat(list(pool.map(network, batches))).numpy()
     finally:
         torch.set_num_threads(threads)
 
