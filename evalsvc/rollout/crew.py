@@ -31,14 +31,14 @@ class Crew:
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as NVML counts them
+            # glibc then gives back each old model's weights, but keeps a batch's buffers.
+            "MALLOC_MMAP_THRESHOLD_": str(2 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
         }
-        environment = os.environ | settings
-        # Dask's nanny sets this, and every batch's memory would then be faulted in again.
-        environment.pop("MALLOC_TRIM_THRESHOLD_", None)
         self._leader = subprocess.Popen(
             [*command, *map(str, descriptors)],
             pass_fds=descriptors,
-            env=environment,
+            env=os.environ | settings,
             stdin=subprocess.DEVNULL,
             stdout=2,  # an environment that prints must not spoil `--json`
             process_group=0,  # Ctrl-C reaches only the parent, which then stops the crew
