@@ -19,6 +19,7 @@ COMMANDS = (
 )
 PLUGINS = "evalsvc.commands"
 INTERRUPTED = 128 + signal.SIGINT
+DUCKDB_CTRL_C = "Query interrupted"
 
 
 class StandardError(logging.Handler):
@@ -53,7 +54,9 @@ class Commands(click.Group):
             cause = str(error) or "Out of memory"
             click.echo(f"Error: {cause}. Check permissions, disk space and memory.", err=True)
             ctx.exit(MachineError.exit_code)
-        except KeyboardInterrupt:  # click would exit 1, which means that a gate failed
+        except (KeyboardInterrupt, RuntimeError) as error:  # exit 1 would mean a failed gate
+            if isinstance(error, RuntimeError) and str(error) != DUCKDB_CTRL_C:
+                raise
             click.echo("Interrupted. Run it again to go on from what had finished.", err=True)
             ctx.exit(INTERRUPTED)
         finally:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -44,9 +45,16 @@ def select(
                 "Give one SELECT statement: SQL here only reads. To remove a run, use "
                 "`evalsvc runs delete`."
             )
-        result = connection.execute(statements[0], parameters)
-        columns = [column[0] for column in result.description]
-        yield Stream(columns, iter(lambda: result.fetchmany(BATCH_ROWS), []))
+        # On a thread, because DuckDB can hold Ctrl-C back until its query ends.
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                result = thread.submit(connection.execute, statements[0], parameters).result()
+                columns = [column[0] for column in result.description]
+                batches = iter(lambda: thread.submit(result.fetchmany, BATCH_ROWS).result(), [])
+                yield Stream(columns, batches)
+            except KeyboardInterrupt:
+                connection.interrupt()
+                raise
     except duckdb.PermissionException:
         raise BadInput(
             "SQL here reads the store and no other file. To join other files, open the store "

@@ -1,9 +1,14 @@
 import csv
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 
+import psutil
 import pytest
 from click.testing import CliRunner
 from hypothesis import given
@@ -12,8 +17,9 @@ from hypothesis import strategies as st
 from evalsvc.api.sql import limited_query, write_rows
 from evalsvc.cli.main import cli
 from evalsvc.spec.errors import BadInput, MachineError
+from tests.service.processes import until
 from tests.store.outside import contents
-from tests.support import run_cli
+from tests.support import random_checkpoint, run_cli
 
 LIMITS = {"seconds": 30, "memory_bytes": 100 << 20, "max_rows": 5}
 
@@ -165,3 +171,34 @@ def test_sql_starts_light_and_ends_quietly_in_a_pipe(filled):
         assert process.stdout.readline() == b"range\r\n"
         process.stdout.close()
         assert process.stderr.read() == b"set()\n"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(hash(i)) FROM range(1_000_000_000_000) AS numbers(i)",
+        "SELECT count(*) FROM range(3_000_000) a(i), range(3_000_000) b(j) WHERE hash(i, j) = 0",
+    ],
+)
+def test_ctrl_c_ends_a_long_query(filled, query):
+    command = [sys.executable, "-m", "evalsvc", "sql", query, "--db", filled.db]
+    with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            until(lambda: process.cpu_times().user > 1.5)
+            process.send_signal(signal.SIGINT)
+            _, message = process.communicate(timeout=60)
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    assert (process.returncode, message.split(".")[0]) == (130, "Interrupted")
+
+
+def test_ctrl_c_in_one_of_our_own_queries_is_no_failed_gate(db, tmp_path, monkeypatch):
+    def interrupted(connection, *_):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        connection.execute("SELECT sum(hash(i)) FROM range(100_000_000_000) AS numbers(i)")
+
+    monkeypatch.setattr("evalsvc.store.states._write_part", interrupted)
+    result = run_cli("evaluate", random_checkpoint(tmp_path / "a.pt"), "--episodes", 1, "--db", db)
+    assert result.exit_code == 130
+    assert not list(db.parent.glob("*.files/staging/*"))
