@@ -7,7 +7,8 @@ from pathlib import Path
 
 from evalsvc.analysis.score_rule import Played
 from evalsvc.api.evaluator import Evaluator
-from evalsvc.api.sides import SavedRun, reading_for, refuse_unlike
+from evalsvc.api.saved_run import SavedRun
+from evalsvc.api.sides import reading_for, refuse_unlike
 from evalsvc.api.subject import Playable, Source, Subject
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.gate import GateOptions

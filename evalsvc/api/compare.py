@@ -9,8 +9,9 @@ from evalsvc.analysis.contrast import mean_estimate, score_estimate
 from evalsvc.api.compare_groups import compare_groups
 from evalsvc.api.compare_pair import compare_pair, entry
 from evalsvc.api.evaluator import Evaluator, Progress
+from evalsvc.api.saved_run import SavedRun
 from evalsvc.api.score_gate import possible_episodes
-from evalsvc.api.sides import SavedRun, open_side, reading_for, refuse_unlike
+from evalsvc.api.sides import open_side, reading_for, refuse_unlike
 from evalsvc.checkpoints.find import find_checkpoints
 from evalsvc.spec.comparison import Comparison, Ranking
 from evalsvc.spec.errors import BadInput

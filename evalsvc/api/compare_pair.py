@@ -7,7 +7,7 @@ import numpy as np
 from evalsvc.analysis.aggregate import episode_improvement
 from evalsvc.analysis.contrast import parting_step, regrets, score_difference, score_estimate
 from evalsvc.api.evaluator import Evaluator
-from evalsvc.api.sides import SavedRun
+from evalsvc.api.saved_run import SavedRun
 from evalsvc.spec.comparison import ChangedState, Entry, PairComparison, Parting
 from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.spec.run import Run

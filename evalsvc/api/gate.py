@@ -15,8 +15,9 @@ from evalsvc.api.baseline import Side, open_baseline
 from evalsvc.api.command import evaluate_command
 from evalsvc.api.evaluator import Evaluator, Progress
 from evalsvc.api.reading import read_agent
+from evalsvc.api.saved_run import SavedRun
 from evalsvc.api.score_gate import ScoreGate, episodes_used, gate_seeds
-from evalsvc.api.sides import SavedRun, open_side, reading_for
+from evalsvc.api.sides import open_side, reading_for
 from evalsvc.api.sql_rules import check_sql
 from evalsvc.api.subject import Source, Subject
 from evalsvc.export.parity import check_parity, reference_q

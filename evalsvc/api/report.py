@@ -43,7 +43,9 @@ def report(
     if len(set(episodes)) > MAX_EXPLORED:
         raise BadInput(f"The explorer holds at most {MAX_EXPLORED} episodes. Give fewer.")
     records = list({run.run_id: run for run in map(store.run, references)}.values())
-    in_full = records if len(records) <= MAX_DETAILED_RUNS else records[-1:]
+    # A study keeps no states. One run alone has nothing else to show, so it is refused below.
+    detailed = [run for run in records if run.states_sha256 or len(records) == 1]
+    in_full = detailed if len(records) <= MAX_DETAILED_RUNS else detailed[-1:]
     details = [
         _detail(StoredRun(store, run, env_factory), episodes, share=1 / len(in_full))
         for run in in_full

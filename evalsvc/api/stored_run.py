@@ -28,6 +28,11 @@ class StoredRun:
             )
 
     def lacks_states(self) -> BadInput:
+        if self.run.states_sha256 is None:
+            return BadInput(
+                f"Run {self.run.run_id} kept no states, as a study's runs do not. "
+                f"Evaluate it again: {self.run.command}"
+            )
         return BadInput(
             f"The store lacks the states of run {self.run.run_id}. Import its Parquet file "
             f"with its JSON file, or evaluate again: {self.run.command}"

@@ -15,7 +15,8 @@ from typing import Any
 
 from evalsvc.api.evaluator import Evaluator
 from evalsvc.api.reading import read_agent
-from evalsvc.api.sides import SavedRun, as_run, is_evidence
+from evalsvc.api.saved_run import SavedRun
+from evalsvc.api.sides import as_run, is_evidence
 from evalsvc.api.subject import Playable
 from evalsvc.api.verify_episode import Mismatch
 from evalsvc.api.verify_results import (
@@ -43,7 +44,8 @@ def verify(
 ) -> Verification:
     """Verify a stored run or an evidence file; for a verdict's file, its candidate's run.
 
-    `checkpoint` is where that file now is. The options are `db` and those that read a checkpoint.
+    `checkpoint` is where that file now is. The options are `db`, `workers` and those that read
+    a checkpoint.
     """
     settings = EvaluateOptions.checked(options, "Options")
     if checkpoint is not None and not Path(checkpoint).is_file():
@@ -90,7 +92,11 @@ def _locate_edit(
 def _checks(saved: SavedRun, checkpoint: Path | None, options: EvaluateOptions) -> Iterator[Check]:
     # A store of its own, so that verifying neither trusts nor changes any cache.
     with tempfile.TemporaryDirectory() as folder:
-        scratch = {"db": Path(folder, "scratch.duckdb"), "cluster": None}
+        scratch = {
+            "db": Path(folder, "scratch.duckdb"),
+            "cluster": None,
+            "episodes": max(1, len(saved.run.episodes)),  # no more workers than that
+        }
         with Evaluator(options.model_copy(update=scratch)) as evaluator:
             chain = _Chain(saved, evaluator, checkpoint)
             steps: dict[str, Callable[[], str]] = {
@@ -101,7 +107,7 @@ def _checks(saved: SavedRun, checkpoint: Path | None, options: EvaluateOptions) 
                 "states": chain.states,
                 "replay": lambda: check_replay(saved, evaluator, chain.player),
             }
-            if not follows_from_q(saved.run.protocol):
+            if not follows_from_q(saved.run.protocol) or saved.run.states_sha256 is None:
                 steps["actions"] = lambda: check_actions(saved.run, evaluator, chain.player)
             for name, step in steps.items():
                 try:
@@ -175,6 +181,8 @@ class _Chain:
         saved = self._saved
         if saved.evidence_file is None:
             return check_tables(saved)
+        if saved.run.states_sha256 is None:
+            raise Skipped("The run kept no states.")
         try:
             return f"{saved.states_file} has the recorded hash."
         except NotFound:

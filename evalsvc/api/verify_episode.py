@@ -20,6 +20,7 @@ from evalsvc.store.states import Arrays
 if TYPE_CHECKING:
     from evalsvc.rollout.player import Player
 
+COLUMNS = ("action", "reward", "q", "value", "life_lost", "mc_return", "stalled", "in_gap")
 STATES_AN_EPISODE = 32
 OTHER_ENGINE_TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "int8": 1e-1}
 """As a share of the largest Q."""

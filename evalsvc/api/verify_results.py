@@ -8,10 +8,11 @@ import numpy as np
 from evalsvc.analysis.gap import GapTally
 from evalsvc.analysis.score import summarise_scores
 from evalsvc.api.evaluator import Evaluator
-from evalsvc.api.sides import SavedRun
+from evalsvc.api.saved_run import SavedRun
 from evalsvc.api.subject import Playable
-from evalsvc.api.verify_episode import EpisodeCheck, Mismatch, expect, place
+from evalsvc.api.verify_episode import COLUMNS, EpisodeCheck, Mismatch, expect, place
 from evalsvc.rollout.local import LocalPlayers
+from evalsvc.spec.errors import NotFound
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.run import Run
 from evalsvc.store.evidence import checked_states_file, read_evidence
@@ -68,6 +69,13 @@ def check_tables(saved: SavedRun) -> str:
 
 def check_replay(saved: SavedRun, evaluator: Evaluator, player: Playable | None) -> str:
     run, replayed, tally = saved.run, 0, GapTally(saved.run.training)
+    if run.states_sha256 is None:
+        if player is None or not _played_it(player, run):
+            raise NotFound(
+                f"Run {run.run_id} kept no states, so only its model can show that it is true, on "
+                "the hardware and versions that played it. Give --checkpoint FILE there."
+            )
+        raise Skipped("The run kept no states, so its gap is not checked.")
     if run.protocol.noisy:
         player = None  # its Q-values held noise that `infer` does not draw
     check = EpisodeCheck(
@@ -76,7 +84,10 @@ def check_replay(saved: SavedRun, evaluator: Evaluator, player: Playable | None)
         player.job if player else None,
         same_bits=player is not None and _played_it(player, run),
     )
-    calls = (partial(check, run.episodes[number], rows) for number, rows in saved.states())
+    calls = (
+        partial(check, run.episodes[number], {name: rows[name] for name in COLUMNS})
+        for number, rows in saved.states()
+    )
     workers = evaluator.players
     assert isinstance(workers, LocalPlayers)
     while some := list(islice(calls, EPISODES_A_WORKER * workers.workers)):

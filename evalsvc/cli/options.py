@@ -88,6 +88,10 @@ def precision_option(command: Command) -> Command:
     return _option("--precision", "fp32|fp16|int8", "Of the ONNX model. [default: fp32]")(command)
 
 
+def workers_option(command: Command) -> Command:
+    return _option("--workers", "N", "Rollout processes. [default: all usable cores]", int)(command)
+
+
 def evaluate_options(command: Command) -> Command:
     return together(
         reading_options,
@@ -98,11 +102,11 @@ def evaluate_options(command: Command) -> Command:
         _flag("--diagnostics", "Also measure units and churn on one fixed set of probe states."),
         _option("--device", "auto|cuda|cpu", "cuda never falls back. [default: auto]"),
         precision_option,
-        _option("--workers", "N", "Rollout processes. [default: all usable cores]", int),
+        workers_option,
         _option("--cluster", "ADDRESS", "Play on this Dask scheduler's workers."),
         db_option,
         _option("--evidence", "DIR", "For evidence files. [default: beside the store]", PATH),
-        _flag("--no-cache", "Reuse no earlier export or episode."),
+        _flag("--no-cache", "Reuse no earlier episode."),
     )(command)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evalsvc.cli.options import PATH, db_option, given, json_option, reading_options
+from evalsvc.cli.options import PATH, db_option, given, json_option, reading_options, workers_option
 
 COLOURS = {"ok": "green", "mismatch": "red", "skipped": "yellow"}
 
@@ -14,6 +14,7 @@ COLOURS = {"ok": "green", "mismatch": "red", "skipped": "yellow"}
 @click.argument("source", metavar="RUN|FILE.json")
 @click.option("--checkpoint", metavar="FILE", type=PATH, help="Where it is now, if it has moved.")
 @reading_options
+@workers_option
 @db_option
 @json_option
 def verify(source: str, checkpoint: Path | None, as_json: bool, **options: Any) -> None:

@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
+from pickle import PicklingError
 from typing import Any
 
 import cloudpickle
 import psutil
 
-from evalsvc.spec.errors import EvalsvcError
+from evalsvc.spec.errors import BadInput, EvalsvcError
 
 
 class WorkerLost(Exception):
@@ -47,8 +48,15 @@ class Crew:
             theirs.close()
 
     def send(self, worker: Connection, *message: object) -> None:
+        try:
+            pickled = cloudpickle.dumps(message)
+        except (TypeError, PicklingError) as error:
+            raise BadInput(
+                f"The env factory cannot be sent to the worker processes: {error}. "
+                'Put it in a module, and name it as "MODULE:FACTORY".'
+            ) from None
         with _watching():
-            worker.send_bytes(cloudpickle.dumps(message))
+            worker.send_bytes(pickled)
 
     def receive(self, worker: Connection) -> Any:
         with _watching():

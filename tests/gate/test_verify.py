@@ -3,8 +3,10 @@
 import json
 import shutil
 import sys
+import threading
 
 import duckdb
+import gymnasium as gym
 import pytest
 
 from evalsvc import BadInput, evaluate, gate, verify
@@ -139,3 +141,27 @@ def test_an_atari_verdict_verifies_with_its_serve_rule_and_precision(db, tmp_pat
     verdict = gate(agent, max_error=1, db=db, **play)
     checks = verify(db.parent / f"{verdict.verdict_id}.json", db=db).checks
     assert {check.status for check in checks} == {"ok"}
+
+
+def test_a_run_in_a_factorys_environment_verifies_with_that_factory(db):
+    def short():
+        return gym.make("CartPole-v1", max_episode_steps=20)
+
+    evaluate(GOOD, episodes=3, env_factory=short, db=db)
+    assert verify("latest", db=db, env_factory=short, workers=2).mismatch is None
+    longer = first_mismatch("latest", db, env_factory=lambda: gym.make("CartPole-v1"))
+    assert longer.startswith("replay: Episode 0 (seed 0): end_reason")
+    lock = threading.Lock()
+    with pytest.raises(BadInput, match="cannot be sent to the worker"):
+        verify("latest", db=db, env_factory=lambda: lock and short())
+
+
+def test_a_run_that_kept_no_states_is_played_again_or_refused(file, db, tmp_path):
+    edit(file, lambda document: document.update(states_sha256=None))
+    statuses = {check.name: check.status for check in verify(file, db=db).checks}
+    assert (statuses["replay"], statuses["actions"]) == ("skipped", "ok")
+    edit(file, lambda document: document["episodes"][1].update(trace_sha256="0" * 64))
+    assert first_mismatch(file, db).startswith("actions: Episode 1")
+    edit(file, lambda document: document["checkpoint"].update(path="gone.pt"))
+    with pytest.raises(BadInput, match="kept no states"):
+        verify(file, db=tmp_path / "none.duckdb")

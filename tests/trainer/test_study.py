@@ -213,3 +213,12 @@ def test_a_bad_file_is_refused_before_any_training(tmp_path, db, old, new, messa
 @pytest.mark.parametrize("file", sorted((ROOT / "evidence").glob("*.toml")), ids=lambda p: p.stem)
 def test_the_committed_studies_are_valid(file, tmp_path):
     assert read_study(file, tmp_path).cells
+
+
+def test_a_studys_runs_verify_and_go_in_a_report(tmp_path, db):
+    assert run_study(tmp_path, db, TABLES).exit_code == 0
+    verified = run_cli("verify", "latest", "--db", db)
+    assert verified.exit_code == 0 and "plays the same episodes again" in verified.stdout
+    page = ("-o", tmp_path / "page.html", "--db", db)
+    assert run_cli("report", "--all", *page).exit_code == 0
+    assert "Evaluate it again: evalsvc evaluate" in run_cli("report", "latest", *page).stderr
