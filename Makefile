@@ -45,7 +45,9 @@ test: lint ## Lint, then run the tests and the example gate
 		--db build/gate/evalsvc.duckdb
 
 test-long: setup ## Run the tests that are too slow for every commit
-	"$(BIN)/pytest" -m long
+	"$(BIN)/python" -m venv build/duckdb-1.4
+	build/duckdb-1.4/bin/pip install --quiet 'duckdb==1.4.*'
+	EVALSVC_TEST_DUCKDB_14="$(abspath build/duckdb-1.4/bin/python)" "$(BIN)/pytest" -m long
 
 gpu-check: setup ## Run every CUDA check that this machine allows, and list the others
 	"$(BIN)/pytest" -m cuda -rs --no-fold-skipped

@@ -12,12 +12,13 @@ from evalsvc_trainer.presets import known_algorithm
 from evalsvc_trainer.settings import DeepSettings
 from pydantic import Field
 
-from evalsvc.envs.protocols import NAMED, named_protocol, resolve_protocol
+from evalsvc.api.reading import play_settings
+from evalsvc.envs.protocols import NAMED, resolve_protocol
 from evalsvc.spec.base import Frozen
 from evalsvc.spec.errors import BadInput
 from evalsvc.spec.files import read_settings
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.protocol import AnyCase, Pixels, PlaySettings, Protocol
+from evalsvc.spec.protocol import AnyCase, Pixels, Protocol
 
 MAX_CELLS = 10_000
 PLAY_KEYS = ("episodes", "seed", "protocol", "epsilon", "max_steps", "serve", "risk", "noisy")
@@ -143,9 +144,7 @@ def _play_options(table: Table, path: Path) -> Table:
 
 def _protocol(plan: Plan, options: EvaluateOptions) -> Protocol:
     """The one under which the evaluator will play this plan's checkpoints."""
-    named = named_protocol(options.protocol) if options.protocol else PlaySettings()
-    flags = PlaySettings(**options.model_dump(include=set(PlaySettings.model_fields)))
-    return resolve_protocol(plan.play.overridden_by(named).overridden_by(flags), Pixels())
+    return resolve_protocol(play_settings(plan.play, options), Pixels())
 
 
 def _checked_plan(stated: Table, seed: int, options: EvaluateOptions) -> Plan:

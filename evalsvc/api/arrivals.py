@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsvc.checkpoints.find import find_checkpoints, is_checkpoint
+from evalsvc.checkpoints.reading import specs_beside
+from evalsvc.spec.files import STORE_FOLDER_SUFFIX
 
 Signature = tuple[int, ...]
 
@@ -42,8 +44,11 @@ class Arrivals:
 
     def _files(self) -> Iterator[Path]:
         for parent, folders, names in os.walk(self._folder):
-            # A store's own folder holds ONNX files.
-            folders[:] = [name for name in folders if name[0] != "." and name[-6:] != ".files"]
+            folders[:] = [
+                name
+                for name in folders
+                if name[0] != "." and not name.endswith(STORE_FOLDER_SUFFIX)
+            ]
             yield from (Path(parent, name) for name in names)
 
 
@@ -57,7 +62,6 @@ def _signature(path: Path) -> Signature:
     """Changes with the file or the spec beside it. Empty if the file has gone."""
     with suppress(OSError):
         stat = path.stat()
-        specs = (path.with_suffix(".toml"), path.with_name(f"{path.name}.toml"))
-        edited = (spec.stat().st_mtime_ns for spec in specs if spec.exists())
+        edited = (spec.stat().st_mtime_ns for spec in specs_beside(path))
         return (stat.st_ino, stat.st_size, stat.st_mtime_ns, *edited)
     return ()

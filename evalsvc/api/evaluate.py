@@ -19,6 +19,13 @@ class Failure:
     path: Path
     error: BadInput
 
+    @property
+    def message(self) -> str:
+        """The error, with the file's name if it lacks that."""
+        return (
+            str(self.error) if self.path.name in str(self.error) else f"{self.path}: {self.error}"
+        )
+
 
 def evaluate(
     path: Source, *, progress: Callable[[Progress], None] | None = None, **options: Any

@@ -23,17 +23,17 @@ def read_agent(source: Source, options: EvaluateOptions) -> Agent:
     return load_agent(Path(source) if isinstance(source, str) else source, options, describe)
 
 
-def play_settings(agent: Agent, options: EvaluateOptions) -> PlaySettings:
+def play_settings(own: PlaySettings, options: EvaluateOptions) -> PlaySettings:
     """The checkpoint's own rules, under those of `--protocol`, under single flags."""
     flags = PlaySettings(**options.model_dump(include=set(PlaySettings.model_fields)))
-    return agent.play.overridden_by(_named(options)).overridden_by(flags)
+    return own.overridden_by(_named(options)).overridden_by(flags)
 
 
 def protocol_and_actions(
     agent: Agent, options: EvaluateOptions
 ) -> tuple[Protocol, tuple[str, ...]]:
     """The resolved protocol, and the names of its game's actions."""
-    play, factory = play_settings(agent, options), options.env_factory
+    play, factory = play_settings(agent.play, options), options.env_factory
     protocol = resolve_protocol(play, agent.pixels, code_name(factory) if factory else None)
     names = describe_env(play, agent.pixels, factory).action_names
     if len(names) != agent.actions:

@@ -40,7 +40,7 @@ def record_run(
 def _measured(
     evaluator: "Evaluator", subject: Subject, seeds: Sequence[int], draft: Path, command: str | None
 ) -> Run:
-    """Each episode is read once, and is counted on its way into the draft."""
+    """Each episode is counted on its way into the draft, so it is analysed once."""
     agent, protocol, clock = subject.agent, subject.protocol, subject.costs.clock
     run_id, tally, diagnosis = os.urandom(8).hex(), GapTally(agent.training), Diagnosis(subject)
     summaries: list[EpisodeSummary] = []

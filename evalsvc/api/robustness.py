@@ -27,7 +27,7 @@ def robustness(
     settings = EvaluateOptions.checked(options, "Options")
     agent = read_agent(path, settings)
     protocol, _ = protocol_and_actions(agent, settings)
-    play, seeds = play_settings(agent, settings), settings.seeds
+    play, seeds = play_settings(agent.play, settings), settings.seeds
     unruled = settings.model_copy(update={"protocol": None, "epsilon": None})
     command = f"{evaluate_command(agent.checkpoint.path, settings, seeds)} --robustness"
     (plain_name, plain_rules), *others = _conditions(protocol).items()

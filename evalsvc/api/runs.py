@@ -10,7 +10,6 @@ from evalsvc.spec.errors import NotFound
 from evalsvc.spec.run import Run
 from evalsvc.store import cache, importing, intake, lookup
 from evalsvc.store.errors import writing_to
-from evalsvc.store.evidence import Record
 from evalsvc.store.importing import Imported
 from evalsvc.store.store import Store
 
@@ -62,7 +61,8 @@ def list_runs(
         WHERE contains(lower(env_id), lower($env)) AND contains(lower(path), lower($path))
           AND ($algorithm = '' OR lower(algorithm) = lower($algorithm))
         ORDER BY created_at DESC, run_id LIMIT $limit OFFSET $offset"""
-    filters = {"env": env or "", "algorithm": algorithm or "", "path": path or ""}
+    wanted = {"env": env, "algorithm": algorithm, "path": path}
+    filters = {name: (text or "").strip() for name, text in wanted.items()}
     try:
         rows = Store(db).query(query, filters | {"limit": limit, "offset": offset}).rows
     except NotFound:
@@ -72,11 +72,6 @@ def list_runs(
 
 def get_run(ref: str, db: Path) -> Run:
     return Store(db).run(ref)
-
-
-def get_record(ref: str, db: Path, kind: str | None = None) -> Record:
-    """A run, training run or verdict; `kind` is evaluation, training or gate."""
-    return Store(db).find(ref, kind).evidence.record
 
 
 def evidence_files(ref: str, db: Path, kind: str | None = None) -> EvidenceFiles:

@@ -9,6 +9,7 @@ from evalsvc.checkpoints.formats import read_bytes, read_contents
 from evalsvc.checkpoints.names import step_in_name, words
 from evalsvc.checkpoints.state import flatten
 from evalsvc.spec.errors import BadInput
+from evalsvc.spec.files import STORE_FOLDER_SUFFIX
 
 _SUFFIXES = {
     *(".pt", ".pth", ".ptm", ".ckpt", ".pkl", ".bin", ".tar", ".dat", ".model", ".zip"),
@@ -18,7 +19,6 @@ _SIDE_WORDS = {"optimizer", "optim", "buffer", "replay", "vecnormalize", "rms", 
 _OTHER_SUFFIXES = {".npz", ".tmp", ".temp", ".part", ".partial", ".crdownload", ".bak"}
 _START = re.compile(rb"(?s)PK\x03\x04.{26}(data|[^/]*/data\.pkl)|\x80.{1,11}\x8a\x0al\xfc")
 """Of a Stable-Baselines3 zip, a torch zip or an old torch file."""
-_STORE_FOLDER = ".files"
 
 
 def find_checkpoints(paths: Iterable[Path | str]) -> list[Path]:
@@ -57,7 +57,7 @@ def _search(folder: Path) -> list[Path]:
             return own
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
-    entries = [entry for entry in entries if entry.suffix != _STORE_FOLDER]
+    entries = [entry for entry in entries if entry.suffix != STORE_FOLDER_SUFFIX]
     folders = (e for e in entries if e.is_dir() and not e.is_symlink() and e.name[0] != ".")
     return [path for inner in folders for path in _search(inner)]
 

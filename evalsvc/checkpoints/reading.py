@@ -140,10 +140,14 @@ def assumption(name: str | None) -> Reading:
     return Reading(**ATARI_ASSUMPTIONS[name or "standard"])
 
 
-def spec_beside(path: Path) -> Path | None:
-    """`model.toml` or `model.pt.toml`, for `model.pt`."""
+def specs_beside(path: Path) -> list[Path]:
+    """Those that are there of `model.toml` and `model.pt.toml`, for `model.pt`."""
     names = {path.with_suffix(".toml"), path.with_name(f"{path.name}.toml")} - {path}
-    specs = sorted(name for name in names if name.is_file())
+    return sorted(name for name in names if name.is_file())
+
+
+def spec_beside(path: Path) -> Path | None:
+    specs = specs_beside(path)
     if len(specs) > 1:
         raise BadInput(f"both {specs[0]} and {specs[1]} could be its spec. Keep one.")
     return specs[0] if specs else None

@@ -34,8 +34,7 @@ def evaluate(
         for result in evaluate_many(checkpoints, progress=progress, **given(options)):
             if isinstance(result, Failure):
                 failed = True
-                named = "" if result.path.name in str(result.error) else f"{result.path}: "
-                click.echo(f"Error: {named}{result.error}", err=True)
+                click.echo(f"Error: {result.message}", err=True)
             elif as_json:
                 click.echo(result.model_dump_json())
             else:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from evalsvc.api.evaluate import Failure
 from evalsvc.api.robustness import robustness
 from evalsvc.checkpoints.find import find_checkpoints
 from evalsvc.cli.progress import progress_bar
@@ -25,8 +26,7 @@ def show_robustness(checkpoints: Sequence[Path], options: dict[str, Any], as_jso
                 result = robustness(path, progress=progress, **options)
         except BadInput as error:
             failed = True
-            named = "" if path.name in str(error) else f"{path}: "
-            click.echo(f"Error: {named}{error}", err=True)
+            click.echo(f"Error: {Failure(path, error).message}", err=True)
             continue
         if as_json:
             click.echo(result.model_dump_json())

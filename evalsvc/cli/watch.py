@@ -50,8 +50,7 @@ def watch(
         for result in follow(folder, once=once, settle=settle, progress=progress, **given):
             if isinstance(result, Failure):
                 statuses[str(result.path)] = result.error.exit_code
-                named = "" if result.path.name in str(result.error) else f"{result.path}: "
-                click.echo(f"Error: {named}{result.error}", err=True)
+                click.echo(f"Error: {result.message}", err=True)
                 if not once:
                     click.echo("It will be read again if it changes.", err=True)
             elif isinstance(result, AlreadyDone):

@@ -24,13 +24,11 @@ def make_game(protocol: Protocol, env_factory: Code | None = None, *, render: bo
     return _with_serve_rule(AtariGame(rules, pixels, protocol.max_steps, quick=True), rules)
 
 
-def make_stock_game(
-    protocol: Protocol, env_factory: Code | None = None, *, render: bool = False
-) -> Game:
+def make_stock_game(protocol: Protocol, env_factory: Code | None = None) -> Game:
     """Gymnasium's own wrappers. Rules that they lack are played on a freshly loaded ROM."""
     rules, pixels = protocol.atari, protocol.pixels
     if rules is None or pixels is None:
-        return _gym_game(protocol, env_factory, render)
+        return _gym_game(protocol, env_factory, render=False)
     game: Game
     if pixels.pipeline == "gymnasium" and pixels.crop is None and rules.serve != "sb3":
         game = GymGame(partial(_stock_atari, protocol.env_id, rules, pixels), protocol.max_steps)

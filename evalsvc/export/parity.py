@@ -13,7 +13,7 @@ from evalsvc.spec.episode import Doubles
 from evalsvc.spec.run import Parity
 
 REFERENCE_BATCH, REFERENCE_THREADS = 16, 4
-"""Float64 convolutions unfold their input, so small batches keep memory low."""
+"""Float64 convolutions unfold their input, so few states at once keep memory low."""
 
 
 def reference_q(agent: Agent, observations: NDArray[Any]) -> Doubles:

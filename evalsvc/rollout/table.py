@@ -1,13 +1,11 @@
 """The rollout loop: several episodes at once, so that their states share one inference."""
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 
 from evalsvc.envs.game import Game
 from evalsvc.envs.make import make_game
 from evalsvc.rollout.live_episode import LiveEpisode
-from evalsvc.rollout.players import Job, seats_for
+from evalsvc.rollout.players import Job
 from evalsvc.rollout.policy import Policy
 from evalsvc.rollout.shards import encode_shard
 from evalsvc.runtime.session import Session
@@ -55,13 +53,3 @@ class Table:
             live.remove(episode)
             self._idle_games.append(episode.game)
         return [(episode.seed, encode_shard(*episode.finish(actions))) for episode in ended]
-
-    def play_all(self, seeds: Iterable[int]) -> Iterator[tuple[int, bytes]]:
-        """The seed and shard of each episode, as it ends."""
-        seats = seats_for(self._job)
-        for seed in seeds:
-            self.deal(seed)
-            while len(self.live) >= seats:
-                yield from self.play_round()
-        while self.live:
-            yield from self.play_round()

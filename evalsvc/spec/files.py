@@ -11,6 +11,8 @@ from typing import Any
 from evalsvc.spec.errors import BadInput
 
 DEFAULT_DB = Path("evidence/evalsvc.duckdb")
+STORE_FOLDER_SUFFIX = ".files"
+"""Of the folder beside a store. It holds models and records, which no search should find."""
 MAX_SETTINGS_BYTES = 1 << 20
 
 

@@ -90,7 +90,7 @@ class Parity(Frozen):
 class Runtime(Frozen):
     """This call's own costs. Reused episodes add nothing to them."""
 
-    wall_seconds: float = Field(description="The sum of the phases, from reading to analysis")
+    wall_seconds: float = Field(description="The sum of the phases, from reading to parity")
     phase_seconds: dict[str, float]
     workers: int
     episodes_reused: int

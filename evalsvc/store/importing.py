@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import file_sha256
+from evalsvc.spec.files import STORE_FOLDER_SUFFIX, file_sha256
 from evalsvc.spec.run import Run
 from evalsvc.store import database, lookup, pending
 from evalsvc.store.errors import writing_to
@@ -58,7 +58,7 @@ def _evidence_in(paths: Iterable[Path]) -> Iterator[tuple[Path, Evidence]]:
         found = False
         for file in sorted(path.rglob("*.json")):
             *folders, name = file.relative_to(path).parts
-            if name.startswith(".") or any(part.endswith(".files") for part in folders):
+            if name.startswith(".") or any(part.endswith(STORE_FOLDER_SUFFIX) for part in folders):
                 continue
             try:
                 evidence = Evidence.load(file)

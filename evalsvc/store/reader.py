@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.spec.errors import MachineError
+from evalsvc.spec.files import STORE_FOLDER_SUFFIX
 from evalsvc.store import database
 from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked
@@ -19,7 +20,8 @@ log = logging.getLogger("evalsvc")
 class Reader:
     def __init__(self, db: Path) -> None:
         self.db = Path(db).expanduser()
-        self.files = Path(f"{self.db.resolve() if self.db.is_symlink() else self.db}.files")
+        real = self.db.resolve() if self.db.is_symlink() else self.db
+        self.files = Path(f"{real}{STORE_FOLDER_SUFFIX}")
         self._warned_of = 0
 
     def waiting(self) -> list[Path]:

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.long
 
 EVALSVC = [sys.executable, "-m", "evalsvc"]
 EPISODES = 300
-STAGES = ("start", "play", "worker", "staging", "pending")
+STAGES = ("start", "play", "worker", "staging", "evidence", "pending")
 TRACES = "SELECT DISTINCT seed, trace_sha256 FROM episodes ORDER BY seed"
 
 
@@ -56,9 +56,9 @@ def test_twenty_evaluations_beside_a_server_and_a_reader(store, tmp_path):
     assert whole_runs(store.db) == 3 + 20
 
 
-@pytest.mark.parametrize("batch", range(7))
+@pytest.mark.parametrize("batch", range(6))
 def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
-    """35 moments; `test_durability.py` has 15 more, of the server.
+    """36 moments; `test_durability.py` has 15 more, of the server.
 
     Each is a seeded delay after a stage of the work begins, so that none depends on speed.
     """
@@ -73,17 +73,18 @@ def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
             return psutil.Process(process.pid).children()
         if stage in ("play", "worker"):
             return shards() >= episodes
-        return set(files.glob(f"{stage}/*")) - left_over
+        pattern = "staging/*/record.json" if stage == "evidence" else f"{stage}/*"
+        return set(files.glob(pattern)) - left_over
 
     for number, stage in enumerate(moments.sample(STAGES, len(STAGES))):
         words = ("evaluate", checkpoint, "--episodes", EPISODES, "--seed", 1000 * number)
         words += ("--epsilon", 0.5, "--workers", 2, "--json", "--db", db)
-        before, left_over = shards(), set(files.glob("staging/*"))
+        before, left_over = shards(), set(files.glob("staging/**/*"))
         episodes = before + moments.randint(1, EPISODES // 2)
         with start(*words, start_new_session=True) as process:
             while process.poll() is None and not begun(stage, process, episodes):
                 time.sleep(0.005)
-            time.sleep(moments.uniform(0, 0.01 if stage in ("play", "worker") else 0.1))
+            time.sleep(moments.uniform(0, 0.01 if stage in ("play", "worker", "evidence") else 0.1))
             with suppress(psutil.NoSuchProcess):
                 family = psutil.Process(process.pid).children(recursive=True)
                 (moments.choice(family) if family and stage == "worker" else process).kill()

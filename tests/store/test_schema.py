@@ -74,9 +74,10 @@ def test_the_file_is_in_the_format_of_duckdb_1_4(store):
     assert tags["storage_version"].startswith("v1.4")
 
 
+@pytest.mark.long
 def test_a_real_1_4_client_runs_the_documented_queries(store):
     if not (python := os.environ.get("EVALSVC_TEST_DUCKDB_14")):
-        pytest.skip("set EVALSVC_TEST_DUCKDB_14 to a Python that has duckdb 1.4")
+        pytest.skip("`make test-long` sets EVALSVC_TEST_DUCKDB_14 to a Python with duckdb 1.4")
     store.commit(samples.run(9), samples.episodes(atoms=4))
     queries = [*QUERIES, *(f"FROM {name}" for (name,) in store.query("SHOW TABLES").rows)]
     script = (
