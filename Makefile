@@ -26,9 +26,12 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 setup: $(SETUP) ## Make the virtual environment, at the pinned versions
 
-demo: setup ## Train a small agent, evaluate it and query the result
-	rm -rf build/demo/checkpoints
-	PATH="$(BIN):$$PATH" scripts/main-job build/demo evalsvc
+demo: DB := --db build/demo/evalsvc.duckdb
+demo: setup ## Evaluate the Breakout agent, query the result and draw one state
+	"$(BIN)/evalsvc" evaluate evidence/breakout.pt $(DB)
+	"$(BIN)/evalsvc" sql $(DB) \
+		'SELECT run_id, env_id, episodes, score_mean, overestimation_gap, max_abs_error FROM runs'
+	"$(BIN)/evalsvc" plot latest --at action-gap -o build/demo/state.png $(DB)
 
 lint: setup ## Check style, types and layers
 	"$(BIN)/ruff" check .
@@ -38,10 +41,12 @@ lint: setup ## Check style, types and layers
 	MYPYPATH=build/types "$(BIN)/mypy" -p evalsvc -p evalsvc_trainer
 	"$(BIN)/lint-imports"
 
-test: lint ## Lint, then run the tests and the example gate
+test: lint ## Lint, then run the tests and the example gates
 	"$(BIN)/pytest" -n 2 -m 'not long'
 	rm -rf build/gate
 	"$(BIN)/evalsvc" gate examples/cartpole.pt --config examples/gate.toml \
+		--db build/gate/evalsvc.duckdb
+	"$(BIN)/evalsvc" gate evidence/breakout.pt --config examples/breakout-gate.toml \
 		--db build/gate/evalsvc.duckdb
 
 test-long: setup ## Run the tests that are too slow for every commit
