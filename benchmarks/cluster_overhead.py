@@ -5,7 +5,6 @@ with nothing cached. The scheduler and its workers share the same cores, and run
 """
 
 import json
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -40,11 +39,11 @@ def main(rounds: int = 3, count: int = 200) -> None:
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
             times.append(one_round(Path(folder), count))
-    local, spread = map(statistics.median, zip(*times, strict=True))
-    run = f"{count} Pong episodes, cut at {MAX_STEPS} steps"
+    local, spread = map(sum, zip(*times, strict=True))
+    rounds_and_total = [*enumerate(times, 1), ("All", (local, spread))]
     print_table(
-        ("Run", "Local s", "Cluster s", "Overhead"),
-        [(run, f"{local:.1f}", f"{spread:.1f}", f"{spread / local - 1:.1%}")],
+        (f"Round of {count} Pong episodes, cut at {MAX_STEPS}", "Local s", "Cluster s", "Overhead"),
+        [(name, f"{a:.1f}", f"{b:.1f}", f"{b / a - 1:.1%}") for name, (a, b) in rounds_and_total],
     )
 
 

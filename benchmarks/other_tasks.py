@@ -28,11 +28,14 @@ Row = tuple[object, ...]
 
 def row(name: str, task: Task, peer: str, share: str = "") -> Row:
     env_counts = ENV_COUNTS.get(task.episodes) or MANY_EPISODES[task.env]
-    ours, theirs = task.by_evalsvc(), task.by_peer_at_its_best(peer, env_counts)
+    # Before and after the peer, since a shared machine's speed drifts.
+    first, theirs = task.by_evalsvc(), task.by_peer_at_its_best(peer, env_counts)
+    second = task.by_evalsvc()
+    ours = replace(first, seconds=(first.seconds + second.seconds) / 2)
     if peer == "vector":
         share = f"{ours.rate / task.emulator_rate():.0%}"
     rates = (f"{ours.rate:,.0f}", f"{theirs.rate:,.0f} ({peer}, {theirs.envs} envs)")
-    seconds = f"{ours.seconds:.1f} ({ours.rollout_seconds:.1f})"
+    seconds = ", ".join(f"{one.seconds:.1f} ({one.rollout_seconds:.1f})" for one in (first, second))
     return (name, task.episodes, seconds, *rates, f"{ours.rate / theirs.rate:.2f}", share)
 
 
