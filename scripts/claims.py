@@ -55,7 +55,10 @@ def overestimation() -> Iterator[Sequence[str]]:
 def areas_against(study: str, baseline: str | None) -> Iterator[Sequence[str]]:
     """With no baseline, each CVaR variant is set against the same checkpoints without it."""
     areas = {env: _areas(env, variants) for env, variants in curves(study, "score").items()}
-    yield ["Variant", *(label for env in areas for label in (env, f"/ {baseline or 'by the mean'}"))]
+    yield [
+        "Variant",
+        *(label for env in areas for label in (env, f"/ {baseline or 'by the mean'}")),
+    ]
     for name in next(iter(areas.values())):
         other = baseline or name.removesuffix("-cvar")
         cells = (
