@@ -32,11 +32,11 @@ _GAMES_BY_ACTIONS = {
 
 @cache
 def action_set(game: str, full: bool) -> tuple[Action, ...]:
-    if game not in REFERENCE_SCORES:
+    if full or game not in REFERENCE_SCORES:
         ale = ALEInterface()
         ale.loadROM(str(roms.get_rom_path(game)))
         return tuple(ale.getLegalActionSet() if full else ale.getMinimalActionSet())
     for numbers, games in _GAMES_BY_ACTIONS.items():
-        if not full and game in games.split():
+        if game in games.split():
             return tuple(map(Action, numbers))
     return tuple(map(Action, range(18)))

@@ -49,7 +49,6 @@ def check_game(name, sticky, seeds, steps):
     stock = standard_env(env_id(name), repeat_action_probability=sticky)
     ale = stock.unwrapped.ale
     assert list(action_set(name, False)) == ale.getMinimalActionSet()
-    assert list(action_set(name, True)) == ale.getLegalActionSet()
     for seed in seeds:
         assert_plays_alike(game, stock, seed, steps)
 
@@ -72,6 +71,11 @@ def test_whole_games_end_as_in_stock(sticky):
     stock = standard_env("ALE/Breakout-v5", repeat_action_probability=sticky)
     for seed in (0, 1):
         assert assert_plays_alike(game, stock, seed, 5000) == [True, False]
+
+
+def test_skiing_has_no_fire_even_in_its_full_action_space():
+    stock = gym.make("ALE/Skiing-v5", full_action_space=True).unwrapped
+    assert [action.name for action in action_set("skiing", True)] == stock.get_action_meanings()
 
 
 def test_sticky_draws_stay_in_step_through_a_long_episode():
