@@ -62,7 +62,7 @@ def trim(files: Path, limit: int, spare_seconds: float = IN_USE_SECONDS) -> None
             shutil.rmtree(entry.folder, ignore_errors=True)
             excess -= entry.size_bytes
     for folder in files.glob("staging/*"):
-        if older_than(folder, ABANDONED_SECONDS if limit else IN_USE_SECONDS):
+        if older_than(folder, ABANDONED_SECONDS if spare_seconds else IN_USE_SECONDS):
             shutil.rmtree(folder, ignore_errors=True)
 
 
