@@ -77,8 +77,9 @@ class Station(LocalPlayers):
         begun = set(self._playing())
         waiting = deque(seed for seed in hand if seed not in begun)
         shards: dict[int, bytes] = {}
+        seats = seats_for(job)  # once, for it looks at a file that may be dropped during the turn
         deadline, steps = time.monotonic() + TURN_SECONDS, 0
-        while self._seat(crew, job, waiting) and (left := deadline - time.monotonic()) > 0:
+        while self._seat(crew, job, waiting, seats) and (left := deadline - time.monotonic()) > 0:
             for process in cast(list[Connection], wait(self._hands, left)):
                 ended, played = crew.receive(process)
                 steps += played
@@ -89,13 +90,13 @@ class Station(LocalPlayers):
                     del self._hands[process]
         return Turn(shards, self._playing(), steps)
 
-    def _seat(self, crew: Crew, job: Job, waiting: deque[int]) -> bool:
+    def _seat(self, crew: Crew, job: Job, waiting: deque[int], seats: int) -> bool:
         """Deal to the emptiest processes; tells whether anything is in play."""
         while waiting:
             process = min(crew.workers, key=lambda one: len(self._hands.get(one, ())))
             if process not in self._hands:
                 crew.send(process, "play", job, self._folder)
-            elif len(self._hands[process]) >= seats_for(job):
+            elif len(self._hands[process]) >= seats:
                 break
             self._hands.setdefault(process, set()).add(waiting[0])
             crew.send(process, "deal", waiting.popleft())
