@@ -19,6 +19,17 @@ class WorkerLost(Exception):
     """A worker process died."""
 
 
+def pickled(message: object) -> bytes:
+    """A user's factory is the only part of a message that can fail to pickle."""
+    try:
+        return bytes(cloudpickle.dumps(message))
+    except (TypeError, PicklingError) as error:
+        raise BadInput(
+            f"The env factory cannot be sent to the worker processes: {error}. "
+            'Put it in a module, and name it as "MODULE:FACTORY".'
+        ) from None
+
+
 class Crew:
     """Not `multiprocessing`, which would run the user's script, and its torch, in each worker."""
 
@@ -48,15 +59,8 @@ class Crew:
             theirs.close()
 
     def send(self, worker: Connection, *message: object) -> None:
-        try:
-            pickled = cloudpickle.dumps(message)
-        except (TypeError, PicklingError) as error:
-            raise BadInput(
-                f"The env factory cannot be sent to the worker processes: {error}. "
-                'Put it in a module, and name it as "MODULE:FACTORY".'
-            ) from None
         with _watching():
-            worker.send_bytes(pickled)
+            worker.send_bytes(pickled(message))
 
     def receive(self, worker: Connection) -> Any:
         with _watching():

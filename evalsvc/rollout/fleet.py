@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from evalsvc.rollout.crew import pickled
 from evalsvc.runtime.hardware import library_versions
 from evalsvc.spec.errors import BadInput, EvalsvcError, MachineError
 
@@ -154,8 +155,8 @@ class Fleet:
             ) from None
 
     def _submit(self, worker: str, question: Question) -> Future[Any]:
-        # As one callable, so that Dask does not search a hand of seeds for futures.
-        task, key = partial(visit, self._name, question), f"evalsvc-{uuid.uuid4().hex}"
+        # Pickled here, so that a factory's fault is not taken for the cluster's.
+        task, key = partial(visit, self._name, pickled(question)), f"evalsvc-{uuid.uuid4().hex}"
         with self.explaining():
             future: Future[Any] = self._client.submit(task, key=key, workers=[worker])
         return future

@@ -5,15 +5,16 @@ that has lost its state simply starts those episodes again.
 """
 
 import asyncio
+import pickle
 import shutil
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from distributed import Worker, get_worker
 from numpy.typing import NDArray
@@ -30,8 +31,6 @@ TURN_SECONDS = 1.0
 IDLE_SECONDS = 120.0
 """After this long with no call, the client is taken for dead and its processes are stopped."""
 MODELS_KEPT = 16
-
-Result = TypeVar("Result")
 
 
 class ModelMissing(Exception):
@@ -122,8 +121,8 @@ _stations: dict[tuple[str, str], Station] = {}
 _stations_lock = threading.Lock()
 
 
-def visit(client: str, call: Callable[[Station], Result]) -> Result:
-    """The Dask task: makes `call` on the client's station on this worker."""
+def visit(client: str, call: bytes) -> Any:
+    """The Dask task: makes the pickled `call` on the client's station on this worker."""
     worker = get_worker()
     key = (worker.address, client)
     with _stations_lock:
@@ -132,7 +131,7 @@ def visit(client: str, call: Callable[[Station], Result]) -> Result:
         if station.expiry:
             station.expiry.cancel()
         try:
-            return call(station)
+            return pickle.loads(call)(station)
         finally:
             station.expiry = threading.Timer(IDLE_SECONDS, _retire, (key, station))
             station.expiry.daemon = True

@@ -1,6 +1,7 @@
 """A real scheduler and workers on loopback, against the same run on local processes."""
 
 import socket
+import threading
 
 import numpy as np
 import pytest
@@ -136,6 +137,19 @@ def test_a_fault_in_an_episode_is_the_same_message(cluster, checkpoint, db):
     with pytest.raises(evalsvc.BadInput, match="ZeroDivisionError"):
         evalsvc.evaluate(checkpoint, env_factory=broken, cluster=cluster.address, db=db)
     assert [descendants(worker) for worker in cluster.workers] == [[], []]
+
+
+def test_a_factory_that_cannot_be_sent_is_not_blamed_on_the_cluster(cluster, checkpoint, db):
+    lock = threading.Lock()
+
+    def holds_a_lock():
+        import gymnasium
+
+        with lock:
+            return gymnasium.make("CartPole-v1")
+
+    with pytest.raises(evalsvc.BadInput, match="MODULE:FACTORY"):
+        evalsvc.evaluate(checkpoint, env_factory=holds_a_lock, cluster=cluster.address, db=db)
 
 
 def test_another_library_version_is_refused(tmp_path, checkpoint, db):
