@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.api.subject import Costs, Playable, Source, Subject
@@ -144,7 +143,7 @@ class Evaluator:
         return sample_probes(playable.folder, seeds, limit)
 
     def infer(self, playable: Playable, observations: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        return self.players.infer(playable.job, np.ascontiguousarray(observations)).outputs
+        return self.players.infer(playable.job, observations).outputs
 
     def record(
         self,

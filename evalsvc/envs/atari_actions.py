@@ -2,8 +2,9 @@
 
 from functools import cache
 
-from ale_py import Action, ALEInterface, roms
+from ale_py import Action, ALEInterface
 
+from evalsvc.envs.atari_console import load_rom
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
 
 _GAMES_BY_ACTIONS = {
@@ -33,8 +34,7 @@ _GAMES_BY_ACTIONS = {
 @cache
 def action_set(game: str, full: bool) -> tuple[Action, ...]:
     if full or game not in REFERENCE_SCORES:
-        ale = ALEInterface()
-        ale.loadROM(str(roms.get_rom_path(game)))
+        ale = load_rom(ALEInterface(), game)
         return tuple(ale.getLegalActionSet() if full else ale.getMinimalActionSet())
     for numbers, games in _GAMES_BY_ACTIONS.items():
         if game in games.split():

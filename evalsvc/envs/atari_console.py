@@ -15,7 +15,7 @@ QUICK_START_GAMES = frozenset(REFERENCE_SCORES) - {"berzerk", "double_dunk"}
 FRAMES_PER_DRAW = 4096
 
 
-def _load(ale: ALEInterface, game: str) -> ALEInterface:
+def load_rom(ale: ALEInterface, game: str) -> ALEInterface:
     ale.loadROM(str(roms.get_rom_path(game)))
     return ale
 
@@ -39,7 +39,7 @@ class Console:
         self.ale = ale = ALEInterface()
         ale.setFloat("repeat_action_probability", 0.0 if self._quick else rules.sticky_prob)
         ale.setInt("max_num_frames_per_episode", rules.max_frames)
-        self._loaded = _load(ale, rules.game).cloneState()
+        self._loaded = load_rom(ale, rules.game).cloneState()
         full = rules.full_action_space
         self.actions = ale.getLegalActionSet() if full else ale.getMinimalActionSet()
         self._accepts: Iterator[bool] = repeat(True)
@@ -68,7 +68,7 @@ class Console:
                 self._accepts = chain.from_iterable(draws)
         else:
             self.ale.setInt("random_seed", int(ale_seed.astype(np.int32)))
-            _load(self.ale, self._rules.game)
+            load_rom(self.ale, self._rules.game)
         self._held = Action.NOOP
         self.ale.reset_game()
 
