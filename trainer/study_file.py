@@ -34,7 +34,7 @@ class StudyFile(Frozen):
     steps: int | None = None
     algos: tuple[str, ...] = ()
     variants: dict[str, Table] = Field(default_factory=dict)
-    """By name: `algo` and its settings; optionally the `risk` to evaluate with, and its `envs`."""
+    """By name: `algo` and its settings; optionally its `envs`, `seeds` and `risk`."""
     train: Table = Field(default_factory=dict)
     evaluate: Table = Field(default_factory=dict)
     records: Annotated[Records, AnyCase] = "all"
@@ -83,14 +83,15 @@ def read_study(path: Path, runs: Path) -> Study:
     play = _play_options(study.evaluate, path)
     common = {"steps": study.steps} if study.steps is not None else {}
     cells, trainings = [], dict[str, tuple[Plan, Path]]()
-    for entry in study.envs:
-        env = {"env": entry} if isinstance(entry, str) else respelled(entry)
+    envs = [{"env": entry} if isinstance(entry, str) else respelled(entry) for entry in study.envs]
+    env_ids = [env.get("env") for env in envs]
+    for env in envs:
         for name, variant in variants.items():
             stated = common | respelled(study.train) | env | variant
-            if not _plays(stated.pop("envs", None), env.get("env"), study, path):
+            if env.get("env") not in _narrowed(stated, "envs", env_ids, path):
                 continue
             own_play = play | ({"risk": stated.pop("risk")} if "risk" in stated else {})
-            for seed in study.seeds:
+            for seed in _narrowed(stated, "seeds", [*study.seeds], path):
                 try:
                     options = EvaluateOptions.checked(own_play, "[evaluate]")
                     plan = _checked_plan(stated | {"name": name}, seed, options)
@@ -123,13 +124,12 @@ def _variants(study: StudyFile, path: Path) -> dict[str, Table]:
     return variants
 
 
-def _plays(only: Any, env_id: Any, study: StudyFile, path: Path) -> bool:
-    if only is None:
-        return True
-    ids = [entry if isinstance(entry, str) else entry.get("env") for entry in study.envs]
-    if not (isinstance(only, list) and only and all(one in ids for one in only)):
-        raise BadInput(f"{path}: a variant's envs must list some of {ids}, not {only!r:.80}.")
-    return env_id in only
+def _narrowed(stated: Table, key: str, known: list[Any], path: Path) -> list[Any]:
+    """Takes a variant's own `envs` or `seeds` out of `stated`. Without one, it has them all."""
+    only = stated.pop(key, known)
+    if not (isinstance(only, list) and only and all(one in known for one in only)):
+        raise BadInput(f"{path}: a variant's {key} must list some of {known}, not {only!r:.80}.")
+    return [one for one in known if one in only]
 
 
 def _play_options(table: Table, path: Path) -> Table:

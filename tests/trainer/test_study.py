@@ -116,6 +116,16 @@ def test_a_clone_goes_on_from_the_committed_cells(clone, tmp_path, db):
     assert "double-q-learning less q-learning" in Path("study/summary.md").read_text()
 
 
+def test_a_variant_with_fewer_seeds_is_paired_on_those(clone, tmp_path, db):
+    costly = '[variants.costly]\nalgo = "q-learning"\nstep_size = 0.5\nseeds = [2]\n'
+    result = json.loads(run_study(tmp_path, db, TABLES + costly).stdout)
+    assert (result["cells"], counts(db)[0]) == (5, 1)
+    gaps = {(row["variant"], row["seed"]): row["exact_gap"] for row in result["rows"]}
+    found = result["summaries"][2]["differences"]["exact_gap"]
+    assert found["value"] == pytest.approx(gaps["costly", 2] - gaps["q-learning", 2])
+    assert found["ci_low"] is None
+
+
 def test_a_stopped_study_has_a_summary_of_what_is_done(clone, tmp_path, db, monkeypatch):
     write_cell = studying.write_cell
 
@@ -196,6 +206,7 @@ def test_a_cell_that_diverges_is_named_and_the_others_finish(tmp_path, db):
         ("[1, 2]", "[1, 1]", "twice"),
         ("seeds", "seed", "seeds"),
         ('risk = "cvar:0.25"', 'envs = ["Acrobot-v1"]', "must list some of"),
+        ('risk = "cvar:0.25"', "seeds = [3]", "seeds must list some of [1, 2]"),
         ("steps = 120", "", "steps"),
         ("warmup", "warm_up", "did you mean 'warmup'"),
         ("episodes = 3", 'env_factory = "os:getcwd"', "has no key 'env_factory'"),
