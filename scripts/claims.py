@@ -52,6 +52,22 @@ def overestimation() -> Iterator[Sequence[str]]:
         yield [f"{label} at the last step, dqn", *(mean(v["dqn"][:, -1]) for v in values.values())]
 
 
+def breakout_series() -> Iterator[Sequence[str]]:
+    names = ("dqn", "double", "dueling-double")
+    scores, gaps, beliefs, returns = (
+        [curves("breakout-series", column)["ALE/Breakout-v5"][name] for name in names]
+        for column in ("score", "gap", "mean_q", "mean_return")
+    )
+    yield ["", *names]
+    yield ["Each seed's score", *(", ".join(f"{x:.1f}" for x in one[:, -1]) for one in scores)]
+    yield ["Score", *(mean(one[:, -1]) for one in scores)]
+    yield ["Less dqn's", "", *(mean(one[:, -1] - scores[0][:, -1]) for one in scores[1:])]
+    yield ["Area under the curve", *(mean(one.mean(axis=1)) for one in scores)]
+    yield ["Gap over training", *(mean(one.mean(axis=1), 2) for one in gaps)]
+    pairs = zip(beliefs, returns, strict=True)
+    yield ["Q / return over training", *(ratio(q.mean(axis=1), r.mean(axis=1)) for q, r in pairs)]
+
+
 def areas_against(study: str, baseline: str | None) -> Iterator[Sequence[str]]:
     """With no baseline, each CVaR variant is set against the same checkpoints without it."""
     areas = {env: _areas(env, variants) for env, variants in curves(study, "score").items()}
@@ -85,6 +101,7 @@ def _areas(env: str, variants: dict[str, Doubles]) -> dict[str, Doubles]:
 
 if __name__ == "__main__":
     for table in (
+        breakout_series(),
         overestimation(),
         areas_against("rainbow-ablation", "rainbow"),
         rainbow_and_dqn(),
