@@ -126,7 +126,9 @@ def _variants(study: StudyFile, path: Path) -> dict[str, Table]:
 
 def _narrowed(stated: Table, key: str, known: list[Any], path: Path) -> list[Any]:
     """Takes a variant's own `envs` or `seeds` out of `stated`. Without one, it has them all."""
-    only = stated.pop(key, known)
+    if key not in stated:
+        return known
+    only = stated.pop(key)
     if not (isinstance(only, list) and only and all(one in known for one in only)):
         raise BadInput(f"{path}: a variant's {key} must list some of {known}, not {only!r:.80}.")
     return [one for one in known if one in only]
