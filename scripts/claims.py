@@ -2,78 +2,117 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
-from evalsvc.analysis.intervals import ratio_interval
 from evalsvc.report.markdown import as_table
 from evalsvc.spec.episode import Doubles
 
 EVIDENCE = Path(__file__).parents[1] / "evidence"
-LOWEST_SCORES = {"CartPole-v1": 0, "Acrobot-v1": -500}
+LOWEST_SCORES = {"CartPole": 0, "Acrobot": -500}
 Curves = dict[str, dict[str, Doubles]]
-"""By env and variant, one column's values as [seeds, saved steps]."""
+"""By game and variant, one column's values as [seeds, saved steps]."""
+Table = Iterator[Sequence[str]]
 
 
 def curves(study: str, column: str) -> Curves:
     found: dict[str, dict[str, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(dict))
     with (EVIDENCE / study / "results.csv").open() as file:
         for row in csv.DictReader(file):
-            seeds = found[row["env"]][row["variant"]]
+            game = row["env"].removeprefix("ALE/").rpartition("-")[0]
+            seeds = found[game][row["variant"]]
             seeds.setdefault(row["seed"], []).append(float(row[column] or "nan"))
     return {
-        env: {variant: np.array([*seeds.values()]) for variant, seeds in variants.items()}
-        for env, variants in found.items()
+        game: {variant: np.array([*seeds.values()]) for variant, seeds in variants.items()}
+        for game, variants in found.items()
     }
+
+
+def fieller(ours: Doubles, theirs: Doubles) -> tuple[float, float] | None:
+    """The ratios r for which a t-test of ours - r * theirs keeps a mean of 0, at 95%.
+
+    They have no bounds if the mean of `theirs` may be 0. A symmetric interval would hide that.
+    """
+    means = ours.mean(), theirs.mean()
+    errors = np.cov(ours, theirs) / len(ours) * stats.t.ppf(0.975, len(ours) - 1) ** 2
+    (constant, cross), (_, square) = np.outer(means, means) - errors
+    if square <= 0:
+        return None
+    reach = np.sqrt(cross**2 - square * constant)
+    return (cross - reach) / square, (cross + reach) / square
 
 
 def ratio(ours: Doubles, theirs: Doubles, digits: int = 2) -> str:
     """Of the means over seeds, paired by seed."""
-    low, high = sorted(ratio_interval(ours, theirs, np.ones(len(ours), bool)))
-    return f"{ours.sum() / theirs.sum():.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+    ends = fieller(ours, theirs)
+    interval = " to ".join(f"{end:.{digits}f}" for end in ends) if ends else "unbounded"
+    return f"{ours.sum() / theirs.sum():.{digits}f} ({interval})"
 
 
 def mean(values: Doubles, digits: int = 1) -> str:
     return ratio(values, np.ones(len(values)), digits)
 
 
-def overestimation() -> Iterator[Sequence[str]]:
-    gaps, beliefs, returns = (
-        curves("overestimation-deep", column) for column in ("gap", "mean_q", "mean_return")
-    )
-    yield ["", *gaps]
-    areas = {env: {name: gap.mean(axis=1) for name, gap in gaps[env].items()} for env in gaps}
-    for name in ("dqn", "double"):
-        yield [f"Gap over training, {name}", *(mean(area[name]) for area in areas.values())]
-    yield ["double / dqn", *(ratio(area["double"], area["dqn"]) for area in areas.values())]
-    for label, values in (("Q", beliefs), ("Return", returns)):
-        yield [f"{label} at the last step, dqn", *(mean(v["dqn"][:, -1]) for v in values.values())]
-
-
-def breakout_series() -> Iterator[Sequence[str]]:
+def breakout_series() -> Table:
     names = ("dqn", "double", "dueling-double")
     scores, gaps, beliefs, returns = (
-        [curves("breakout-series", column)["ALE/Breakout-v5"][name] for name in names]
+        [curves("breakout-series", column)["Breakout"][name] for name in names]
         for column in ("score", "gap", "mean_q", "mean_return")
     )
+    finals, areas = [one[:, -1] for one in scores], [one.mean(axis=1) for one in gaps]
     yield ["", *names]
-    yield ["Each seed's score", *(", ".join(f"{x:.1f}" for x in one[:, -1]) for one in scores)]
-    yield ["Score", *(mean(one[:, -1]) for one in scores)]
-    yield ["Less dqn's", "", *(mean(one[:, -1] - scores[0][:, -1]) for one in scores[1:])]
+    yield ["Each seed's score", *(", ".join(f"{x:.1f}" for x in final) for final in finals)]
+    yield ["Score", *map(mean, finals)]
+    yield ["Score / dqn's", "", *(ratio(final, finals[0]) for final in finals[1:])]
     yield ["Area under the curve", *(mean(one.mean(axis=1)) for one in scores)]
-    yield ["Gap over training", *(mean(one.mean(axis=1), 2) for one in gaps)]
+    yield ["Gap over training", *(mean(area, 2) for area in areas)]
+    yield ["Gap / dqn's", "", *(ratio(area, areas[0]) for area in areas[1:])]
     pairs = zip(beliefs, returns, strict=True)
     yield ["Q / return over training", *(ratio(q.mean(axis=1), r.mean(axis=1)) for q, r in pairs)]
 
 
-def areas_against(study: str, baseline: str | None) -> Iterator[Sequence[str]]:
+def widened_net() -> Table:
+    """It has only the last seed, so the others' last seed stands beside it."""
+    columns = [curves("breakout-series", column)["Breakout"] for column in ("score", "gap")]
+    yield ["Seed 33", "Score", "Area under the curve", "Gap over training"]
+    for name in ("double", "double-wide", "dueling-double"):
+        score, gap = (column[name][-1] for column in columns)
+        yield [name, f"{score[-1]:.1f}", f"{score.mean():.1f}", f"{gap.mean():.2f}"]
+
+
+def overestimation() -> Table:
+    gaps, beliefs, returns = (
+        curves("overestimation-deep", column) for column in ("gap", "mean_q", "mean_return")
+    )
+    yield ["", *gaps]
+    for span, start in (("over training", 0), ("in the second half", 5)):
+        areas = [{n: gap[:, start:].mean(axis=1) for n, gap in g.items()} for g in gaps.values()]
+        for name in ("dqn", "double"):
+            yield [f"Gap {span}, {name}", *(mean(area[name]) for area in areas)]
+        yield ["double / dqn", *(ratio(area["double"], area["dqn"]) for area in areas)]
+    for label, values in (("Q", beliefs), ("Return", returns)):
+        yield [f"{label} at the last step, dqn", *(mean(v["dqn"][:, -1]) for v in values.values())]
+
+
+def cartpole_values() -> Table:
+    beliefs, returns = (
+        curves("rainbow-ablation", column)["CartPole"]["dqn"]
+        for column in ("mean_q", "mean_return")
+    )
+    yield ["dqn on CartPole", "Q / return"]
+    yield ["Over training", ratio(beliefs.mean(axis=1), returns.mean(axis=1))]
+    yield ["At the last step", ratio(beliefs[:, -1], returns[:, -1])]
+
+
+def areas_against(study: str, baseline: str | None) -> Table:
     """With no baseline, each CVaR variant is set against the same checkpoints without it."""
-    areas = {env: _areas(env, variants) for env, variants in curves(study, "score").items()}
+    areas = _areas(study)
     yield [
         "Variant",
-        *(label for env in areas for label in (env, f"/ {baseline or 'by the mean'}")),
+        *(label for game in areas for label in (game, f"/ {baseline or 'by the mean'}")),
     ]
     for name in next(iter(areas.values())):
         other = baseline or name.removesuffix("-cvar")
@@ -84,28 +123,49 @@ def areas_against(study: str, baseline: str | None) -> Iterator[Sequence[str]]:
         yield [name, *(cell for pair in cells for cell in pair)]
 
 
-def rainbow_and_dqn() -> Iterator[Sequence[str]]:
-    scores, beliefs, returns = (
-        curves("rainbow-ablation", column) for column in ("score", "mean_q", "mean_return")
+def rainbow_and_dqn() -> Table:
+    areas = _areas("rainbow-ablation")
+    yield ["", *areas]
+    yield ["rainbow / dqn", *(ratio(area["rainbow"], area["dqn"]) for area in areas.values())]
+    shares = (
+        ratio(area["double-priorities-n-step"] - area["dqn"], area["rainbow"] - area["dqn"])
+        for area in areas.values()
     )
-    yield ["", *scores]
-    areas = [_areas(env, variants) for env, variants in scores.items()]
-    yield ["rainbow / dqn", *(ratio(area["rainbow"], area["dqn"]) for area in areas)]
-    last = ((beliefs[env]["dqn"][:, -1], returns[env]["dqn"][:, -1]) for env in scores)
-    yield ["dqn's last Q / return", *(ratio(*pair) for pair in last)]
+    yield ["double-priorities-n-step's share of that gain", *shares]
 
 
-def _areas(env: str, variants: dict[str, Doubles]) -> dict[str, Doubles]:
-    return {name: curve.mean(axis=1) - LOWEST_SCORES[env] for name, curve in variants.items()}
+def dueling_cost() -> Table:
+    speeds, peaks = (
+        {name: one[:, -1] for name, one in curves("breakout-speed", column)["Breakout"].items()}
+        for column in ("training_steps_per_second", "training_ram_bytes")
+    )
+    yield ["Variant", "Steps/s", "/ double", "Peak MB"]
+    for name, speed in speeds.items():
+        share = "" if name == "double" else ratio(speed, speeds["double"])
+        yield [name, mean(speed, 0), share, f"{peaks[name].mean() / 1e6:.0f}"]
 
 
-if __name__ == "__main__":
+def _areas(study: str) -> Curves:
+    return {
+        game: {name: curve.mean(axis=1) - LOWEST_SCORES[game] for name, curve in variants.items()}
+        for game, variants in curves(study, "score").items()
+    }
+
+
+def tables() -> Iterable[str]:
     for table in (
         breakout_series(),
+        widened_net(),
         overestimation(),
+        cartpole_values(),
         areas_against("rainbow-ablation", "rainbow"),
         rainbow_and_dqn(),
         areas_against("dueling-variants", "dqn"),
         areas_against("distributional", None),
+        dueling_cost(),
     ):
-        print(as_table([list(row) for row in table]), end="\n\n")
+        yield as_table(list(table))
+
+
+if __name__ == "__main__":
+    print(*tables(), sep="\n\n")
