@@ -62,14 +62,16 @@ def breakout_series() -> Table:
         [curves("breakout-series", column)["Breakout"][name] for name in names]
         for column in ("score", "gap", "mean_q", "mean_return")
     )
-    finals, areas = [one[:, -1] for one in scores], [one.mean(axis=1) for one in gaps]
+    finals = [one[:, -1] for one in scores]
     yield ["", *names]
     yield ["Each seed's score", *(", ".join(f"{x:.1f}" for x in final) for final in finals)]
-    yield ["Score", *map(mean, finals)]
-    yield ["Score / dqn's", "", *(ratio(final, finals[0]) for final in finals[1:])]
-    yield ["Area under the curve", *(mean(one.mean(axis=1)) for one in scores)]
-    yield ["Gap over training", *(mean(area, 2) for area in areas)]
-    yield ["Gap / dqn's", "", *(ratio(area, areas[0]) for area in areas[1:])]
+    for label, values, digits in (
+        ("Score", finals, 1),
+        ("Area under the curve", [one.mean(axis=1) for one in scores], 1),
+        ("Gap over training", [one.mean(axis=1) for one in gaps], 2),
+    ):
+        yield [label, *(mean(one, digits) for one in values)]
+        yield ["/ dqn", "", *(ratio(one, values[0]) for one in values[1:])]
     pairs = zip(beliefs, returns, strict=True)
     yield ["Q / return over training", *(ratio(q.mean(axis=1), r.mean(axis=1)) for q, r in pairs)]
 
