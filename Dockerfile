@@ -50,7 +50,7 @@ COPY scripts/entrypoint /usr/local/bin/entrypoint
 # A new named volume takes this owner, so that it too is used without root.
 RUN install -d -o 1000 -g 1000 /data
 # The folder's owner has no account here, and libraries look for a name and a home.
-ENV PATH=/opt/evalsvc/bin:$PATH HOME=/tmp USER=evalsvc \
+ENV PATH=/opt/evalsvc/bin:$PATH HOME=/tmp USER=evalsvc ORT_DISABLE_TELEMETRY=1 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 WORKDIR /data
 EXPOSE 8000

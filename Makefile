@@ -9,6 +9,7 @@ ENGINE ?= $(if $(shell command -v podman),podman,docker)
 comma := ,
 BIN := $(abspath $(VENV))/bin
 export ENGINE
+export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: help setup demo lint test test-long gpu-check bench evidence-db pins \
 	image image-cpu image-test install-test

@@ -1,5 +1,6 @@
 """Fast, reproducible evaluation of DQN-family checkpoints."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,9 @@ if TYPE_CHECKING:
     from evalsvc.api.gate import gate
     from evalsvc.api.verify import verify
     from evalsvc.spec.errors import BadInput, MachineError
+
+# ONNX Runtime reports to its maker unless this is set before its import. Children inherit it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "0.1.0"
 __all__ = ["BadInput", "MachineError", "compare", "evaluate", "evaluate_many", "gate", "verify"]

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # a test may import ONNX Runtime before evalsvc
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test processes already fill the cores
 settings.register_profile(
     "seeded",
