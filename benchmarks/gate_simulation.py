@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from evalsvc.analysis.score_range import PILOT_EPISODES, Range, estimated_range, known_range
-from evalsvc.analysis.score_rule import Plan, ScoreRule
-from evalsvc.analysis.sequential import decide
+from evalsvc.analysis.scores.ranges import PILOT_EPISODES, Range, estimated_range, known_range
+from evalsvc.gating.score_rule import ScorePlan, ScoreRule
+from evalsvc.gating.sequential import decide
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.gate import SCORE_BUDGET, GateOptions, Margin
 from evalsvc.spec.protocol import Protocol
@@ -81,7 +81,7 @@ def simulate(
     rng = np.random.default_rng(0)
     decisions = []
     for _ in range(trials):
-        plan = Plan(
+        plan = ScorePlan(
             alpha=GateOptions.model_fields["alpha"].default,
             budget=budget,
             score_range=game.score_range(rng),

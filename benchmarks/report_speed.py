@@ -35,7 +35,7 @@ AGENTS = {
 
 def evaluate_with_a_stopwatch(checkpoint: str, options: dict[str, Any]) -> None:
     """Prints the seconds spent in diagnostics, which is steadier than a difference of two runs."""
-    from evalsvc.api.diagnose import Diagnosis
+    from evalsvc.evaluation.diagnose import Diagnosis
 
     seconds = 0.0
 

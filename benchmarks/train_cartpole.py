@@ -17,15 +17,14 @@ import click
 from evalsvc_trainer.presets import DEEP_ALGORITHMS
 from evalsvc_trainer.training import train
 
-from evalsvc.api.evaluator import Evaluator
-from evalsvc.spec.options import EvaluateOptions
+from evalsvc import evaluate
 
 STEPS, SEEDS, GOAL, SEEDS_NEEDED = 60_000, (1, 2, 3, 4, 5), 400, 4
 OWN_SEEDS = {"iqn": (6, 7, 8, 9, 10)}
 
 
-def best_late_score(algo: str, seed: int, out: Path, evaluator: Evaluator) -> float:
-    options = evaluator.options
+def best_late_score(algo: str, seed: int, out: Path) -> float:
+    db = out / "evalsvc.duckdb"
     run = train(
         out / f"{algo}-{seed}",
         env="CartPole-v1",
@@ -33,12 +32,9 @@ def best_late_score(algo: str, seed: int, out: Path, evaluator: Evaluator) -> fl
         steps=STEPS,
         seed=seed,
         resume=True,
-        db=options.db,
+        db=db,
     )
-    scores = [
-        evaluator.record(evaluator.prepare(Path(saved.path)), options.seeds).score.mean
-        for saved in run.checkpoints[-4:]
-    ]
+    scores = [evaluate(saved.path, db=db, workers=1).score.mean for saved in run.checkpoints[-4:]]
     print(f"  {algo} seed {seed}: {', '.join(f'{score:.0f}' for score in scores)}", flush=True)
     return max(scores)
 
@@ -50,12 +46,11 @@ def main(algos: tuple[str, ...], out: Path | None) -> None:
     passed = {}
     with tempfile.TemporaryDirectory() as scratch:
         out = out or Path(scratch)
-        with Evaluator(EvaluateOptions(db=out / "evalsvc.duckdb", workers=1)) as evaluator:
-            for algo in algos or DEEP_ALGORITHMS:
-                seeds = OWN_SEEDS.get(algo, SEEDS)
-                best = [best_late_score(algo, seed, out, evaluator) for seed in seeds]
-                passed[algo] = sum(score >= GOAL for score in best)
-                print(f"{algo}: {passed[algo]} of {len(SEEDS)} seeds reach {GOAL}", flush=True)
+        for algo in algos or DEEP_ALGORITHMS:
+            seeds = OWN_SEEDS.get(algo, SEEDS)
+            best = [best_late_score(algo, seed, out) for seed in seeds]
+            passed[algo] = sum(score >= GOAL for score in best)
+            print(f"{algo}: {passed[algo]} of {len(SEEDS)} seeds reach {GOAL}", flush=True)
     sys.exit(min(passed.values()) < SEEDS_NEEDED)
 
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from evalsvc.api.evaluate import evaluate, evaluate_many
     from evalsvc.api.gate import gate
     from evalsvc.api.verify import verify
-    from evalsvc.spec.errors import BadInput, MachineError
+    from evalsvc.system.errors import BadInput, MachineError
 
 # ONNX Runtime reports to its maker unless this is set before its import. Children inherit it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -19,8 +19,8 @@ __all__ = ["BadInput", "MachineError", "compare", "evaluate", "evaluate_many", "
 
 # Loaded on first use, so that `--help` and rollout workers pay for none of it.
 _HOMES = {
-    "BadInput": "spec.errors",
-    "MachineError": "spec.errors",
+    "BadInput": "system.errors",
+    "MachineError": "system.errors",
     "compare": "api.compare",
     "evaluate": "api.evaluate",
     "evaluate_many": "api.evaluate",

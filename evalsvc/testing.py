@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.api.gate import gate
-from evalsvc.spec.verdict import Verdict
+from evalsvc.spec.results.verdict import Verdict
 
 
 def assert_gate(checkpoint: str | Path, **options: Any) -> Verdict:

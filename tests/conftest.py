@@ -1,9 +1,14 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # a test may import ONNX Runtime before evalsvc
+from evalsvc.rollout.local import LocalPool
+from evalsvc.runtime.gpu import first_gpu
+from evalsvc.store.store import Store
+from tests.store import samples
+
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test processes already fill the cores
 settings.register_profile(
     "seeded",
@@ -21,9 +26,38 @@ def db(tmp_path):
     return tmp_path / "evidence" / "evalsvc.duckdb"
 
 
-def pytest_collection_modifyitems(config, items):
-    from evalsvc.runtime.gpu import first_gpu
+@pytest.fixture(scope="module")
+def warm(tmp_path_factory):
+    """A store and one worker that a module's tests share: `prepare(path, options, *warm)`."""
+    with LocalPool(1) as pool:
+        yield Store(tmp_path_factory.mktemp("warm") / "evalsvc.duckdb"), pool
 
+
+@pytest.fixture(scope="session")
+def filled(tmp_path_factory):
+    """Shared, so for reading only: three runs, a training run and a failed gate."""
+    store = Store(tmp_path_factory.mktemp("filled") / "evalsvc.duckdb")
+    for number in (1, 2, 3):
+        run = samples.run(number, run_id=f"abc{number}{'0' * 12}")
+        store.commit(run, samples.episodes(seed=number))
+    store.commit(samples.training())
+    store.commit(samples.verdict(run))
+    return store
+
+
+@pytest.fixture
+def store(filled, db):
+    """A copy of `filled` to change."""
+    shutil.copytree(filled.db.parent, db.parent)
+    return Store(db)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("evalsvc.store.database.WRITE_PATIENCE_SECONDS", 0.1)
+
+
+def pytest_collection_modifyitems(config, items):
     if not config.option.markexpr:
         items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:

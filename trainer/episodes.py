@@ -12,7 +12,7 @@ from evalsvc.spec.protocol import Protocol
 SEEDS = (2**40, 2**62)
 
 
-class LiveEpisode:
+class TrainingEpisode:
     def __init__(self, protocol: Protocol) -> None:
         self.game = make_game(protocol)
         self.score = 0.0

@@ -4,7 +4,7 @@ import psutil
 from evalsvc_trainer.method import Round
 from pydantic import BaseModel
 
-from evalsvc.spec.training_run import CurvePoint, SavedStep
+from evalsvc.spec.results.training_run import CurvePoint, SavedStep
 
 CURVE_POINTS = 100
 RECENT_EPISODES = 20

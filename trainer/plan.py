@@ -16,8 +16,8 @@ from evalsvc.envs.catalog import describe_env
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.protocol import Pixels, PlaySettings, Protocol
+from evalsvc.system.errors import BadInput
 
 FLAGS = ("env", "algo", "steps", "seed")
 AUTOMATIC = (("precision", "auto"), ("threads", 0))

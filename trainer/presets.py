@@ -6,7 +6,7 @@ from typing import Any
 
 from evalsvc_trainer.settings import DeepSettings, RunSettings, TabularSettings
 
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 
 Preset = dict[str, Any]
 

@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 from pydantic import JsonValue
 
 from evalsvc.spec.base import Frozen
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import atomic_path
-from evalsvc.spec.training_run import TrainingRun
+from evalsvc.spec.results.training_run import TrainingRun
 from evalsvc.store.errors import writing_to
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import atomic_path
 
 FORMAT_VERSION = 1
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from evalsvc_trainer.episodes import LiveEpisode
+from evalsvc_trainer.episodes import TrainingEpisode
 from evalsvc_trainer.method import Round, next_multiple, round_generators
 from evalsvc_trainer.settings import TabularSettings
 from numpy.typing import NDArray
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from evalsvc.envs.tabular import PROBLEMS, Doubles
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Layer, Network
 from evalsvc.spec.protocol import Protocol
+from evalsvc.system.errors import BadInput
 
 ROUND_STEPS = 100
 Indices = NDArray[np.int64]
@@ -53,7 +53,7 @@ class TabularQ:
         self.tables = np.zeros((1 + settings.double, states, actions))
         self._updates = np.zeros_like(self.tables)
         self._visits = np.zeros(states)
-        self._episode = LiveEpisode(protocol)
+        self._episode = TrainingEpisode(protocol)
         self._episode.restart(*round_generators(settings.seed, -1, 1))
 
     def play_round(self, start: int, limit: int) -> Round:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from evalsvc_trainer import hardware
-from evalsvc_trainer.deep import deep_method
+from evalsvc_trainer.dqn import hardware
+from evalsvc_trainer.dqn.deep import deep_method
 from evalsvc_trainer.history import History
 from evalsvc_trainer.method import Method
 from evalsvc_trainer.plan import Plan, make_plan
@@ -24,13 +24,13 @@ from evalsvc_trainer.tabular import TabularQ
 from evalsvc.checkpoints.native import write_checkpoint
 from evalsvc.runtime.hardware import host_facts, library_versions
 from evalsvc.runtime.meters import MemoryMeter
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import DEFAULT_DB, file_sha256
 from evalsvc.spec.options import Device
 from evalsvc.spec.protocol import Pixels
-from evalsvc.spec.training_run import SavedStep, TrainingRun, TrainingStatus
+from evalsvc.spec.results.training_run import SavedStep, TrainingRun, TrainingStatus
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import DEFAULT_DB, file_sha256
 
 MAX_SECONDS_UNSAVED = 15 * 60
 Watcher = Callable[[History, int], bool | None]

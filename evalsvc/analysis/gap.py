@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from evalsvc.analysis.intervals import ratio_interval
 from evalsvc.analysis.returns import missing_facts
+from evalsvc.analysis.scores.intervals import ratio_interval
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.episode import AnalysedEpisode, Flags
-from evalsvc.spec.run import Gap
+from evalsvc.spec.results.measurements import Gap
 
 HOW_TO_STATE = {
     "gamma": "--gamma G",

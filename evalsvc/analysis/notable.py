@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from evalsvc.spec.belief import Moment, Timeline
 from evalsvc.spec.episode import Doubles
+from evalsvc.spec.results.belief import Moment, Timeline
 
 # In the very last state before a loss, the cause has usually left the screen.
 STEPS_BEFORE_LOST_LIFE = 5

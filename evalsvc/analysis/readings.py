@@ -8,7 +8,7 @@ import numpy as np
 from evalsvc.analysis.returns import td_errors
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.episode import Episode
-from evalsvc.spec.inspection import ProbedReading
+from evalsvc.spec.results.inspection import ProbedReading
 
 GAMMAS = (0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 BELLMAN_STEPS = 10

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.spec.belief import Saliency
 from evalsvc.spec.episode import Doubles, Floats
+from evalsvc.spec.results.belief import Saliency
 
 Infer = Callable[[NDArray[Any]], Mapping[str, Floats]]
 GRID = 21

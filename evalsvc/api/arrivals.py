@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evalsvc.checkpoints.find import find_checkpoints, is_checkpoint
 from evalsvc.checkpoints.reading import specs_beside
-from evalsvc.spec.files import STORE_FOLDER_SUFFIX
+from evalsvc.system.files import STORE_FOLDER_SUFFIX
 
 Signature = tuple[int, ...]
 

@@ -5,20 +5,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalsvc.analysis.contrast import mean_estimate, score_estimate
-from evalsvc.api.compare_groups import compare_groups
-from evalsvc.api.compare_pair import compare_pair, entry
-from evalsvc.api.evaluator import Evaluator, Progress
-from evalsvc.api.saved_run import SavedRun
-from evalsvc.api.score_gate import possible_episodes
-from evalsvc.api.sides import open_side, reading_for, refuse_unlike
+from evalsvc.analysis.scores.contrast import mean_estimate, score_estimate
 from evalsvc.checkpoints.find import find_checkpoints
-from evalsvc.spec.comparison import Comparison, Ranking
-from evalsvc.spec.errors import BadInput
+from evalsvc.comparison.groups import compare_groups
+from evalsvc.comparison.pair import compare_pair, entry
+from evalsvc.evaluation.play import episodes
+from evalsvc.evaluation.prepare import prepare, resume
+from evalsvc.evaluation.record import record
+from evalsvc.evaluation.sources import open_side, reading_for, refuse_unlike
+from evalsvc.gating.score_gate import possible_episodes
+from evalsvc.rollout.open_pool import open_pool
+from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Protocol
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.comparison import Comparison, Ranking
+from evalsvc.spec.results.run import Run
+from evalsvc.store.saved_run import SavedRun
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
 
 Names = Iterable[str | Path]
 Opened = SavedRun | Path
@@ -45,15 +49,18 @@ def compare(
         raise BadInput("With --group, put every checkpoint or run in a group, and leave out --by.")
     if not all(grouped.values()) or not (grouped or len(sides) >= 2):
         raise BadInput("Give two or more checkpoints or runs, or groups: --group NAME=SOURCE.")
-    with Evaluator(_on_the_same_seeds(settings, sides), progress) as evaluator:
+    settings = _on_the_same_seeds(settings, sides)
+    with open_pool(settings, progress) as pool:
         if grouped:
-            return compare_groups({name: _runs(evaluator, own) for name, own in grouped.items()})
+            return compare_groups(
+                {name: _runs(own, settings, store, pool) for name, own in grouped.items()}
+            )
         if by_algorithm:
-            return compare_groups(_by_algorithm(_runs(evaluator, sides)))
-        saved = _alike_runs(evaluator, sides)
+            return compare_groups(_by_algorithm(_runs(sides, settings, store, pool)))
+        saved = _alike_runs(sides, settings, store, pool)
         if len(saved) == 2:
-            return compare_pair(evaluator, *saved)
-        return _ranking(evaluator, sides, [side.run for side in saved])
+            return compare_pair(saved[0], saved[1], settings, pool)
+        return _ranking(sides, [side.run for side in saved], settings, store, pool)
 
 
 def _open_all(names: Names, store: Store) -> list[Opened]:
@@ -76,11 +83,13 @@ def _on_the_same_seeds(options: EvaluateOptions, sides: Sequence[Opened]) -> Eva
     return options
 
 
-def _runs(evaluator: Evaluator, sides: Sequence[Opened]) -> list[Run]:
-    return [_alike_runs(evaluator, [side])[0].run for side in sides]
+def _runs(sides: Sequence[Opened], options: EvaluateOptions, store: Store, pool: Pool) -> list[Run]:
+    return [_alike_runs([side], options, store, pool)[0].run for side in sides]
 
 
-def _alike_runs(evaluator: Evaluator, sides: Sequence[Opened]) -> list[SavedRun]:
+def _alike_runs(
+    sides: Sequence[Opened], options: EvaluateOptions, store: Store, pool: Pool
+) -> list[SavedRun]:
     """Every side as a run. One under another protocol is refused before it plays."""
     seen: list[tuple[str, Protocol]] = []
 
@@ -95,9 +104,9 @@ def _alike_runs(evaluator: Evaluator, sides: Sequence[Opened]) -> list[SavedRun]
     for side in sides:
         if isinstance(side, Path):
             env = seen[0][1].env_id if seen else None
-            subject = evaluator.prepare(side, reading_for(side, evaluator.options, env))
-            admit(subject.name, subject.protocol)
-            side = SavedRun(evaluator.record(subject, evaluator.options.seeds), evaluator.store)
+            prepared = prepare(side, reading_for(side, options, env), store, pool)
+            admit(prepared.name, prepared.protocol)
+            side = SavedRun(record(prepared, options.seeds, store), store)
         saved.append(side)
     return saved
 
@@ -111,20 +120,22 @@ def _by_algorithm(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return groups
 
 
-def _ranking(evaluator: Evaluator, sides: Sequence[Opened], runs: Sequence[Run]) -> Ranking:
+def _ranking(
+    sides: Sequence[Opened], runs: Sequence[Run], options: EvaluateOptions, store: Store, pool: Pool
+) -> Ranking:
     """The best of many noisy scores is partly luck, so the winner plays again on unused seeds."""
     order = sorted(range(len(runs)), key=lambda index: -runs[index].score.mean)
     source, best = sides[order[0]], runs[order[0]]
     first = 1 + max(episode.seed for run in runs for episode in run.episodes)
-    seeds = range(first, first + max(len(best.episodes), evaluator.options.episodes))
+    seeds = range(first, first + max(len(best.episodes), options.episodes))
     fresh, notes = None, []
     if isinstance(source, Path):
-        reading = reading_for(source, evaluator.options, best.protocol.env_id)
-        fresh = score_estimate(evaluator.record(evaluator.prepare(source, reading), seeds).score)
+        reading = reading_for(source, options, best.protocol.env_id)
+        fresh = score_estimate(record(prepare(source, reading, store, pool), seeds, store).score)
     else:
         try:
-            episodes = evaluator.episodes(evaluator.resume(best), seeds)
-            scores, traces = zip(*((one.score, one.trace_sha256) for one in episodes), strict=True)
+            played = episodes(resume(best, options, store, pool), seeds)
+            scores, traces = zip(*((one.score, one.trace_sha256) for one in played), strict=True)
             fresh = mean_estimate(scores, traces)
         except BadInput as error:
             notes.append(f"The winner was not scored again, so its score is too high. {error}")

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalsvc.api.evaluator import Evaluator, Progress
-from evalsvc.api.subject import Source
-from evalsvc.spec.errors import BadInput
+from evalsvc.evaluation.prepared import Source
+from evalsvc.rollout.open_pool import open_pool
+from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.run import Run
+from evalsvc.system.errors import BadInput
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +35,9 @@ def evaluate(
 
     The options are those of `evalsvc evaluate`, by keyword: see `EvaluateOptions`.
     """
-    with Evaluator(EvaluateOptions.checked(options, "Options"), progress) as evaluator:
-        return _evaluate(evaluator, path)
+    settings = EvaluateOptions.checked(options, "Options")
+    with open_pool(settings, progress) as pool:
+        return _evaluate(path, settings, pool)
 
 
 def evaluate_many(
@@ -45,15 +47,22 @@ def evaluate_many(
     **options: Any,
 ) -> Iterator[Run | Failure]:
     """Evaluate files and folders in the order of their training steps, going on past bad ones."""
-    with Evaluator(EvaluateOptions.checked(options, "Options"), progress) as evaluator:
+    settings = EvaluateOptions.checked(options, "Options")
+    with open_pool(settings, progress) as pool:
         from evalsvc.checkpoints.find import find_checkpoints  # while the workers start
 
         for path in find_checkpoints([Path(path) for path in paths]):
             try:
-                yield _evaluate(evaluator, path)
+                yield _evaluate(path, settings, pool)
             except BadInput as error:
                 yield Failure(path, error)
 
 
-def _evaluate(evaluator: Evaluator, source: Source) -> Run:
-    return evaluator.record(evaluator.prepare(source), evaluator.options.seeds)
+def _evaluate(source: Source, options: EvaluateOptions, pool: Pool) -> Run:
+    # Imported here, while the workers start.
+    from evalsvc.evaluation.prepare import prepare
+    from evalsvc.evaluation.record import record
+    from evalsvc.store.store import Store
+
+    store = Store(options.db, options.evidence)
+    return record(prepare(source, options, store, pool), options.seeds, store)

@@ -5,13 +5,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from evalsvc.api.evaluator import Evaluator
-from evalsvc.api.reading import protocol_and_actions, read_agent
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.reading import protocol_and_actions, read_agent
 from evalsvc.export.model import export_model, with_metadata
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import atomic_path
+from evalsvc.rollout.open_pool import open_pool
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.store.errors import writing_to
+from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import atomic_path
 
 
 def export(checkpoint: Path, output: Path, **options: Any) -> None:
@@ -23,9 +25,8 @@ def export(checkpoint: Path, output: Path, **options: Any) -> None:
     protocol, _ = protocol_and_actions(agent, settings)
     model = export_model(agent, protocol)
     if settings.precision != "fp32":
-        with TemporaryDirectory() as scratch:
-            settings = settings.model_copy(update={"db": Path(scratch, "scratch.duckdb")})
-            with Evaluator(settings) as evaluator:
-                model = replace(model, serialized=evaluator.prepare(agent).job.model.read_bytes())
+        with TemporaryDirectory() as scratch, open_pool(settings) as pool:
+            prepared = prepare(agent, settings, Store(Path(scratch, "scratch.duckdb")), pool)
+            model = replace(model, serialized=prepared.rollout.model.read_bytes())
     with writing_to(output), atomic_path(output) as partial:
         partial.write_bytes(with_metadata(model, agent, protocol))

@@ -5,18 +5,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evalsvc.api.evaluator import Progress
-from evalsvc.api.probe import no_warnings, probe_readings
+from evalsvc.api.try_readings import no_warnings, probe_readings
 from evalsvc.checkpoints.candidates import ACTIVATIONS, Settings, open_keys
-from evalsvc.checkpoints.formats import blaming, parsing, read_bytes, read_contents
+from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
 from evalsvc.checkpoints.load import find_spec, make_agent, resolve, stated_by_flags
 from evalsvc.checkpoints.outline import outline
 from evalsvc.checkpoints.reading import Reading, Undecided, as_toml
 from evalsvc.envs.catalog import describe_env
+from evalsvc.rollout.pool import Progress
 from evalsvc.spec.agent import Agent
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.inspection import Inspection, ProbedReading
 from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.results.inspection import Inspection, ProbedReading
+from evalsvc.system.errors import BadInput
 
 _OPEN_WITHOUT_ENV: dict[str, list[Any]] = {
     "activation": [*ACTIVATIONS],

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from evalsvc.analysis.distributions import cvar
 from evalsvc.analysis.notable import notable_steps
 from evalsvc.analysis.saliency import Infer, image_saliency, vector_saliency
-from evalsvc.api.rerun import Rerun
-from evalsvc.api.stored_run import StoredRun, output_kind
-from evalsvc.spec.belief import (
+from evalsvc.playback.rerun import Rerun
+from evalsvc.playback.stored_run import StoredRun, output_kind
+from evalsvc.spec.results.belief import (
     MOMENTS,
     Belief,
     Moment,
@@ -21,11 +21,11 @@ from evalsvc.spec.belief import (
     Scene,
     Timeline,
 )
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import DEFAULT_DB, atomic_path
-from evalsvc.spec.options import Code
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import DEFAULT_DB, atomic_path
+from evalsvc.system.user_code import Code
 
 log = logging.getLogger("evalsvc")
 DEFAULT_CVAR_ALPHA = 0.25
@@ -110,7 +110,7 @@ def _find(stored: StoredRun, at: Moment, episode: int | None) -> tuple[Timeline,
 
 
 def _opened(model: Path) -> Infer:
-    from evalsvc.api.kept_model import open_kept_model  # most figures need no ONNX Runtime
+    from evalsvc.playback.kept_model import open_kept_model  # most figures need no ONNX Runtime
 
     return open_kept_model(model)
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from PIL.Image import Image
 
-from evalsvc.api.rerun import draw
-from evalsvc.api.stored_run import StoredRun, output_kind
+from evalsvc.playback.rerun import draw
+from evalsvc.playback.stored_run import StoredRun, output_kind
 from evalsvc.report.video import Stage, write_gif, write_mp4
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import DEFAULT_DB, atomic_path
-from evalsvc.spec.options import Code
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import DEFAULT_DB, atomic_path
+from evalsvc.system.user_code import Code
 
 MAX_FPS = 50
 """Browsers slow a GIF down when it asks for more."""

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from evalsvc.api.charts import charts_of, draw_chart
-from evalsvc.api.stored_run import StoredRun, output_kind
+from evalsvc.playback.charts import charts_of, draw_chart
+from evalsvc.playback.stored_run import StoredRun, output_kind
 from evalsvc.report import document
 from evalsvc.report.wording import number
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import DEFAULT_DB, atomic_path
-from evalsvc.spec.options import Code
-from evalsvc.spec.run import Run
-from evalsvc.spec.verdict import Verdict
+from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import DEFAULT_DB, atomic_path
+from evalsvc.system.user_code import Code
 
 log = logging.getLogger("evalsvc")
 MAX_RUNS = 2000

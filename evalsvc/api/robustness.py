@@ -4,16 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from evalsvc.analysis.robustness import RANDOM_STARTS, robustness_findings
-from evalsvc.api.command import evaluate_command
-from evalsvc.api.evaluator import Evaluator, Progress
-from evalsvc.api.reading import play_settings, protocol_and_actions, read_agent
-from evalsvc.api.subject import Source, Subject
-from evalsvc.spec.diagnostics import Finding
+from evalsvc.analysis.diagnostics.robustness import RANDOM_STARTS, robustness_findings
+from evalsvc.evaluation.command import evaluate_command
+from evalsvc.evaluation.play import episodes
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.prepared import PreparedAgent, Source
+from evalsvc.evaluation.reading import play_settings, protocol_and_actions, read_agent
+from evalsvc.evaluation.record import record
+from evalsvc.rollout.open_pool import open_pool
+from evalsvc.rollout.pool import Progress
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings, Protocol
-from evalsvc.spec.robustness import Condition, Robustness
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.diagnostics import Finding
+from evalsvc.spec.results.robustness import Condition, Robustness
+from evalsvc.spec.results.run import Run
+from evalsvc.store.store import Store
 
 NOOPS, STICKY, EPSILON = 30, 0.25, 0.01
 PLAIN = "no randomness"
@@ -38,18 +43,19 @@ def robustness(
         found = robustness_findings(plain, {name: run.score for name, run in runs.items()})
         return plain.model_copy(update={"findings": (*found, *plain.findings)})
 
-    with Evaluator(settings, progress) as evaluator:
+    store = Store(settings.db, settings.evidence)
+    with open_pool(settings, progress) as pool:
 
-        def under(rules: PlaySettings) -> Subject:
-            return evaluator.prepare(replace(agent, play=play.overridden_by(rules)), unruled)
+        def under(rules: PlaySettings) -> PreparedAgent:
+            return prepare(replace(agent, play=play.overridden_by(rules)), unruled, store, pool)
 
-        runs = {name: evaluator.record(under(rules), seeds, command) for name, rules in others}
-        subject = under(plain_rules)
+        runs = {name: record(under(rules), seeds, store, command) for name, rules in others}
+        prepared = under(plain_rules)
         if protocol.atari and not protocol.noisy:
             # Most games have only one such episode, and playing it again says nothing new.
-            tried = evaluator.episodes(subject, seeds[:REPEATS_TO_TRUST])
+            tried = episodes(prepared, seeds[:REPEATS_TO_TRUST])
             seeds = seeds[:1] if len({episode.trace_sha256 for episode in tried}) == 1 else seeds
-        plain = evaluator.record(subject, seeds, command, with_findings)
+        plain = record(prepared, seeds, store, command, with_findings)
     conditions = tuple(
         Condition(
             name=name,

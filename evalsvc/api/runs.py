@@ -6,12 +6,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from evalsvc.spec.errors import NotFound
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.run import Run
 from evalsvc.store import cache, importing, intake, lookup
 from evalsvc.store.errors import writing_to
 from evalsvc.store.importing import Imported
 from evalsvc.store.store import Store
+from evalsvc.system.errors import NotFound
 
 
 class RunRow(NamedTuple):

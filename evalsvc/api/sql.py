@@ -15,7 +15,7 @@ Format = Literal["table", "json", "csv"]
 _WRITERS = {"table": formats.write_table, "json": formats.write_json, "csv": formats.write_csv}
 
 
-class Answer(NamedTuple):
+class QueryRows(NamedTuple):
     columns: list[str]
     rows: list[list[Any]]
     """As JSON values."""
@@ -36,7 +36,7 @@ def write_rows(
 
 def limited_query(
     sql: str, db: Path, *, seconds: float, memory_bytes: int, max_rows: int
-) -> Answer:
+) -> QueryRows:
     """For other people's SQL. Call it in a process of its own with hard limits as well:
     DuckDB counts only part of its memory, and heeds an interrupt only between steps."""
     limits = {"memory_limit": f"{memory_bytes}B", "threads": 1, "max_temp_directory_size": "0B"}
@@ -48,4 +48,4 @@ def limited_query(
                 rows = list(islice(chain.from_iterable(stream.batches), max_rows + 1))
         finally:
             timer.cancel()
-    return Answer(stream.columns, formats.jsonable(rows[:max_rows]), len(rows) > max_rows)
+    return QueryRows(stream.columns, formats.jsonable(rows[:max_rows]), len(rows) > max_rows)

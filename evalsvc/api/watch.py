@@ -10,20 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.api.arrivals import Arrivals
-from evalsvc.api.command import evaluate_command
 from evalsvc.api.evaluate import Failure
-from evalsvc.api.evaluator import Evaluator, Progress
-from evalsvc.api.gate import gate_command, run_gate, settled
 from evalsvc.checkpoints.reading import spec_beside
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import file_sha256
+from evalsvc.evaluation.command import evaluate_command
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.record import record
+from evalsvc.gating.run import gate_command, run_gate, settled
+from evalsvc.rollout.open_pool import open_pool
+from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.gate import GateOptions, gate_options
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.run import Run
-from evalsvc.spec.verdict import Verdict
+from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.errors import StoreLocked
 from evalsvc.store.history import Earlier, history
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import file_sha256
 
 log = logging.getLogger("evalsvc")
 
@@ -62,11 +65,11 @@ def watch(
         checked = settled(checked, store)
         evaluation = checked.evaluation(episodes=checked.budget)
     arrivals = Arrivals(Path(folder), settle)
-    with Evaluator(evaluation, progress) as evaluator:
+    with open_pool(evaluation, progress) as pool:
         while True:
             for path in arrivals.ready():
                 try:
-                    yield _judge(evaluator, path, checked, done)
+                    yield _judge(path, checked, done, store, pool)
                 except (BadInput, FileNotFoundError) as error:
                     if not path.exists():
                         log.warning("%s was removed before it could be read.", path)
@@ -111,15 +114,15 @@ def _history(store: Store, *, patient: bool) -> list[Earlier]:
 
 
 def _judge(
-    evaluator: Evaluator, path: Path, options: EvaluateOptions, done: list[Earlier]
+    path: Path, options: EvaluateOptions, done: list[Earlier], store: Store, pool: Pool
 ) -> Run | Verdict | AlreadyDone:
     if earlier := _same_work(path, options, done):
         return AlreadyDone(path, earlier)
     result: Run | Verdict
     if isinstance(options, GateOptions):
-        result = run_gate(evaluator, path, options)
+        result = run_gate(path, options, store, pool)
     else:
-        result = evaluator.record(evaluator.prepare(path), options.seeds)
+        result = record(prepare(path, options, store, pool), options.seeds, store)
     done.append(Earlier.of(result))
     return result
 

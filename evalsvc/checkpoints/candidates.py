@@ -8,7 +8,7 @@ from evalsvc.checkpoints.observation import bounds, is_image
 from evalsvc.checkpoints.reading import Undecided, either
 from evalsvc.spec.agent import Agent, Weights
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 
 Settings = dict[str, Any]
 Make = Callable[[Settings], Agent]

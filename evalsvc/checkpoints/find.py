@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from evalsvc.checkpoints.formats import read_bytes, read_contents
-from evalsvc.checkpoints.names import step_in_name, words
-from evalsvc.checkpoints.state import flatten
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import STORE_FOLDER_SUFFIX
+from evalsvc.checkpoints.formats.detect import read_bytes, read_contents
+from evalsvc.checkpoints.formats.state import flatten
+from evalsvc.checkpoints.structure.names import step_in_name, words
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import STORE_FOLDER_SUFFIX
 
 _SUFFIXES = {
     *(".pt", ".pth", ".ptm", ".ckpt", ".pkl", ".bin", ".tar", ".dat", ".model", ".zip"),

@@ -1,6 +1,6 @@
 """How large a checkpoint may be. Each limit is far above what a DQN needs."""
 
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 
 MAX_BYTES = 2 << 30
 MAX_PARAMETERS = 250_000_000

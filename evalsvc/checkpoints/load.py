@@ -7,20 +7,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from evalsvc.checkpoints.bare import build_weights
 from evalsvc.checkpoints.contents import Contents, OnnxModel
-from evalsvc.checkpoints.formats import blaming, parsing, read_bytes, read_contents
-from evalsvc.checkpoints.layers import USE_MODEL, find_parts
-from evalsvc.checkpoints.names import listed, step_in_name
+from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
+from evalsvc.checkpoints.formats.state import online_state
 from evalsvc.checkpoints.reading import NETWORK_KEYS, Reading, assumption, read_spec, spec_beside
-from evalsvc.checkpoints.state import online_state
+from evalsvc.checkpoints.structure.bare import build_weights
+from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
+from evalsvc.checkpoints.structure.names import listed, step_in_name
 from evalsvc.spec.agent import Agent, Checkpoint, OnnxGraph, UserModule, Weights
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Observation
 from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
 from evalsvc.spec.protocol import Pixels, PlaySettings
-from evalsvc.spec.user_code import code_name
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import code_name
 
 log = logging.getLogger("evalsvc")
 
@@ -79,7 +79,7 @@ def make_agent(
         body = build_module(options.model, contents, env, reading)
         parameters = count_parameters(body.module)
     elif isinstance(contents.body, OnnxModel):
-        from evalsvc.checkpoints.onnx_graph import wrap_onnx
+        from evalsvc.checkpoints.formats.onnx_graph import wrap_onnx
 
         with parsing():
             body, parameters = wrap_onnx(contents.body, env, reading), contents.body.parameters

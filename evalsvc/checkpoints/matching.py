@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from evalsvc.checkpoints.layers import check_parameters
-from evalsvc.checkpoints.names import is_under, listed, parent_of
+from evalsvc.checkpoints.formats.rebuild import Array
+from evalsvc.checkpoints.formats.state import flatten, is_target, is_weight, join, online_copy
 from evalsvc.checkpoints.reading import Reading
-from evalsvc.checkpoints.rebuild import Array
-from evalsvc.checkpoints.state import flatten, is_target, is_weight, join, online_copy
-from evalsvc.spec.errors import BadInput
+from evalsvc.checkpoints.structure.layers import check_parameters
+from evalsvc.checkpoints.structure.names import is_under, listed, parent_of
 from evalsvc.spec.network import Shape
+from evalsvc.system.errors import BadInput
 
 
 def match_arrays(

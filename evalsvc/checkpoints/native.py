@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.checkpoints.contents import Contents, count
-from evalsvc.checkpoints.layers import as_float32, check_network
 from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.structure.layers import as_float32, check_network
 from evalsvc.spec.agent import TrainingFacts, Weights
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import atomic_path
 from evalsvc.spec.network import Network
 from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import atomic_path
 
 FORMAT = "evalsvc"
 FORMAT_VERSION = 1

@@ -4,8 +4,8 @@ import numpy as np
 
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Observation
+from evalsvc.system.errors import BadInput
 
 
 def is_image(observation: Observation) -> bool:

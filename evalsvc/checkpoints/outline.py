@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from evalsvc.checkpoints.contents import Contents, OnnxModel
-from evalsvc.checkpoints.layers import FoundLayer, find_parts
+from evalsvc.checkpoints.formats.state import flatten, online_state
 from evalsvc.checkpoints.reading import Reading
-from evalsvc.checkpoints.state import flatten, online_state
+from evalsvc.checkpoints.structure.layers import FoundLayer, find_parts
 from evalsvc.spec.agent import Weights
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.inspection import InspectedLayer
+from evalsvc.spec.results.inspection import InspectedLayer
+from evalsvc.system.errors import BadInput
 
 
 def outline(contents: Contents, reading: Reading) -> tuple[InspectedLayer, ...]:
@@ -41,7 +41,7 @@ def _rows(layer: FoundLayer) -> Iterator[InspectedLayer]:
 
 
 def _onnx_layers(model: OnnxModel) -> Iterator[InspectedLayer]:
-    from evalsvc.checkpoints.onnx_file import FLOATS, dimensions, inputs
+    from evalsvc.checkpoints.formats.onnx_file import FLOATS, dimensions, inputs
 
     graph = model.proto.graph
     weights = {x.name: tuple(x.dims) for x in graph.initializer if x.dims and x.data_type in FLOATS}

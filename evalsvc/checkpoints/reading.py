@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.base import Probability
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import read_settings
 from evalsvc.spec.network import Activation, Centring, HeadKind
 from evalsvc.spec.protocol import AnyCase, Pixels, PlaySettings
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import read_settings
 
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,))
 _AnySpelling = BeforeValidator(

@@ -13,17 +13,16 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from evalsvc.checkpoints.contents import Contents, OnnxModel
-from evalsvc.checkpoints.layers import as_float32
 from evalsvc.checkpoints.matching import match_arrays
-from evalsvc.checkpoints.names import words
 from evalsvc.checkpoints.observation import is_image, scaled_observation
 from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.structure.layers import as_float32
+from evalsvc.checkpoints.structure.names import words
 from evalsvc.networks.user import ScaledModule, private_copy, users_code
 from evalsvc.spec.agent import UserModule, Weights
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.options import Code
-from evalsvc.spec.user_code import code_name, load_code
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code, code_name, load_code
 
 log = logging.getLogger("evalsvc")
 

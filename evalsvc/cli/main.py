@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from evalsvc import __version__
-from evalsvc.spec.errors import EvalsvcError, MachineError
+from evalsvc.system.errors import EvalsvcError, MachineError
 
 COMMANDS = (
     *("evaluate", "gate", "compare", "verify", "inspect", "export"),
@@ -34,7 +34,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command: click.Command | None = None
         if cmd_name in COMMANDS:
-            command = getattr(import_module(f"evalsvc.cli.{cmd_name}"), cmd_name)
+            command = getattr(import_module(f"evalsvc.cli.commands.{cmd_name}"), cmd_name)
         else:
             for plugin in entry_points(group=PLUGINS, name=cmd_name):
                 command = plugin.load()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from evalsvc.spec.files import DEFAULT_DB
+from evalsvc.system.files import DEFAULT_DB
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)

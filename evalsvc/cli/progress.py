@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evalsvc.api.evaluator import Progress
+    from evalsvc.rollout.pool import Progress
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from evalsvc.checkpoints.find import find_checkpoints
 from evalsvc.cli.progress import progress_bar
 from evalsvc.cli.summary import show_findings
 from evalsvc.report.wording import interval, number
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.robustness import Robustness
+from evalsvc.spec.results.robustness import Robustness
+from evalsvc.system.errors import BadInput
 
 ROW = "  {:<15} {:>8}  {:<18} {:>8} {:>8}  {}"
 

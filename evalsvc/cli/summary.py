@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from evalsvc.report.wording import interval, number, percent, rules, size
-from evalsvc.spec.diagnostics import Finding
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.diagnostics import Finding
+from evalsvc.spec.results.run import Run
 
 
 def show_run(run: Run, evidence_folder: Path | None = None) -> None:

@@ -5,7 +5,7 @@ from ale_py import Action
 from numpy.typing import NDArray
 
 from evalsvc.envs.atari_console import Console
-from evalsvc.envs.atari_pixels import Camera, FrameStack
+from evalsvc.envs.atari_pixels import FrameProcessor, FrameStack
 from evalsvc.envs.game import Step
 from evalsvc.spec.protocol import AtariRules, Pixels
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
@@ -15,13 +15,17 @@ class AtariGame:
     def __init__(self, rules: AtariRules, pixels: Pixels, max_steps: int, *, quick: bool) -> None:
         self._console = Console(rules, quick=quick)
         self._ale = self._console.ale
-        self._camera = Camera(self._ale, pixels, ntsc=quick and rules.game in REFERENCE_SCORES)
+        self._processor = FrameProcessor(
+            self._ale, pixels, ntsc=quick and rules.game in REFERENCE_SCORES
+        )
         self._stack = FrameStack(pixels)
         self.observation = self._stack.frames
         self._max_steps = max_steps
         # For each frame of a step, the buffer that keeps its screen.
         unseen = [None] * (rules.frame_skip - 2)
-        self._exposures = [*unseen, self._camera.earlier, self._camera.later][-rules.frame_skip :]
+        self._exposures = [*unseen, self._processor.earlier, self._processor.later][
+            -rules.frame_skip :
+        ]
         self._sb3_serve = rules.serve == "sb3"
         self._serve_actions = (1, 2) if Action.FIRE in self._console.actions else ()
         self._steps = self._lives = self._unpaid_reward = 0
@@ -31,19 +35,19 @@ class AtariGame:
 
     def reset(self, seed: int) -> None:
         self._console.start(seed)
-        self._camera.earlier.fill(0)
-        self._camera.capture(self._camera.later)
+        self._processor.earlier.fill(0)
+        self._processor.capture(self._processor.later)
         self._steps = 0
         self._unpaid_reward = sum(map(self._hold, self._serve_actions)) if self._sb3_serve else 0
         self._lives = self._ale.lives()
-        self._camera.develop()
-        self._stack.restart(self._camera.frame, self._camera.frame_digest)
+        self._processor.update()
+        self._stack.restart(self._processor.frame, self._processor.frame_digest)
 
     def executed(self, action: int) -> int:
         return action
 
     def step(self, action: int) -> Step:
-        ale, camera = self._ale, self._camera
+        ale, processor = self._ale, self._processor
         reward, self._unpaid_reward = self._unpaid_reward + self._hold(action), 0
         lives = ale.lives()
         life_lost = lives < self._lives
@@ -54,8 +58,8 @@ class AtariGame:
             add_frame = self._stack.restart
         self._lives = lives
         self._steps += 1
-        camera.develop()
-        add_frame(camera.frame, camera.frame_digest)
+        processor.update()
+        add_frame(processor.frame, processor.frame_digest)
         truncated = self._steps >= self._max_steps or ale.game_truncated()
         return float(reward), ale.game_over(with_truncation=False), truncated, life_lost
 
@@ -71,5 +75,5 @@ class AtariGame:
             if over():
                 break
             if screen is not None:
-                self._camera.capture(screen)
+                self._processor.capture(screen)
         return reward

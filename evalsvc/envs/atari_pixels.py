@@ -7,17 +7,17 @@ from numpy.typing import NDArray
 
 from evalsvc.envs.atari_palette import NTSC_GREYS
 from evalsvc.envs.game import DIGEST_BYTES, digest
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.protocol import Pixels
+from evalsvc.system.errors import BadInput
 
 Image = NDArray[np.uint8]
 
 
-class Camera:
+class FrameProcessor:
     """Pools the last two screens and shrinks them to one grey frame.
 
     Going from 210 rows to 84, each band of 5 rows makes 2 of its own. Most of a screen stands
-    still, so only the bands that changed are developed, which gives the same bytes as the whole.
+    still, so only the bands that changed are processed, which gives the same bytes as the whole.
     With `ntsc`, screens are captured as colour numbers, and only those bands are turned to grey.
     """
 
@@ -41,17 +41,17 @@ class Camera:
         screens = np.zeros((2, height, *self._row_shape), np.uint8)
         self.earlier, self.later = screens
         self._words = screens[:, top:bottom].reshape(2, bands, -1).view(np.uint64)
-        self._developed = self._words.copy()
+        self._processed = self._words.copy()
         self.frame = np.zeros((pixels.size, pixels.size), np.uint8)
         self._frame_bands = self.frame.reshape(bands, -1)
         self.frame_digest = digest(self.frame)
 
-    def develop(self) -> None:
+    def update(self) -> None:
         """Bring `frame` up to date with `earlier` and `later`."""
-        differs = self._words != self._developed
+        differs = self._words != self._processed
         changed = np.logical_or.reduce(differs[0] | differs[1], axis=1).nonzero()[0]
         if count := len(changed):
-            self._developed[:] = self._words
+            self._processed[:] = self._words
             both = self._words.take(changed, axis=1).view(np.uint8).reshape(-1, *self._row_shape)
             shades, half = cv2.LUT(both, NTSC_GREYS) if self._numbered else both, len(both) // 2
             rows = np.maximum(shades[:half], shades[half:])[:, self._columns]

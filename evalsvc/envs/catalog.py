@@ -10,10 +10,10 @@ from evalsvc.envs.gym_game import observation_of, open_env
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.envs.registry import current_env_id
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Observation
-from evalsvc.spec.options import Code
 from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code
 
 __all__ = ["current_env_id", "describe_env"]
 

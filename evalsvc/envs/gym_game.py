@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.envs.game import Step, digest
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Observation
-from evalsvc.spec.options import Code
-from evalsvc.spec.user_code import code_name, load_code
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code, code_name, load_code
 
 Env = gym.Env[Any, Any]
 LARGEST_UNHASHED_BYTES = 128

@@ -11,9 +11,9 @@ from evalsvc.envs.game import Game
 from evalsvc.envs.gym_game import Env, GymGame, open_env
 from evalsvc.envs.registry import env_spec
 from evalsvc.envs.serve import FireToServe
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.options import Code
 from evalsvc.spec.protocol import AtariRules, Pixels, Protocol
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code
 
 
 def make_game(protocol: Protocol, env_factory: Code | None = None, *, render: bool = False) -> Game:

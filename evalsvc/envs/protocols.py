@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 
 from evalsvc.envs.registry import env_spec, is_atari
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import read_settings
 from evalsvc.spec.protocol import AtariRules, Pixels, PlaySettings, Protocol
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import read_settings
 
 DEFAULT_MAX_STEPS = 27_000
 """For environments with no time limit of their own, so that every evaluation ends."""

@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from evalsvc.envs import tabular
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 tabular.register()

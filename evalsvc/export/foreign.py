@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from evalsvc.spec.agent import OnnxGraph, UserModule
 from evalsvc.spec.episode import Doubles
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 
 TRACED_OPSET = 20
 

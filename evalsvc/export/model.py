@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from evalsvc.export.builder import Builder
 from evalsvc.export.graph import NetworkWriter, add_derived_value
 from evalsvc.spec.agent import Agent, OnnxGraph, Weights
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.network import Head
 from evalsvc.spec.protocol import Protocol
-from evalsvc.spec.run import ModelInfo, Precision
+from evalsvc.spec.results.measurements import ModelInfo, Precision
+from evalsvc.system.errors import BadInput
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from evalsvc.analysis.states import action_gaps
 from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.agent import Agent, OnnxGraph, Weights
 from evalsvc.spec.episode import Doubles
-from evalsvc.spec.run import Parity
+from evalsvc.spec.results.measurements import Parity
 
 REFERENCE_BATCH, REFERENCE_THREADS = 16, 4
 """Float64 convolutions unfold their input, so few states at once keep memory low."""

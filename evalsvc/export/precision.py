@@ -12,8 +12,8 @@ from evalsvc.export.builder import Builder
 from evalsvc.export.proto import TensorProto
 from evalsvc.runtime.engine import CPU_PROVIDER, CUDA_PROVIDER
 from evalsvc.runtime.gpu import first_gpu
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.run import Precision
+from evalsvc.spec.results.measurements import Precision
+from evalsvc.system.errors import BadInput
 
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto

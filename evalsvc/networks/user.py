@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from evalsvc.networks.q_network import scale_observations
 from evalsvc.spec.agent import UserModule
-from evalsvc.spec.errors import BadInput, EvalsvcError
+from evalsvc.system.errors import BadInput, EvalsvcError
 
 
 @contextmanager

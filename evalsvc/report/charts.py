@@ -16,8 +16,8 @@ from evalsvc.report import theme
 from evalsvc.report.rows import draw_bars, print_column, set_rows, shown_actions
 from evalsvc.report.theme import BLUE, MUTED, ORANGE, PALE
 from evalsvc.report.wording import number, return_unit
-from evalsvc.spec.diagnostics import CALIBRATION_LEVELS
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.diagnostics import CALIBRATION_LEVELS
+from evalsvc.spec.results.run import Run
 
 Columns = Mapping[str, NDArray[Any]]
 SIZE = (6.0, 3.8)

@@ -9,13 +9,13 @@ from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
-from evalsvc.analysis.findings import TITLES, unchecked
+from evalsvc.analysis.diagnostics.findings import TITLES, unchecked
 from evalsvc.report import theme
 from evalsvc.report.pages import environment
 from evalsvc.report.series import comparable_groups, series_charts
 from evalsvc.report.wording import return_unit, rules
-from evalsvc.spec.run import Run
-from evalsvc.spec.verdict import Verdict
+from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.verdict import Verdict
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evalsvc.analysis.notable import notable_steps
 from evalsvc.report.frame_pack import FramePack, deflated
 from evalsvc.report.wording import unknown_returns
-from evalsvc.spec.belief import MOMENTS, Image, Timeline
+from evalsvc.spec.results.belief import MOMENTS, Image, Timeline
 
 MAX_JUMPS_OF_A_KIND = 10
 NUMBERS_SHARE = 0.4

@@ -13,7 +13,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from evalsvc.spec.belief import Image
+from evalsvc.spec.results.belief import Image
 
 CHUNK_FRAMES = 48
 MAX_SIDE = 420

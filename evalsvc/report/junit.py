@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from evalsvc.spec.verdict import Verdict
+from evalsvc.spec.results.verdict import Verdict
 
 # Undecided is an error, not a skip: dashboards show skips as green.
 TAGS = {"fail": "failure", "undecided": "error"}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from evalsvc.spec.verdict import Contender, Verdict
+from evalsvc.spec.results.verdict import Contender, Verdict
 
 MARKS = {"pass": "✅ pass", "fail": "❌ fail", "undecided": "❔ undecided"}
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from evalsvc.report.features import feature_names
 from evalsvc.report.rows import draw_bars, print_column, set_rows
 from evalsvc.report.theme import BLUE, ORANGE, PALE
-from evalsvc.spec.belief import Saliency, Scene
 from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.belief import Saliency, Scene
 
 VALUE_LABEL, ADVANTAGE_LABEL = "Change in V", "Change in greedy A"
 LUMA = np.array([0.299, 0.587, 0.114])

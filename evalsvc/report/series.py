@@ -16,7 +16,9 @@ from evalsvc.report import theme
 from evalsvc.report.charts import DASHED
 from evalsvc.report.rows import set_rows, shorten
 from evalsvc.report.wording import return_unit
-from evalsvc.spec.run import Gap, Run, Score
+from evalsvc.spec.results.measurements import Gap
+from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.score import Score
 
 Measure = Callable[[Run], Score | Gap]
 Estimate = tuple[float, float, float]

@@ -14,8 +14,8 @@ from evalsvc.report.rows import decimals, draw_bars, print_column, set_rows, sho
 from evalsvc.report.scene_panel import draw_scene, scene_width
 from evalsvc.report.theme import BLUE, GREEN, INK, MUTED, ORANGE, PALE, RED
 from evalsvc.report.wording import number, return_unit, unknown_returns
-from evalsvc.spec.belief import Belief, ReturnDistributions, Saliency, Scene, Timeline
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.belief import Belief, ReturnDistributions, Saliency, Scene, Timeline
+from evalsvc.spec.results.run import Run
 
 HEADER_INCHES, VALUE_INCHES = 0.75, 2.3
 

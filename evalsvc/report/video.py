@@ -23,8 +23,8 @@ from evalsvc.report.rows import decimals, set_rows, shorten, shown_actions
 from evalsvc.report.state_figure import draw_value_trace
 from evalsvc.report.theme import BLUE, GREEN, INK, MUTED, ORANGE, PALE
 from evalsvc.report.wording import number
-from evalsvc.spec.belief import Image, Timeline
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.belief import Image, Timeline
+from evalsvc.spec.results.run import Run
 
 WIDTH, HEIGHT, DPI = 1024, 608, 100
 MARGIN, TOP, GAME_WIDTH, LETTER_WIDTH = 16, 62, 400, 8

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
-from evalsvc.spec.errors import BadInput, EvalsvcError
+from evalsvc.system.errors import BadInput, EvalsvcError
 
 
 class WorkerLost(Exception):

@@ -8,7 +8,7 @@ from typing import cast
 
 from evalsvc.rollout.player import WARM_JOBS
 from evalsvc.runtime.session import Arrays, concatenate, open_session
-from evalsvc.spec.errors import EvalsvcError
+from evalsvc.system.errors import EvalsvcError
 
 
 class FedSession:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from numpy.typing import NDArray
 
 from evalsvc.rollout.crew import Crew, WorkerLost
-from evalsvc.rollout.players import Inference, Job, OnProgress, seats_for
+from evalsvc.rollout.pool import Inference, OnProgress, Pool, Progress, Rollout, seats_for
 from evalsvc.runtime.engine import CUDA_PROVIDER, choose_engine
 from evalsvc.runtime.gpu import first_gpu
-from evalsvc.spec.errors import MachineError
 from evalsvc.spec.options import Device
-from evalsvc.spec.run import Engine
+from evalsvc.spec.results.measurements import Engine
+from evalsvc.system.errors import MachineError
 
 if TYPE_CHECKING:
     from evalsvc.rollout.player import Player
@@ -25,13 +25,19 @@ Result = TypeVar("Result")
 log = logging.getLogger("evalsvc")
 
 
-class LocalPlayers:
+class LocalPool(Pool):
     """Starts its workers at once, so that they load while the checkpoint is read.
 
     Models on `fed_provider` run in one shared process; by default that is CUDA, given a GPU.
     """
 
-    def __init__(self, workers: int, fed_provider: str | None = None) -> None:
+    def __init__(
+        self,
+        workers: int,
+        progress: Callable[[Progress], None] | None = None,
+        fed_provider: str | None = None,
+    ) -> None:
+        super().__init__(progress)
         self.workers = workers
         self._fed_provider = fed_provider or (CUDA_PROVIDER if first_gpu() else None)
         self._crew: Crew | None = Crew(workers, self._fed_provider)
@@ -39,19 +45,23 @@ class LocalPlayers:
     def engine(self, model: Path, device: Device) -> Engine:
         return choose_engine(device, lambda: self._ask("open", model, CUDA_PROVIDER))
 
-    def play(self, job: Job, seeds: Sequence[int], folder: Path, on_progress: OnProgress) -> None:
+    def play(
+        self, rollout: Rollout, seeds: Sequence[int], folder: Path, on_progress: OnProgress
+    ) -> None:
         unfinished = dict.fromkeys(seeds)
 
         def play_unfinished(crew: Crew) -> None:
-            for ended, steps in _deal(crew, job, deque(unfinished), folder):
+            for ended, steps in _deal(crew, rollout, deque(unfinished), folder):
                 for seed in ended:
                     del unfinished[seed]
                 on_progress(len(ended), steps)
 
         self._with_crew(play_unfinished)
 
-    def infer(self, job: Job, observations: NDArray[Any], *, timed: bool = False) -> Inference:
-        return cast(Inference, self._ask("infer", job, observations, timed))
+    def infer(
+        self, rollout: Rollout, observations: NDArray[Any], *, timed: bool = False
+    ) -> Inference:
+        return cast(Inference, self._ask("infer", rollout, observations, timed))
 
     def each(self, calls: Sequence[Callable[["Player"], Result]]) -> list[Result]:
         """Make pure calls on whichever workers are free; the results are in the calls' order."""
@@ -100,14 +110,16 @@ def _share_out(crew: Crew, calls: Sequence[object]) -> list[Any]:
     return results
 
 
-def _deal(crew: Crew, job: Job, seeds: deque[int], folder: Path) -> Iterator[tuple[list[int], int]]:
+def _deal(
+    crew: Crew, rollout: Rollout, seeds: deque[int], folder: Path
+) -> Iterator[tuple[list[int], int]]:
     """Keep every seat filled, yielding the seeds that ended and the steps played meanwhile."""
     workers = crew.workers[: len(seeds)]
     hands: dict[Connection, list[int]] = {worker: [] for worker in workers}
-    for place in range(min(len(seeds), seats_for(job) * len(workers))):
+    for place in range(min(len(seeds), seats_for(rollout) * len(workers))):
         hands[workers[place % len(workers)]].append(seeds.popleft())
     for worker, hand in hands.items():
-        crew.send(worker, "play", job, folder)
+        crew.send(worker, "play", rollout, folder)
         crew.send(worker, "deal", *hand)
     in_play = {worker: len(hand) for worker, hand in hands.items()}
     while in_play:

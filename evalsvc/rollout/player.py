@@ -9,12 +9,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from evalsvc.envs.game import Game
-from evalsvc.rollout.players import Inference, Job
-from evalsvc.rollout.table import Table
+from evalsvc.rollout.batch import Batch
+from evalsvc.rollout.pool import Inference, Rollout
 from evalsvc.runtime.engine import CUDA_PROVIDER
 from evalsvc.runtime.session import Session, concatenate, open_session, split, without_noise
-from evalsvc.spec.options import Code
 from evalsvc.spec.protocol import Protocol
+from evalsvc.system.user_code import Code
 
 WARM_JOBS = 2
 """A gate alternates between a candidate and its baseline."""
@@ -29,13 +29,13 @@ class Player:
         self.session = lru_cache(WARM_JOBS)(opener)
         self._idle_games = lru_cache(WARM_JOBS)(self._no_games_yet)
 
-    def table(self, job: Job) -> Table:
-        games = self._idle_games(job.protocol, job.env_factory)
-        return Table(job, self.session(job.model, job.provider), games)
+    def table(self, rollout: Rollout) -> Batch:
+        games = self._idle_games(rollout.protocol, rollout.env_factory)
+        return Batch(rollout, self.session(rollout.model, rollout.provider), games)
 
-    def infer(self, job: Job, observations: NDArray[Any], timed: bool) -> Inference:
-        session = self.session(job.model, job.provider)
-        inputs = without_noise(observations, job.noise_size)
+    def infer(self, rollout: Rollout, observations: NDArray[Any], timed: bool) -> Inference:
+        session = self.session(rollout.model, rollout.provider)
+        inputs = without_noise(observations, rollout.noise_size)
         if not timed:
             return Inference(session.run(inputs), [])
         outputs, seconds = [], []

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.analysis.distributions import cvar
-from evalsvc.rollout.players import Job
+from evalsvc.rollout.pool import Rollout
 from evalsvc.runtime.session import Session
 from evalsvc.spec.episode import Floats
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 
 Decision = tuple[int, bytes, bytes]
 """The greedy action; Q, V and raw A as float32 bytes; the distributions likewise, or empty."""
@@ -20,9 +20,9 @@ ENTRY_OVERHEAD_BYTES = 300
 class Policy:
     """Remembers recent decisions: the same observation has the same Q, so stalls are cheap."""
 
-    def __init__(self, job: Job, session: Session) -> None:
-        self._session, self._head = session, job.head
-        self._cvar_alpha = job.protocol.cvar_alpha
+    def __init__(self, rollout: Rollout, session: Session) -> None:
+        self._session, self._head = session, rollout.head
+        self._cvar_alpha = rollout.protocol.cvar_alpha
         self.remembered: dict[bytes, Decision] = {}
         self.actions = 0
 

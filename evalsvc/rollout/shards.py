@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from evalsvc.spec.episode import Episode, Probes
-from evalsvc.spec.files import atomic_path
+from evalsvc.system.files import atomic_path
 
 FEWEST_PROBES_AN_EPISODE = 8
 

@@ -18,10 +18,10 @@ import cv2
 
 from evalsvc.rollout.feeder import FedSession, feed
 from evalsvc.rollout.player import Player, own_session
-from evalsvc.rollout.players import Job
+from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.shards import write_shard
 from evalsvc.runtime.session import Session
-from evalsvc.spec.errors import BadInput, EvalsvcError, MachineError
+from evalsvc.system.errors import BadInput, EvalsvcError, MachineError
 
 REPORT_SECONDS = 0.25
 
@@ -51,9 +51,9 @@ def serve(parent: Connection, feeder: Connection, fed_provider: str) -> None:
             parent.send(_explained(error))
 
 
-def _play(parent: Connection, player: Player, job: Job, folder: Path) -> None:
+def _play(parent: Connection, player: Player, rollout: Rollout, folder: Path) -> None:
     """Play the seeds that arrive, reporting (ended seeds, steps), until told `rest`."""
-    table = player.table(job)
+    table = player.table(rollout)
     inbox = select.poll()
     inbox.register(parent, select.POLLIN)
     reported_at = time.monotonic()

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from evalsvc.runtime.gpu import first_gpu
 from evalsvc.runtime.hardware import cpu_name, library_versions
-from evalsvc.spec.errors import MachineError
 from evalsvc.spec.options import Device
-from evalsvc.spec.run import Engine
+from evalsvc.spec.results.measurements import Engine
+from evalsvc.system.errors import MachineError
 
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"

@@ -8,7 +8,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from evalsvc.runtime.engine import CUDA_PROVIDER
-from evalsvc.spec.errors import BadInput, MachineError
+from evalsvc.system.errors import BadInput, MachineError
 
 Arrays = dict[str, NDArray[Any]]
 """Inputs or outputs by name, each with the batch first."""

@@ -7,19 +7,19 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from evalsvc import __version__
-from evalsvc.service import job_routes, page_routes, run_routes
-from evalsvc.service.errors import Problem, answer_errors
+from evalsvc.service.context import ServerContext
+from evalsvc.service.errors import Refusal, answer_errors
 from evalsvc.service.guard import Guard
-from evalsvc.service.parts import Parts
+from evalsvc.service.routes import jobs, pages, runs
 
-_PROBLEM = {"content": {"application/json": {"schema": Problem.model_json_schema()}}}
+_PROBLEM = {"content": {"application/json": {"schema": Refusal.model_json_schema()}}}
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
     "4XX": {"description": "400 bad input, 401 token, 404, 413 too large, 429 busy", **_PROBLEM},
     "503": {"description": "The machine: a full disk, a locked store", **_PROBLEM},
 }
 
 
-def create_app(parts: Parts) -> FastAPI:
+def create_app(context: ServerContext) -> FastAPI:
     app = FastAPI(
         title="evalsvc",
         version=__version__,
@@ -28,7 +28,7 @@ def create_app(parts: Parts) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.parts = parts
+    app.state.context = context
 
     @app.get("/health", tags=["server"])
     async def health() -> dict[str, str]:
@@ -36,15 +36,15 @@ def create_app(parts: Parts) -> FastAPI:
         return {"status": "ok"}
 
     documented = Security(HTTPBearer(auto_error=False))  # `Guard` does the checking
-    for api in (job_routes, run_routes):
+    for api in (jobs, runs):
         app.include_router(api.router, dependencies=[documented], responses=_PROBLEMS)
-    app.include_router(page_routes.router)
+    app.include_router(pages.router)
     app.mount("/static", StaticFiles(packages=[("evalsvc.service", "static")]))
     answer_errors(app)
     app.add_middleware(
         Guard,
-        token=parts.token,
-        max_upload_bytes=parts.settings.max_upload_mb << 20,
-        require_room=parts.queue.require_room,
+        token=context.token,
+        max_upload_bytes=context.settings.max_upload_mb << 20,
+        require_room=context.queue.require_room,
     )
     return app

@@ -11,16 +11,16 @@ from starlette.exceptions import HTTPException
 
 from evalsvc.service.html import render, wants_page
 from evalsvc.spec.base import Frozen
-from evalsvc.spec.errors import BadInput, MachineError, NotFound
+from evalsvc.system.errors import BadInput, MachineError, NotFound
 
 
-class Problem(Frozen):
+class Refusal(Frozen):
     error: str = Field(description="The kind of failure, such as not_found")
     message: str = Field(description="The cause and the next step")
 
 
 def problem(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    body = Problem(error=HTTPStatus(status).name.lower(), message=_printable(message))
+    body = Refusal(error=HTTPStatus(status).name.lower(), message=_printable(message))
     return JSONResponse(body.model_dump(), status, headers)
 
 

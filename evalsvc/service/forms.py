@@ -10,13 +10,13 @@ from pydantic import AfterValidator, Field
 
 from evalsvc.checkpoints.reading import ATARI_ASSUMPTIONS
 from evalsvc.envs.protocols import NAMED
-from evalsvc.service.asked import Asked, RunRef
+from evalsvc.service.fields import RequestFields, RunRef
 from evalsvc.spec.base import Probability
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import AnyCase, EnvId, Risk, Serve, StepCount
-from evalsvc.spec.run import Precision
+from evalsvc.spec.results.measurements import Precision
+from evalsvc.system.errors import BadInput
 
 DATA_FILE = re.compile(r".+\.(bin|ckpt|h5|json|npz|onnx|pkl|pth?|safetensors|tar|toml|zip)", re.I)
 
@@ -38,7 +38,7 @@ class Submission:
     """By the names, relative to the job's folder, that the checkpoint and the options give."""
 
 
-class EvaluationForm(Asked):
+class EvaluationForm(RequestFields):
     """Each field is the command line's option of that name."""
 
     checkpoint: UploadFile

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, create_model
 
 from evalsvc.api.runs import RunRow, list_runs, take_in
-from evalsvc.service.asked import Asked
+from evalsvc.service.fields import RequestFields
 from evalsvc.spec.base import Frozen
-from evalsvc.spec.errors import EvalsvcError
+from evalsvc.system.errors import EvalsvcError
 
 REFRESH_SECONDS = 1.0
 
@@ -31,7 +31,7 @@ RunSummary = create_model("RunSummary", **_ROW_FIELDS)
 log = logging.getLogger("evalsvc")
 
 
-class RunFilter(Asked):
+class RunFilter(RequestFields):
     env: Text = Field(default="", description="Part of the env id, in any case")
     algorithm: Text = Field(default="", description="The whole name, in any case")
     path: Text = Field(default="", description="Part of the checkpoint's path, in any case")

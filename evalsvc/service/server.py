@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import uvicorn
 
-from evalsvc.service.apart import TOKEN_VARIABLE
 from evalsvc.service.app import create_app
-from evalsvc.service.parts import Parts
+from evalsvc.service.context import ServerContext
 from evalsvc.service.settings import ServerSettings
-from evalsvc.spec.errors import BadInput
+from evalsvc.service.task_process import TOKEN_VARIABLE
+from evalsvc.system.errors import BadInput
 
 SHUTDOWN_SECONDS = 3
 
@@ -25,9 +25,9 @@ def serve(settings: ServerSettings, token: str | None, tell: Callable[[str], Non
             f"{TOKEN_VARIABLE} must be 16 to 512 ASCII characters with no space. "
             "Leave it unset, and the server makes one."
         )
-    parts = Parts(settings, token or secrets.token_urlsafe(24))
+    context = ServerContext(settings, token or secrets.token_urlsafe(24))
     config = uvicorn.Config(
-        create_app(parts),
+        create_app(context),
         log_level="warning",
         lifespan="off",
         ws="none",
@@ -37,11 +37,11 @@ def serve(settings: ServerSettings, token: str | None, tell: Callable[[str], Non
     # uvicorn raises the signal again once it has stopped, and that must not skip the clean-up.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    with _listen(settings) as listener, parts.running():
+    with _listen(settings) as listener, context.running():
         url = _url(listener)
         tell(f"Serving {settings.db} at {url}")
         if token is None:
-            tell(f"Token: {parts.token}\nOpen {url}/login#{parts.token}")
+            tell(f"Token: {context.token}\nOpen {url}/login#{context.token}")
         gc.freeze()  # so that collections, which stop every request, skip the libraries
         try:
             uvicorn.Server(config).run([listener])

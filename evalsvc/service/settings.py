@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt
 
 from evalsvc.spec.base import Frozen
-from evalsvc.spec.files import DEFAULT_DB
 from evalsvc.spec.options import MAX_EPISODES, Device
+from evalsvc.system.files import DEFAULT_DB
 
 
 class ServerSettings(Frozen):

@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from evalsvc.spec.errors import BadInput, EvalsvcError, MachineError
+from evalsvc.system.errors import BadInput, EvalsvcError, MachineError
 
 if TYPE_CHECKING:
-    from evalsvc.api.evaluator import Progress
+    from evalsvc.rollout.pool import Progress
 
 SQL_MEMORY_BYTES = 1 << 30
 SQL_MAX_ROWS = 10_000
@@ -74,7 +74,7 @@ def report(runs: list[str], db: str, output: str) -> None:
 
 
 def chart(run: str, name: str, db: str, output: str) -> None:
-    from evalsvc.api.charts import chart
+    from evalsvc.playback.charts import chart
 
     Path(output).write_bytes(chart(run, name, db=db))
 

@@ -7,9 +7,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+def added(default: Any, description: str | None = None) -> Any:
+    """A field added since the first release. At its default it is in no JSON, and so in no id."""
+    return Field(default, description=description, exclude_if=lambda value: value == default)
 
 
 class Frozen(BaseModel):
@@ -39,5 +44,5 @@ class Frozen(BaseModel):
         return f"{key} is {problem['input']!r:.80}: {message}" if key else str(message)
 
     def digest(self) -> str:
-        """SHA-256 of every field."""
+        """SHA-256 of the fields as JSON."""
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()

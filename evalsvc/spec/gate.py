@@ -8,9 +8,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.base import Frozen, Probability
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import read_settings
 from evalsvc.spec.options import EvaluateOptions
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import read_settings
 
 SCORE_BUDGET = 500
 MAX_SQL_RULES = 100

@@ -1,21 +1,19 @@
 """The options of an evaluation, the same from the command line, Python and HTTP."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from evalsvc.spec.base import Frozen, Probability
-from evalsvc.spec.files import DEFAULT_DB
 from evalsvc.spec.protocol import AnyCase, EnvId, Risk, Serve, StepCount
-from evalsvc.spec.run import Precision
+from evalsvc.spec.results.measurements import Precision
+from evalsvc.system.files import DEFAULT_DB
+from evalsvc.system.user_code import Code
 
 MAX_EPISODES = 1_000_000
 MAX_WORKERS = 512
 
-Code = str | Callable[..., Any]
-"""The user's own code: `MODULE:FACTORY`, or from Python the callable itself."""
 TRAINING_FACTS = ("gamma", "reward_clip", "life_loss_terminal")
 Device = Literal["auto", "cuda", "cpu"]
 

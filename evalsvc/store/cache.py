@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import atomic_path
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import atomic_path
 
 LIMIT_VARIABLE = "EVALSVC_CACHE_GB"
 DEFAULT_LIMIT_GB = 10.0
@@ -19,7 +19,7 @@ IN_USE_SECONDS = 15 * 60
 ABANDONED_SECONDS = 24 * 60 * 60
 
 
-class Entry(NamedTuple):
+class CachedFolder(NamedTuple):
     used_at: float
     size_bytes: int
     folder: Path
@@ -33,7 +33,7 @@ def limit_bytes() -> int:
     raise BadInput(f"{LIMIT_VARIABLE} is {text!r:.80}. Set it to a number of GB, such as 2.5.")
 
 
-def entries(files: Path) -> list[Entry]:
+def entries(files: Path) -> list[CachedFolder]:
     """Oldest first. Only folders that changed since the last call are measured again."""
     memo_file = files / "cache-sizes.json"
     memo = {}
@@ -46,7 +46,7 @@ def entries(files: Path) -> list[Entry]:
             measured_at, size = memo.get(folder.name, (None, 0))
             if measured_at != used_at:
                 size = sum(file.stat().st_size for file in folder.rglob("*"))
-            found.append(Entry(used_at, size, folder))
+            found.append(CachedFolder(used_at, size, folder))
     if found:
         with suppress(OSError), atomic_path(memo_file, durable=False) as partial:
             partial.write_text(json.dumps({entry.folder.name: entry[:2] for entry in found}))

@@ -9,8 +9,8 @@ from typing import Any
 
 import duckdb
 
-from evalsvc.spec.errors import BadInput, MachineError, NotFound
 from evalsvc.store.errors import StoreLocked
+from evalsvc.system.errors import BadInput, MachineError, NotFound
 
 Connection = duckdb.DuckDBPyConnection
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import duckdb
 
-from evalsvc.spec.errors import BadInput, MachineError
-from evalsvc.spec.errors import NotFound as NotFound
+from evalsvc.system.errors import BadInput, MachineError
+from evalsvc.system.errors import NotFound as NotFound
 
 
 class EditedEvidence(BadInput):

@@ -6,13 +6,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalsvc.spec.errors import BadInput, NotFound
-from evalsvc.spec.files import file_sha256
-from evalsvc.spec.run import Run
-from evalsvc.spec.training_run import TrainingRun
-from evalsvc.spec.verdict import Verdict
-from evalsvc.store.columns import Document
+from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.training_run import TrainingRun
+from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.errors import EditedEvidence
+from evalsvc.store.schema.columns import Document
+from evalsvc.system.errors import BadInput, NotFound
+from evalsvc.system.files import file_sha256
 
 Record = Run | TrainingRun | Verdict
 KINDS: dict[str, type[Record]] = {"evaluation": Run, "training": TrainingRun, "gate": Verdict}

@@ -4,11 +4,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from evalsvc.spec.errors import NotFound
-from evalsvc.spec.run import Run
-from evalsvc.spec.verdict import Outcome, Verdict
+from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.verdict import Outcome, Verdict
 from evalsvc.store.lookup import waiting_records
 from evalsvc.store.reader import Reader
+from evalsvc.system.errors import NotFound
 
 _STORED = """
     SELECT created_at, run_id, runs.checkpoint_id, path, command, NULL

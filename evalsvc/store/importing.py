@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import STORE_FOLDER_SUFFIX, file_sha256
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.run import Run
 from evalsvc.store import database, lookup, pending
 from evalsvc.store.errors import writing_to
 from evalsvc.store.evidence import Evidence, NotEvidence, checked_states_file
 from evalsvc.store.states import check_rows
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import STORE_FOLDER_SUFFIX, file_sha256
 
 
 @dataclass(frozen=True, slots=True)

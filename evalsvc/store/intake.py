@@ -6,11 +6,12 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC
 from pathlib import Path
 
-from evalsvc.store import database, pending, schema
+from evalsvc.store import database, pending
 from evalsvc.store.database import Connection
+from evalsvc.store.schema import sql as schema
+from evalsvc.store.schema.tables import TABLES
 from evalsvc.store.sharing import write_in_turn
 from evalsvc.store.states import insert_states
-from evalsvc.store.tables import TABLES
 
 _BATCH = 500
 

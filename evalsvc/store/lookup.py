@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from evalsvc.spec.errors import BadInput, NotFound
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.run import Run
 from evalsvc.store import pending
 from evalsvc.store.evidence import Evidence, Record
 from evalsvc.store.reader import Reader
+from evalsvc.system.errors import BadInput, NotFound
 
 _NOUNS = {None: "record", "evaluation": "run", "training": "training run", "gate": "verdict"}
 _MOST_NAMED = 5

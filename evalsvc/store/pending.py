@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import atomic_path
 from evalsvc.store.evidence import Evidence, checked_states_file
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import atomic_path
 
 log = logging.getLogger("evalsvc")
 

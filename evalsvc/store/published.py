@@ -6,8 +6,8 @@ from pathlib import Path
 
 from evalsvc.store.database import SCHEMA_VERSION
 from evalsvc.store.evidence import KINDS, Record
-from evalsvc.store.schema import create_sql, table_sql
-from evalsvc.store.states import FILE_COLUMNS
+from evalsvc.store.schema.sql import create_sql, table_sql
+from evalsvc.store.schema.states import FILE_COLUMNS
 
 _DIGEST = {
     "type": "string",

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from evalsvc.spec.errors import BadInput, MachineError
 from evalsvc.store.database import Connection
+from evalsvc.system.errors import BadInput, MachineError
 
 MAX_QUERY_CHARACTERS = 1_000_000
 BATCH_ROWS = 2048

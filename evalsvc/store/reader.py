@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from evalsvc.spec.errors import MachineError
-from evalsvc.spec.files import STORE_FOLDER_SUFFIX
 from evalsvc.store import database
 from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked
 from evalsvc.store.query import Result, fetch
 from evalsvc.store.sharing import open_to_read
+from evalsvc.system.errors import MachineError
+from evalsvc.system.files import STORE_FOLDER_SUFFIX
 
 log = logging.getLogger("evalsvc")
 

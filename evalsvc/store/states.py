@@ -11,49 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.spec.episode import RETURN_SUMMARY, AnalysedEpisode
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.run import Run
 from evalsvc.store import database
-from evalsvc.store.columns import Column
 from evalsvc.store.database import Connection
+from evalsvc.store.schema.states import FILE_COLUMNS, STATE_COLUMNS
+from evalsvc.system.errors import BadInput
 
 Arrays = dict[str, NDArray[Any]]
 
 BATCH_BYTES = 10 << 20
 _ROW_GROUP_BYTES = 4 << 20
-_PREDICTED = "of the executed action's predicted return; null for a scalar head"
-STATE_COLUMNS = (
-    Column("episode", "INTEGER", "The episode's place in the run, from 0"),
-    Column("step", "INTEGER", "The agent step within the episode, from 0"),
-    Column("action", "INTEGER", "The action executed, from 0; its Q is q[action + 1]"),
-    Column("reward", "DOUBLE", "Raw reward for this step"),
-    Column("value", "FLOAT", "V; the mean of Q where runs.value_derived"),
-    Column("advantage", "FLOAT[]", "Centred advantage by action: q less value"),
-    Column("q", "FLOAT[]", "Q by action"),
-    Column(
-        "mc_return",
-        "DOUBLE",
-        "Realised discounted return in training's units; null where truncation hides the tail "
-        "or those units are unknown",
-    ),
-    Column("raw_advantage", "FLOAT[]", "A dueling stream's output before centring, else null"),
-    Column("action_gap", "FLOAT", "Best Q less second best"),
-    Column("td_error", "DOUBLE", "One-step TD error in training's units"),
-    Column("life_lost", "BOOLEAN", "Whether this step cost a life"),
-    Column("stalled", "BOOLEAN", "Whether this state lies in a stretch where play went nowhere"),
-    Column("in_gap", "BOOLEAN", "Whether this state counts towards the overestimation gap"),
-    Column("return_std", "FLOAT", f"Standard deviation {_PREDICTED}"),
-    Column("return_p05", "FLOAT", f"5th percentile {_PREDICTED}"),
-    Column("return_p50", "FLOAT", f"Median {_PREDICTED}"),
-    Column("return_p95", "FLOAT", f"95th percentile {_PREDICTED}"),
-    Column("return_cvar25", "FLOAT", f"Mean of the worst quarter {_PREDICTED}"),
-    Column(
-        "distribution",
-        "FLOAT[][]",
-        "By action, the masses on runs.support or the quantiles at runs.taus; kept on request",
-    ),
-)
-FILE_COLUMNS = (Column("run_id", "VARCHAR", "The evaluation"), *STATE_COLUMNS)
 _PARQUET = (
     "(FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, DICTIONARY_SIZE_LIMIT 0,"
     " ROW_GROUP_SIZE {rows})"

@@ -12,9 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar, cast
 
 from evalsvc.spec.episode import AnalysedEpisode
-from evalsvc.spec.errors import BadInput, MachineError
-from evalsvc.spec.files import atomic_path, file_sha256
-from evalsvc.spec.run import Run
+from evalsvc.spec.results.run import Run
 from evalsvc.store import cache, database, lookup, pending
 from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked, writing_to
@@ -22,6 +20,8 @@ from evalsvc.store.evidence import Evidence, Record
 from evalsvc.store.query import Result, fetch
 from evalsvc.store.reader import Reader
 from evalsvc.store.states import FROM_FILE, Arrays, fetch_states, parquet_name, write_states
+from evalsvc.system.errors import BadInput, MachineError
+from evalsvc.system.files import atomic_path, file_sha256
 
 RecordT = TypeVar("RecordT", bound=Record)
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch import nn
 
-from evalsvc.api.reading import protocol_and_actions, read_agent
 from evalsvc.checkpoints.reading import as_toml
+from evalsvc.evaluation.reading import protocol_and_actions, read_agent
 from evalsvc.export.model import export_model
-from evalsvc.spec.errors import BadInput
 from evalsvc.spec.options import EvaluateOptions
+from evalsvc.system.errors import BadInput
 
 CARTPOLE, PONG = "CartPole-v1", "ALE/Pong-v5"
 STATES = np.random.default_rng(0).standard_normal((7, 4)).astype(np.float32)

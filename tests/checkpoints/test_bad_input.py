@@ -18,7 +18,7 @@ from torch import nn
 
 from evalsvc.api.inspect import inspect
 from evalsvc.checkpoints import limits
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 from tests.checkpoints.kit import CARTPOLE, STATES, assert_q, mlp, read, refusal, saved, standard
 from tests.support import random_checkpoint, run_cli
 

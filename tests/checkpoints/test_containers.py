@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from stable_baselines3 import DQN
 from torch import nn
 
-from evalsvc.checkpoints.containers import read_pickle, read_torch
+from evalsvc.checkpoints.formats.containers import read_pickle, read_torch
 from tests.checkpoints.kit import STATES, assert_q, mlp, refusal, saved, standard
 
 X = torch.tensor(STATES)

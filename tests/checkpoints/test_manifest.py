@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from evalsvc.api.evaluator import Evaluator
+from evalsvc.evaluation.play import episodes
+from evalsvc.evaluation.prepare import prepare
 from evalsvc.spec.options import EvaluateOptions
 from tests.checkpoints import odd_agents
 from tests.checkpoints.kit import read, refusal, write_spec
@@ -42,36 +43,28 @@ READINGS = {
 }
 
 
-@pytest.fixture(scope="module")
-def evaluator(tmp_path_factory):
-    with Evaluator(EvaluateOptions(db=tmp_path_factory.mktemp("store") / "db", workers=1)) as warm:
-        yield warm
-
-
-def play(evaluator, tmp_path, name, seeds, max_steps):
+def play(warm, tmp_path, name, seeds, max_steps):
     options = {"env": manifest_entry(name)["env"], "max_steps": max_steps} | READINGS[name]
     if "spec" in options:
         options["spec"] = write_spec(tmp_path / "spec.toml", **options["spec"])
-    return list(
-        evaluator.episodes(evaluator.prepare(shared(name), EvaluateOptions(**options)), seeds)
-    )
+    return list(episodes(prepare(shared(name), EvaluateOptions(**options), *warm), seeds))
 
 
 @pytest.mark.parametrize("name", READINGS)
-def test_first_q(evaluator, tmp_path, name):
+def test_first_q(warm, tmp_path, name):
     expected = manifest_entry(name)["reference"]["q_first_state_seed0"]
     # The reference's own float32 rounding is 7e-4 for this file, whose |Q| reaches 154.
     limit = 2e-3 if "dueling_bn" in name else 1e-4
-    first = play(evaluator, tmp_path, name, [0], 1)[0].q[0]
+    first = play(warm, tmp_path, name, [0], 1)[0].q[0]
     assert first == pytest.approx(expected, rel=1e-4, abs=limit)
 
 
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.long] * n.startswith("atari")) for n in READINGS]
 )
-def test_returns(evaluator, tmp_path, name):
+def test_returns(warm, tmp_path, name):
     entry = manifest_entry(name)
-    episodes = play(evaluator, tmp_path, name, entry["reference"]["seeds"], entry.get("max_steps"))
+    episodes = play(warm, tmp_path, name, entry["reference"]["seeds"], entry.get("max_steps"))
     same = np.isclose([episode.score for episode in episodes], entry["reference"]["returns"])
     print(f"{name}: {same.sum()} of {len(same)} returns match")
     assert same.mean() >= 0.8

@@ -16,8 +16,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from torch import nn
 
-from evalsvc.api.reading import protocol_and_actions
 from evalsvc.envs.make import make_game
+from evalsvc.evaluation.reading import protocol_and_actions
 from evalsvc.spec.options import EvaluateOptions
 from tests.checkpoints.kit import (
     CARTPOLE,

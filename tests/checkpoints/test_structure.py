@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.functional import leaky_relu, linear, relu
 
-from evalsvc.spec.errors import BadInput
+from evalsvc.system.errors import BadInput
 from tests.checkpoints.kit import (
     PONG,
     SCREENS,

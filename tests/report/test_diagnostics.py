@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evalsvc.analysis.calibration import LEVELS, categorical_scores, quantile_scores
-from evalsvc.analysis.units import LayerActivity, srank
-from evalsvc.api.evaluator import Evaluator
-from evalsvc.api.random_play import fixed_probes
-from evalsvc.api.unit_figures import unit_figures
+from evalsvc.analysis.diagnostics.calibration import LEVELS, categorical_scores, quantile_scores
+from evalsvc.analysis.diagnostics.units import LayerActivity, srank
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.random_play import fixed_probes
+from evalsvc.evaluation.unit_figures import unit_figures
 from evalsvc.networks.q_network import QNetwork
+from evalsvc.rollout.open_pool import open_pool
 from evalsvc.spec.network import Head, Layer, midpoints
 from evalsvc.spec.options import EvaluateOptions
 from tests.report.agents import balancer
@@ -55,8 +56,9 @@ def test_dormant_is_faint_and_dead_is_constant():
 
 
 def prepared(lab, path, **options):
-    with Evaluator(EvaluateOptions(db=lab.db, workers=1, **options)) as evaluator:
-        return evaluator.prepare(path)
+    options = EvaluateOptions(workers=1, **options)
+    with open_pool(options) as pool:
+        return prepare(path, options, lab.store, pool)
 
 
 def test_unit_figures_equal_those_of_torch_hooks(lab):
@@ -72,9 +74,9 @@ def test_unit_figures_equal_those_of_torch_hooks(lab):
     sizes = [output.abs().transpose(0, 1).flatten(1).mean(1) for output in seen]
     singular = torch.linalg.svdvals(torch.cat(seen[-2:], 1).double())
 
-    with Evaluator(EvaluateOptions(db=lab.db, workers=1)) as evaluator:
-        job = evaluator.prepare(lab.save(weights, "ALE/Pong-v5")).job
-        figures = unit_figures(evaluator.players, job, frames)
+    with open_pool(EvaluateOptions(workers=1)) as pool:
+        ready = prepare(lab.save(weights, "ALE/Pong-v5"), EvaluateOptions(), lab.store, pool)
+        figures = unit_figures(pool, ready.rollout, frames)
     dormant = torch.cat([size / size.mean() <= 0.025 for size in sizes]).double().mean()
     assert 0 < figures["dormant_share"] == pytest.approx(dormant.item())
     assert figures["feature_rank"] == (singular.cumsum(0) < 0.99 * singular.sum()).sum() + 1

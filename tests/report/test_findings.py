@@ -1,7 +1,7 @@
 import pytest
 
-from evalsvc.analysis.diagnostics import StateTotals
-from evalsvc.analysis.findings import TITLES, Symptoms, findings, unchecked
+from evalsvc.analysis.diagnostics.findings import TITLES, Symptoms, findings, unchecked
+from evalsvc.analysis.diagnostics.totals import StateTotals
 from tests.report.agents import balancer, categorical_balancer, holding
 from tests.support import run_cli
 

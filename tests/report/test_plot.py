@@ -12,9 +12,9 @@ from matplotlib.text import Text
 from PIL import Image
 
 from evalsvc.analysis.saliency import image_saliency, vector_saliency
-from evalsvc.api import rerun
 from evalsvc.api.plot import plot
-from evalsvc.api.stored_run import StoredRun
+from evalsvc.playback import rerun
+from evalsvc.playback.stored_run import StoredRun
 from evalsvc.report import theme
 from evalsvc.spec.network import Head, midpoints
 from tests.report.agents import balancer

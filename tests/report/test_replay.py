@@ -2,7 +2,7 @@ import av
 import numpy as np
 import pytest
 
-from evalsvc.api.stored_run import StoredRun
+from evalsvc.playback.stored_run import StoredRun
 from evalsvc.report.video import Stage
 from tests.support import run_cli
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 import evalsvc
 from evalsvc.api import report as api
-from evalsvc.api.stored_run import StoredRun
+from evalsvc.playback.stored_run import StoredRun
 from evalsvc.report import theme
 from evalsvc.report.charts import gap_chart, score_chart
 from evalsvc.report.series import comparable_groups, estimate, series_charts

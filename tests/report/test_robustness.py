@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalsvc.analysis.robustness import robustness_findings
+from evalsvc.analysis.diagnostics.robustness import robustness_findings
 from evalsvc.api.robustness import robustness
 from tests.report.agents import balancer, holding
 from tests.support import run_cli, shared

@@ -9,9 +9,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from evalsvc.service.job_folders import JobFolders
-from evalsvc.spec.errors import BadInput
+from evalsvc.service.jobs.folders import JobFolders
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
 from tests.service.processes import Server, all_gone, descendants, until
 from tests.support import ROOT
 

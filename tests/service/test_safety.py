@@ -10,12 +10,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from evalsvc.service.apart import TaskProcess
-from evalsvc.service.errands import Errands
 from evalsvc.service.forms import GateForm, plain_name
+from evalsvc.service.request_tasks import RequestTasks
 from evalsvc.service.settings import ServerSettings
-from evalsvc.spec.errors import BadInput
+from evalsvc.service.task_process import TaskProcess
 from evalsvc.spec.gate import GateOptions
+from evalsvc.system.errors import BadInput
 from tests.support import run_cli
 
 
@@ -145,7 +145,7 @@ def test_sql_cannot_write_read_files_or_run_away(server, run_id, tmp_path, sql, 
 
 
 def test_a_query_ends_at_the_time_limit(server, run_id):
-    errands = Errands(ServerSettings(db=server.db, sql_seconds=0.2))
+    errands = RequestTasks(ServerSettings(db=server.db, sql_seconds=0.2))
     with pytest.raises(BadInput, match="Narrow it"):
         errands.query("SELECT sum(range) FROM range(1000000000000000)")
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from evalsvc.spec.episode import AnalysedEpisode, Episode
-from evalsvc.spec.run import Run
-from evalsvc.spec.training_run import TrainingRun
-from evalsvc.spec.verdict import Verdict
+from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.training_run import TrainingRun
+from evalsvc.spec.results.verdict import Verdict
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 PARITY = {

@@ -9,9 +9,9 @@ import duckdb
 import numpy as np
 import pytest
 
-from evalsvc.spec.errors import BadInput, NotFound
 from evalsvc.store.evidence import read_evidence
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput, NotFound
 from tests.store import samples
 from tests.store.outside import contents, stock, whole_runs
 from tests.support import ROOT

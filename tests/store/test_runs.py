@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalsvc.api.runs import cache_usage, list_runs
-from evalsvc.spec.errors import BadInput
-from evalsvc.spec.files import file_sha256
 from evalsvc.store.errors import EditedEvidence
 from evalsvc.store.evidence import Evidence, read_evidence
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import file_sha256
 from tests.store import samples
 from tests.store.outside import contents, stock, whole_runs
 from tests.support import run_cli

@@ -11,10 +11,11 @@ import jsonschema
 import pytest
 
 from evalsvc.api.runs import import_evidence
-from evalsvc.spec.errors import BadInput
-from evalsvc.store import database, schema
+from evalsvc.store import database
 from evalsvc.store.published import schema_files
+from evalsvc.store.schema import sql as schema
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
 from tests.store import samples
 from tests.store.outside import contents, stock, whole_runs
 from tests.support import ROOT

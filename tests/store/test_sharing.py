@@ -12,10 +12,10 @@ import duckdb
 import pytest
 
 from evalsvc.api.runs import list_runs, take_in
-from evalsvc.spec.errors import BadInput, MachineError
 from evalsvc.store.errors import StoreLocked
 from evalsvc.store.evidence import read_evidence
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput, MachineError
 from tests.store import samples
 from tests.store.outside import held, whole_runs
 from tests.support import ROOT, run_cli
@@ -31,7 +31,7 @@ while True:
 """
 COMMIT_UNDER_A_SIZE_LIMIT = """
 import resource, sys
-from evalsvc.spec.errors import MachineError
+from evalsvc.system.errors import MachineError
 from evalsvc.store.store import Store
 from tests.store import samples
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from evalsvc.api.sql import limited_query, write_rows
 from evalsvc.cli.main import cli
-from evalsvc.spec.errors import BadInput, MachineError
+from evalsvc.system.errors import BadInput, MachineError
 from tests.service.processes import until
 from tests.store.outside import contents
 from tests.support import random_checkpoint, run_cli

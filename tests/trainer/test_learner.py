@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from evalsvc_trainer.architecture import describe_network
-from evalsvc_trainer.learner import Learner, captured_update
+from evalsvc_trainer.dqn.architecture import describe_network
+from evalsvc_trainer.dqn.learner import Learner, captured_update
+from evalsvc_trainer.dqn.replay import Transitions
 from evalsvc_trainer.plan import make_plan
 from evalsvc_trainer.presets import DEEP_ALGORITHMS
-from evalsvc_trainer.replay import Transitions
 from torch.nn import functional as F
 
 from evalsvc.networks.q_network import QNetwork

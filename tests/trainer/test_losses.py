@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from evalsvc_trainer import losses
+from evalsvc_trainer.dqn import losses
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from evalsvc_trainer.priorities import Priorities
-from evalsvc_trainer.replay import Layout, Replay
+from evalsvc_trainer.dqn.priorities import Priorities
+from evalsvc_trainer.dqn.replay import Layout, ReplayBuffer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,7 +62,7 @@ def test_stacks_and_n_step_returns_match_a_loop(seed, games, stack, n_step, size
     layout = Layout(
         observation=observation, stack=stack, size=size, games=games, n_step=n_step, gamma=GAMMA
     )
-    replay = Replay(layout, torch.device("cpu"))
+    replay = ReplayBuffer(layout, torch.device("cpu"))
     log = fill(replay, np.random.default_rng(seed), count)
     ready = replay.ready()
     assert len(ready) == min(size, len(log) - (n_step - 1) * games)
@@ -82,7 +82,7 @@ def test_stacks_and_n_step_returns_match_a_loop(seed, games, stack, n_step, size
 def test_a_million_atari_steps_take_under_seven_and_a_half_gigabytes():
     observation = Observation(shape=(4, 84, 84), dtype="uint8")
     layout = Layout(observation=observation, stack=4, size=10**6, games=8, n_step=3, gamma=GAMMA)
-    state = Replay(layout, torch.device("meta"))
+    state = ReplayBuffer(layout, torch.device("meta"))
     used = state._frames.nbytes + state._steps.nbytes + Priorities(layout.capacity, 0.5).sums.nbytes
     assert 7.0e9 < used < 7.5e9
 

@@ -12,8 +12,8 @@ import torch
 from evalsvc_trainer.run_folder import RunFolder
 from evalsvc_trainer.training import train
 
-from evalsvc.spec.errors import BadInput
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
 
 ATARI = {"env": "ALE/Breakout-v5", "torso": "small", "games": 2, "batch_size": 4}
 NEEDS_CUDA = [

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from evalsvc_trainer import study as studying
-from evalsvc_trainer.study_file import read_study
+from evalsvc_trainer.study import run as studying
+from evalsvc_trainer.study.file import read_study
 from scipy import stats
 
 from evalsvc.store.store import Store

@@ -8,7 +8,8 @@ import pytest
 from evalsvc_trainer.training import train
 
 import evalsvc
-from evalsvc.api.evaluator import Evaluator
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.record import record
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.store.store import Store
 
@@ -35,38 +36,31 @@ CASES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def evaluator(tmp_path_factory):
-    db = tmp_path_factory.mktemp("evaluated") / "evalsvc.duckdb"
-    with Evaluator(EvaluateOptions(db=db, workers=1, episodes=2, distributions=True)) as evaluator:
-        yield evaluator
-
-
-def evaluate(evaluator, training, **options):
-    options = EvaluateOptions(**evaluator.options.model_dump() | options)
-    subject = evaluator.prepare(training.checkpoints[-1].path, options)
-    run = evaluator.record(subject, options.seeds)
-    return run, evaluator.store.states(run.run_id)
+def evaluate(warm, training, **options):
+    options = EvaluateOptions(episodes=2, distributions=True, **options)
+    prepared = prepare(training.checkpoints[-1].path, options, *warm)
+    run = record(prepared, options.seeds, warm[0])
+    return run, warm[0].states(run.run_id)
 
 
 @pytest.mark.parametrize("settings", CASES)
-def test_every_combination_is_exported_played_and_dumped(quick_train, evaluator, settings):
+def test_every_combination_is_exported_played_and_dumped(quick_train, warm, settings):
     training = quick_train(double=True, prioritised=True, n_step=2, checkpoints=1, **settings)
-    run, states = evaluate(evaluator, training)
+    run, states = evaluate(warm, training)
     assert run.parity.max_abs_error < 1e-5 * max(1, run.parity.max_abs_q)
     assert run.checkpoint.parameters == training.parameters
     assert run.model.head.kind == settings["head"]
-    graph = onnx.load(evaluator.store.model_path(run.model.sha256)).graph
+    graph = onnx.load(warm[0].model_path(run.model.sha256)).graph
     assert not [node for node in graph.node if "Random" in node.op_type]
     np.testing.assert_array_equal(states["action"], np.argmax(states["q"], axis=1))
     if settings["head"] != "scalar":
         assert np.isfinite(states["return_cvar25"]).all()
 
 
-def test_noise_is_off_by_default_and_seeded_when_on(quick_train, evaluator):
+def test_noise_is_off_by_default_and_seeded_when_on(quick_train, warm):
     training = quick_train(algo="rainbow")
     mean, noisy, again = (
-        evaluate(evaluator, training, noisy=noisy, no_cache=True) for noisy in (None, True, True)
+        evaluate(warm, training, noisy=noisy, no_cache=True) for noisy in (None, True, True)
     )
     assert (mean[0].protocol.noisy, noisy[0].protocol.noisy) == (False, True)
     assert not np.array_equal(mean[1]["q"][0], noisy[1]["q"][0])
@@ -74,12 +68,12 @@ def test_noise_is_off_by_default_and_seeded_when_on(quick_train, evaluator):
 
 
 @pytest.mark.parametrize("algo", ["c51", "qr-dqn", "iqn"])
-def test_the_mean_takes_the_risky_arm_and_cvar_the_safe_one(tmp_path, db, evaluator, algo):
+def test_the_mean_takes_the_risky_arm_and_cvar_the_safe_one(tmp_path, db, warm, algo):
     training = train(
         tmp_path / "run", env="evalsvc/RiskyArm-v0", algo=algo, steps=1500, checkpoints=1, db=db
     )
-    _, bold = evaluate(evaluator, training)
-    run, careful = evaluate(evaluator, training, risk="cvar:0.25")
+    _, bold = evaluate(warm, training)
+    run, careful = evaluate(warm, training, risk="cvar:0.25")
     assert (set(bold["action"]), set(careful["action"]), run.score.mean) == ({1}, {0}, 1)
     np.testing.assert_allclose(bold["q"][0], [1, 2], atol=0.6)
 

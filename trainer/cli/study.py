@@ -29,10 +29,10 @@ def study(file: Path, as_json: bool, **options: Any) -> None:
 
     Run it again to go on from where it stopped.
     """
-    from evalsvc_trainer.study import study as run_study
-    from evalsvc_trainer.study_pages import summary_page
+    from evalsvc_trainer.study.pages import summary_page
+    from evalsvc_trainer.study.run import study as run_study
 
-    from evalsvc.spec.errors import BadInput
+    from evalsvc.system.errors import BadInput
 
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # save, as Ctrl-C does
     try:

@@ -8,7 +8,7 @@ import click
 from evalsvc.cli.options import db_option
 
 if TYPE_CHECKING:
-    from evalsvc.spec.training_run import TrainingRun
+    from evalsvc.spec.results.training_run import TrainingRun
 
 
 @click.command()
@@ -58,15 +58,15 @@ def train(
     from evalsvc_trainer.plan import parse_assignment, respelled
     from evalsvc_trainer.run_folder import RunFolder
 
-    from evalsvc.spec.files import read_settings
     from evalsvc.store.store import Store
+    from evalsvc.system.files import read_settings
 
     stated = respelled(read_settings(config)) if config else {}
     stated |= dict(map(parse_assignment, assignments))
     stated |= {name: value for name, value in flags.items() if value is not None}
 
     with noting_signals() as signals, training_progress() as show:
-        from evalsvc_trainer.hardware import keep_freed_memory
+        from evalsvc_trainer.dqn.hardware import keep_freed_memory
         from evalsvc_trainer.history import History
         from evalsvc_trainer.training import run_training
 

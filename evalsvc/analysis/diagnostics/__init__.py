@@ -1,0 +1,1 @@
+"""Signs of an agent's health."""

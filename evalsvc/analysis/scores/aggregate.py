@@ -1,0 +1,63 @@
+"""Scores over training runs and games, as Agarwal et al. (2021) and their rliable define them."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from evalsvc.spec.episode import Doubles
+from evalsvc.spec.results.comparison import Estimate
+
+RESAMPLES = 50_000
+CELLS_AT_ONCE = 1 << 21
+
+
+def iqm(scores: Doubles) -> Doubles:
+    """The mean of the middle half of [..., runs, games] scores."""
+    ordered = np.sort(scores.reshape(*scores.shape[:-2], -1))
+    cut = ordered.shape[-1] // 4
+    return np.asarray(ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1))
+
+
+def median(scores: Doubles) -> Doubles:
+    """The median over games of the mean over runs."""
+    return np.asarray(np.median(scores.mean(axis=-2), axis=-1))
+
+
+def mean(scores: Doubles) -> Doubles:
+    return np.asarray(scores.mean(axis=(-2, -1)))
+
+
+def improvement(ours: Doubles, theirs: Doubles) -> Doubles:
+    """The chance that one of our runs beats one of theirs on a random game; ties count half."""
+    signs = np.sign(ours[..., :, None, :] - theirs[..., None, :, :])
+    return np.asarray((signs.mean(axis=(-3, -2, -1)) + 1) / 2)
+
+
+def episode_improvement(ours: Doubles, theirs: Doubles) -> float:
+    """`improvement` for two lists of episode scores, which may be far too long to cross."""
+    ordered = np.sort(theirs)
+    beaten = np.searchsorted(ordered, ours, "left") + np.searchsorted(ordered, ours, "right")
+    return float(beaten.mean() / (2 * len(theirs)))
+
+
+def stratified_estimate(
+    statistic: Callable[..., Doubles], *tables: Doubles, resamples: int = RESAMPLES
+) -> Estimate:
+    """A statistic of [runs, games] tables, with a 95% interval that resamples within games."""
+    value = float(statistic(*tables))
+    if any(len(table) < 2 for table in tables):
+        return Estimate(value=value, ci_low=None, ci_high=None)
+    draws = np.concatenate([statistic(*batch) for batch in _resampled(tables, resamples)])
+    low, high = np.percentile(draws, [2.5, 97.5])
+    return Estimate(value=value, ci_low=low, ci_high=high)
+
+
+def _resampled(tables: tuple[Doubles, ...], resamples: int) -> Iterator[list[Doubles]]:
+    rng = np.random.default_rng(0)
+    at_once = max(1, CELLS_AT_ONCE // (tables[0].size * len(tables[-1])))
+    for done in range(0, resamples, at_once):
+        count = min(at_once, resamples - done)
+        yield [
+            table[rng.integers(len(table), size=(count, *table.shape)), np.arange(table.shape[1])]
+            for table in tables
+        ]

@@ -1,0 +1,147 @@
+"""Opens an ONNX file, refusing one that could read other files, run for ever or act at random."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, numpy_helper
+
+from evalsvc.checkpoints.contents import Contents, OnnxModel
+from evalsvc.checkpoints.limits import MAX_PARAMETERS
+from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.structure.layers import as_float32, check_parameters
+from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.protocol import PlaySettings, Protocol
+from evalsvc.system.errors import BadInput
+
+MAX_NODES = 10_000
+FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
+_UNBOUNDED = ("Loop", "Scan", "SequenceMap")
+KEEP_VALUES = {"Cast", "Transpose", "Reshape", "Identity", "Flatten", "Squeeze", "Unsqueeze"}
+_KEEP_SCALE = KEEP_VALUES | {"Sub", "Add", "Clip", "Slice", "Gather", "Pad", "Resize"}
+_OWN_KEYS = ("evalsvc.protocol", "evalsvc.training", "evalsvc.checkpoint_id")
+
+
+def read_onnx(data: bytes) -> Contents:
+    model = ModelProto.FromString(data)
+    parameters = _check(model)
+    notes = {entry.key: entry.value for entry in model.metadata_props}
+    if _OWN_KEYS[0] in notes:
+        return _read_own(model, notes, parameters)
+    ports = inputs(model)
+    if len(ports) != 1:
+        raise BadInput(
+            f"it has {len(ports)} inputs ({', '.join(port.name for port in ports):.200}). "
+            "Export it with the observation as its only input."
+        )
+    takes_floats = ports[0].type.tensor_type.elem_type in FLOATS
+    takes_raw = not takes_floats or _scales_pixels(model.graph, ports[0].name)
+    return Contents(
+        format="onnx",
+        body=OnnxModel(model, parameters, takes_raw=takes_raw, own=False),
+        describes_itself=takes_raw or len(dimensions(ports[0])) <= 2,
+    )
+
+
+def inputs(model: ModelProto) -> list[ValueInfoProto]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [port for port in model.graph.input if port.name not in weights]
+
+
+def dimensions(port: ValueInfoProto) -> list[int | None]:
+    """Null for a size that the file leaves free."""
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in port.type.tensor_type.shape.dim]
+
+
+def graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            for inner in (*([attribute.g] if attribute.HasField("g") else []), *attribute.graphs):
+                yield from graphs(inner)
+
+
+def _read_own(model: ModelProto, notes: dict[str, str], parameters: int) -> Contents:
+    protocol = Protocol.model_validate_json(notes["evalsvc.protocol"])
+    rules = protocol.atari.model_dump(exclude={"game"}) if protocol.atari else {}
+    rules |= protocol.model_dump(include={"epsilon", "max_steps", "risk", "noisy"})
+    training = TrainingFacts.model_validate_json(notes["evalsvc.training"])
+    # Without its notes it is byte for byte the model that was exported, and shares its episodes.
+    for entry in [entry for entry in model.metadata_props if entry.key in _OWN_KEYS]:
+        model.metadata_props.remove(entry)
+    return Contents(
+        format="onnx",
+        body=OnnxModel(model, parameters, takes_raw=True, own=True),
+        describes_itself=True,
+        stated=Reading.of(PlaySettings(env=protocol.env_id, **rules), training, protocol.pixels),
+        needs_factory=protocol.env_factory and f"the factory {protocol.env_factory:.100}",
+    )
+
+
+def _check(model: ModelProto) -> int:
+    """Returns the number of parameters."""
+    if model.functions:
+        raise BadInput("it defines functions. Inline them with onnx.inliner, and save it again.")
+    del model.training_info[:]
+    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    if len(nodes) > MAX_NODES:
+        raise BadInput(f"it has over {MAX_NODES:,} operators. Check that this is the right file.")
+    for node in nodes:
+        if node.op_type.startswith(_RANDOM) or (node.op_type == "Dropout" and len(node.input) > 2):
+            raise BadInput(
+                f"it draws random numbers ({node.op_type}), so one state would have many Q. "
+                "Export it in eval mode, with mean weights and fixed taus."
+            )
+        if node.op_type in _UNBOUNDED or node.domain not in ("", "ai.onnx"):
+            raise BadInput(
+                f"it uses {node.domain:.40} {node.op_type:.40}. Export it with standard ONNX "
+                "operators only, and no loops."
+            )
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    tensors = [tensor for graph in graphs(model.graph) for tensor in graph.initializer]
+    tensors += [tensor for a in attributes for tensor in (a.t, *a.tensors) if tensor.ByteSize()]
+    if any(tensor.external_data or tensor.data_location for tensor in tensors):
+        raise BadInput(
+            "it keeps weights in another file, which evalsvc never opens. Export it with "
+            "external_data=False, or make one file of it: onnx.save(onnx.load(FILE), NEW_FILE)."
+        )
+    sparse = any(a.HasField("sparse_tensor") or a.sparse_tensors for a in attributes)
+    if sparse or any(graph.sparse_initializer for graph in graphs(model.graph)):
+        raise BadInput("it holds sparse tensors. Export it with dense weights.")
+    parameters = sum(
+        math.prod(tensor.dims) for tensor in tensors if tensor.data_type in FLOATS and tensor.dims
+    )
+    check_parameters(parameters)
+    onnx.checker.check_model(model)
+    for tensor in model.graph.initializer:
+        if tensor.data_type in FLOATS and tensor.dims:  # a scalar may be Clip's infinite bound
+            as_float32(tensor.name, numpy_helper.to_array(tensor))
+    return parameters
+
+
+def check_sizes(model: ModelProto) -> None:
+    """Refuses a small graph that would make an enormous tensor."""
+    for value in onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info:
+        if math.prod(size or 1 for size in dimensions(value)) > MAX_PARAMETERS:
+            raise BadInput(f"its tensor {value.name:.80} has over {MAX_PARAMETERS:,} entries.")
+
+
+def _scales_pixels(graph: GraphProto, name: str) -> bool:
+    """Whether the input is divided by about 255 before anything is learned from it."""
+    constants: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
+    reached = {name}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            constants[node.output[0]] = node.attribute[0].t
+        elif node.op_type in ("Cast", "CastLike", "Identity") and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]]
+        elif node.op_type in _KEEP_SCALE and node.input[0] in reached:
+            reached.add(node.output[0])
+        elif node.op_type in ("Div", "Mul") and reached & set(node.input):
+            for factor in (constants[other] for other in node.input if other in constants):
+                sizes = abs(numpy_helper.to_array(factor))
+                if (sizes >= 100).all() if node.op_type == "Div" else (sizes <= 0.01).all():
+                    return True
+    return False

@@ -1,0 +1,1 @@
+"""A network from the shapes of its weights."""

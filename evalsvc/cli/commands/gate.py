@@ -1,0 +1,125 @@
+"""`evalsvc gate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from evalsvc.cli.options import PATH, Command, evaluate_options, json_option, together
+from evalsvc.cli.progress import progress_bar
+from evalsvc.system.errors import BadInput
+
+if TYPE_CHECKING:
+    from evalsvc.spec.results.verdict import Verdict
+
+COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
+
+
+def rule_options(command: Command) -> Command:
+    return together(
+        click.option(
+            "--config", metavar="FILE.toml", type=PATH, help="Rules and options; flags win."
+        ),
+        click.option("--min-score", metavar="X", type=float, help="The lowest true mean score."),
+        click.option(
+            "--baseline", metavar="CKPT|RUN|FILE.json", help="What --max-drop is measured from."
+        ),
+        click.option(
+            "--max-drop", metavar="D", help="In points (2.5) or percent of the baseline (10%)."
+        ),
+        click.option(
+            "--alpha", metavar="A", type=float, help="A score rule's error rate. [default: 0.05]"
+        ),
+        click.option(
+            "--score-range",
+            metavar="LOW HIGH",
+            type=(float, float),
+            help="One episode's limits. [default: the game's, or from pilot episodes]",
+        ),
+        click.option(
+            "--max-error", metavar="E", type=float, help="Of Q, on states from real play."
+        ),
+        click.option(
+            "--min-agreement", metavar="A", type=float, help="Of greedy actions, from 0 to 1."
+        ),
+        click.option(
+            "--reference",
+            metavar="CKPT",
+            type=PATH,
+            help="For error and agreement. [default: the candidate's own weights in float64]",
+        ),
+        click.option("--max-gap", metavar="G", type=float, help="Of the overestimation gap."),
+        click.option("--max-latency-ms", metavar="MS", type=float, help="Of one state, at p95."),
+        click.option("--max-ram-mb", metavar="MB", type=float, help="Peak, over all processes."),
+        click.option("--max-vram-mb", metavar="MB", type=float, help="Peak GPU memory."),
+        click.option(
+            "--sql", metavar="QUERY", multiple=True, help="Must select true; may use $run_id."
+        ),
+    )(command)
+
+
+def typed_options(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]:
+    """Only what was typed, so that no flag's default overrides the config file."""
+    return {
+        name: value
+        for name, value in options.items()
+        if ctx.get_parameter_source(name) is not ParameterSource.DEFAULT
+    }
+
+
+@click.command()
+@click.argument("checkpoint", metavar="CKPT", type=PATH)
+@rule_options
+@evaluate_options
+@click.option("--junit", metavar="FILE", type=PATH, help="Write JUnit XML.")
+@click.option("--markdown", metavar="FILE", type=PATH, help="Append a Markdown summary.")
+@json_option
+@click.pass_context
+def gate(
+    ctx: click.Context,
+    /,
+    checkpoint: Path,
+    junit: Path | None,
+    markdown: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Pass or fail a checkpoint, with a known error rate.
+
+    A score rule plays only until it knows. Exit status: 0 pass, 1 fail, 3 undecided.
+    """
+    from evalsvc.api.gate import gate as gate_checkpoint
+    from evalsvc.report.junit import junit_xml
+    from evalsvc.report.markdown import markdown_summary
+
+    for file in filter(None, (junit, markdown)):
+        if file.is_dir():
+            raise BadInput(f"{file} is a folder. Give --junit and --markdown a file's name.")
+        if any(parent.is_file() for parent in file.parents):
+            raise BadInput(f"{file} leads through a file. Check --junit and --markdown.")
+    with progress_bar() as progress:
+        verdict = gate_checkpoint(checkpoint, progress=progress, **typed_options(ctx, options))
+    if as_json:
+        click.echo(verdict.model_dump_json())
+    else:
+        show_verdict(verdict)
+    # A job summary is shared by a job's steps, so Markdown is appended.
+    for path, mode, render in ((junit, "w", junit_xml), (markdown, "a", markdown_summary)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open(mode, encoding="utf-8") as output:
+                output.write(render(verdict))
+    ctx.exit(verdict.exit_code)
+
+
+def show_verdict(verdict: "Verdict") -> None:
+    from evalsvc.cli.columns import echo_columns
+    from evalsvc.report.markdown import side_by_side
+
+    click.secho(verdict.headline, bold=True)
+    for rule in verdict.rules:
+        mark = click.style(f"{rule.outcome.upper():<9}", fg=COLOURS[rule.outcome])
+        click.echo(f"  {mark} {rule.rule}: {rule.reason}")
+    click.echo()
+    echo_columns([*side_by_side(verdict), ["Verdict", verdict.verdict_id]])

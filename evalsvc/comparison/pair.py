@@ -1,0 +1,104 @@
+"""Two runs side by side."""
+
+from typing import Literal
+
+import numpy as np
+
+from evalsvc.analysis.scores.aggregate import episode_improvement
+from evalsvc.analysis.scores.contrast import parting_step, regrets, score_difference, score_estimate
+from evalsvc.evaluation.play import infer, sample_states
+from evalsvc.evaluation.prepare import resume
+from evalsvc.rollout.pool import Pool
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.results.comparison import ChangedState, Entry, PairComparison, Parting
+from evalsvc.spec.results.run import Run
+from evalsvc.store.saved_run import SavedRun
+from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput, NotFound
+
+STATES_OF_EACH = 1024
+EPISODES_OF_EACH = 32
+MOST_CHANGED = 10
+PLAYED_BY: tuple[Literal["first", "second"], ...] = ("first", "second")
+
+
+def entry(run: Run) -> Entry:
+    score = score_estimate(run.score)
+    return Entry(
+        name=run.checkpoint.path, run_id=run.run_id, episodes=len(run.episodes), score=score
+    )
+
+
+def compare_pair(
+    first: SavedRun, second: SavedRun, options: EvaluateOptions, pool: Pool
+) -> PairComparison:
+    runs, notes = (first.run, second.run), []
+    difference, pairs = score_difference(*runs)
+    if not pairs:
+        notes.append("The runs share few or no seeds, so the difference is not paired.")
+    states, partings = 0, []
+    changed: list[ChangedState] = []
+    try:
+        states, changed = _changed_states(runs, options, first.store, pool)
+    except BadInput as error:
+        notes.append(f"Greedy actions were not compared. {error}")
+    try:
+        partings = _partings(first, second)
+    except NotFound as error:
+        notes.append(f"Episodes were not compared step by step. {error}")
+    scores = [np.array([episode.score for episode in run.episodes]) for run in runs]
+    return PairComparison(
+        first=entry(first.run),
+        second=entry(second.run),
+        pairs=pairs,
+        score_difference=difference,
+        probability_of_improvement=episode_improvement(scores[1], scores[0]),
+        common_states=states,
+        action_disagreement=len(changed) / states if states else None,
+        changed_states=tuple(sorted(changed, key=lambda state: -state.regret)[:MOST_CHANGED]),
+        partings=tuple(partings),
+        notes=tuple(notes),
+    )
+
+
+def _changed_states(
+    runs: tuple[Run, Run], options: EvaluateOptions, store: Store, pool: Pool
+) -> tuple[int, list[ChangedState]]:
+    """Both models are asked about states from the play of each."""
+    if runs[0].protocol.pixels != runs[1].protocol.pixels:
+        raise BadInput("The agents see the screen through different pixel pipelines.")
+    players = [resume(run, options, store, pool) for run in runs]
+    names, states, changed = runs[0].action_names, 0, []
+    for played_by, player, run in zip(PLAYED_BY, players, runs, strict=True):
+        seeds = [episode.seed for episode in run.episodes if episode.duplicate_of is None]
+        probes = sample_states(player, seeds[:EPISODES_OF_EACH], STATES_OF_EACH)
+        first_q, second_q = (infer(one, probes.observations)["q"] for one in players)
+        regret = regrets(first_q, second_q)
+        states += len(regret)
+        changed += [
+            ChangedState(
+                played_by=played_by,
+                seed=probes.seeds[row],
+                step=probes.steps[row],
+                actions=(names[first_q[row].argmax()], names[second_q[row].argmax()]),
+                q=(first_q[row].tolist(), second_q[row].tolist()),
+                regret=regret[row],
+            )
+            for row in np.flatnonzero(first_q.argmax(axis=1) != second_q.argmax(axis=1))
+        ]
+    return states, changed
+
+
+def _partings(first: SavedRun, second: SavedRun) -> list[Parting]:
+    earlier = {
+        first.run.episodes[number].seed: (first.run.episodes[number].score, rows["action"])
+        for number, rows in first.states()
+    }
+    partings = []
+    for number, rows in second.states():
+        episode = second.run.episodes[number]
+        if episode.seed in earlier:
+            score, actions = earlier[episode.seed]
+            step = parting_step(actions, rows["action"])
+            partings.append(Parting(seed=episode.seed, step=step, scores=(score, episode.score)))
+    return partings

@@ -1,0 +1,1 @@
+"""An evaluation in three steps: prepare, play and record."""

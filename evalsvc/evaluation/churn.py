@@ -1,0 +1,50 @@
+"""Policy churn: how many greedy actions changed since the same training's previous checkpoint."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from numpy.typing import NDArray
+
+from evalsvc.evaluation.prepared import PreparedAgent
+from evalsvc.store.errors import StoreLocked
+from evalsvc.store.store import Store
+from evalsvc.system.errors import NotFound
+
+_EARLIER = """
+SELECT c.checkpoint_id, c.path, c.train_steps, r.model_sha256
+FROM runs r JOIN run_checkpoints c USING (run_id)
+WHERE r.protocol_id = $protocol AND r.precision = $precision AND c.parameters = $parameters
+    AND c.algorithm IS NOT DISTINCT FROM $algorithm AND c.train_seed IS NOT DISTINCT FROM $seed
+    AND c.train_steps < $steps
+ORDER BY c.train_steps DESC, r.created_at DESC
+"""
+
+
+def churn(prepared: PreparedAgent, store: Store, observations: NDArray[Any]) -> dict[str, Any]:
+    """The churn fields of `Diagnostics`; none if the store has no earlier checkpoint."""
+    checkpoint, rows = prepared.agent.checkpoint, []
+    same_training = {
+        "protocol": prepared.protocol.protocol_id,
+        "precision": prepared.model.precision,
+        "parameters": checkpoint.parameters,
+        "algorithm": checkpoint.algorithm,
+        "seed": checkpoint.train_seed,
+        "steps": checkpoint.train_steps,
+    }
+    with suppress(NotFound, StoreLocked):
+        rows = store.query(_EARLIER, same_training).rows
+    for checkpoint_id, path, train_steps, sha256 in rows:
+        earlier = store.model_path(sha256).resolve()
+        if PurePath(path).parent == PurePath(checkpoint.path).parent and earlier.is_file():
+            then, now = (
+                prepared.pool.infer(rollout, observations).outputs["q"].argmax(axis=1)
+                for rollout in (replace(prepared.rollout, model=earlier), prepared.rollout)
+            )
+            return {
+                "churn": (then != now).mean(),
+                "churn_since": checkpoint_id,
+                "churn_train_steps": checkpoint.train_steps - train_steps,
+            }
+    return {}

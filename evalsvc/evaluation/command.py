@@ -1,0 +1,23 @@
+"""The command line that makes a run again."""
+
+import shlex
+from collections.abc import Sequence
+
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.system.user_code import code_name
+
+CHANGE_NO_RESULT = {"workers", "cluster", "db", "evidence", "no_cache"}
+
+
+def evaluate_command(checkpoint: str, options: EvaluateOptions, seeds: Sequence[int]) -> str:
+    words = ["evalsvc", "evaluate", checkpoint]
+    options = options.model_copy(update={"seed": seeds[0], "episodes": len(seeds)})
+    for name, value in options:
+        if name in CHANGE_NO_RESULT or value == EvaluateOptions.model_fields[name].default:
+            continue
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}", code_name(value) if callable(value) else str(value)]
+    return shlex.join(words)

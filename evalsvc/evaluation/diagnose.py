@@ -1,0 +1,101 @@
+"""A run's diagnostics and findings, gathered while its episodes stream past."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from numpy.typing import NDArray
+
+from evalsvc import __version__
+from evalsvc.analysis.diagnostics.calibration import Calibration
+from evalsvc.analysis.diagnostics.findings import Symptoms, findings
+from evalsvc.analysis.diagnostics.totals import StateTotals
+from evalsvc.evaluation.churn import churn
+from evalsvc.evaluation.prepared import PreparedAgent
+from evalsvc.evaluation.random_play import fixed_probes, random_score
+from evalsvc.evaluation.unit_figures import unit_figures
+from evalsvc.spec.episode import AnalysedEpisode
+from evalsvc.spec.results.diagnostics import Diagnostics, Finding
+from evalsvc.spec.results.measurements import Gap
+from evalsvc.spec.results.run import EpisodeSummary
+from evalsvc.spec.results.score import Score
+from evalsvc.store.store import Store
+from evalsvc.system.files import atomic_path
+
+
+class Diagnosis:
+    def __init__(self, prepared: PreparedAgent) -> None:
+        self._subject = prepared
+        self._totals = StateTotals(prepared.agent.actions)
+        self._calibration = Calibration(prepared.model.head)
+
+    def add(self, analysed: AnalysedEpisode) -> None:
+        self._totals.add(analysed)
+        self._calibration.add(analysed)
+
+    def finish(
+        self,
+        store: Store,
+        seeds: Sequence[int],
+        own_states: NDArray[Any],
+        score: Score,
+        gap: Gap,
+        episodes: Sequence[EpisodeSummary],
+    ) -> tuple[Diagnostics, tuple[Finding, ...]]:
+        prepared, totals = self._subject, self._totals
+        if prepared.options.diagnostics:
+            probes = fixed_probes(prepared)
+            probed = self._probe(probes, score) | churn(prepared, store, probes)
+        else:
+            probed = self._probe_own_play(seeds, own_states, score)
+        random_margin = probed.pop("random_margin")
+        diagnostics = Diagnostics(
+            action_gap_mean=totals.action_gap.value,
+            td_error_mean_abs=totals.td_error.value,
+            top_action_share=totals.top_action_share,
+            max_q=totals.max_q,
+            **self._calibration.figures(returns_known=gap.mean is not None),
+            **probed,
+        )
+        symptoms = Symptoms(
+            protocol=prepared.protocol,
+            training=prepared.agent.training,
+            head=prepared.model.head,
+            action_names=prepared.action_names,
+            episodes=episodes,
+            score=score,
+            gap=gap,
+            totals=totals,
+            diagnostics=diagnostics,
+            random_margin=random_margin,
+        )
+        return diagnostics, findings(symptoms)
+
+    def _probe(self, probes: NDArray[Any], score: Score) -> dict[str, Any]:
+        """The figures that need the model or the game again."""
+        prepared = self._subject
+        random, margin = random_score(prepared, score)
+        return {
+            "random_score": random,
+            "random_margin": margin,
+            "probe_set": "fixed" if prepared.options.diagnostics else "play",
+            "probe_states": len({probe.tobytes() for probe in probes}),
+            **unit_figures(prepared.pool, prepared.rollout, probes),
+        }
+
+    def _probe_own_play(
+        self, seeds: Sequence[int], states: NDArray[Any], score: Score
+    ) -> dict[str, Any]:
+        """Kept with the episodes, so that a repeated run pays nothing."""
+        prepared = self._subject
+        key = hashlib.sha256(f"{__version__} {list(seeds)}".encode()).hexdigest()
+        path = prepared.folder / f"probed-{key}.json"
+        if not prepared.options.no_cache:
+            with suppress(OSError, ValueError):
+                return dict(json.loads(path.read_bytes()))
+        probed = self._probe(states, score)
+        with suppress(OSError), atomic_path(path, durable=False) as partial:
+            partial.write_text(json.dumps(probed))
+        return probed

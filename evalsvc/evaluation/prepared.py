@@ -1,0 +1,52 @@
+"""What is being evaluated: a model that is ready to play, and what it has cost so far."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from evalsvc.rollout.pool import Pool, Rollout
+from evalsvc.runtime.meters import PhaseClock
+from evalsvc.spec.agent import Agent
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.measurements import Engine, ModelInfo
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Source: TypeAlias = "str | Path | nn.Module | Agent"
+
+
+@dataclass(kw_only=True)
+class Costs:
+    clock: PhaseClock = field(default_factory=PhaseClock)
+    seeds_played: set[int] = field(default_factory=set)
+    steps_played: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Playable:
+    """A kept model under a protocol, on an engine."""
+
+    name: str
+    options: EvaluateOptions
+    model: ModelInfo
+    engine: Engine
+    rollout: Rollout
+    pool: Pool
+    folder: Path
+    """Holds its episodes, and is named by all that decides them."""
+    costs: Costs
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.rollout.protocol
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedAgent(Playable):
+    """A playable whose checkpoint is at hand, so that it can be checked and recorded."""
+
+    agent: Agent
+    action_names: tuple[str, ...]
+    fp32_sha256: str

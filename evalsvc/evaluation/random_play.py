@@ -1,0 +1,76 @@
+"""Seeded random play: the score to beat, and probe states that depend on no checkpoint."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalsvc.analysis.scores.summary import reference_scores
+from evalsvc.envs.game import Game
+from evalsvc.evaluation.prepared import PreparedAgent
+from evalsvc.spec.results.score import Score
+
+FIXED_PROBES, PROBE_EVERY = 2048, 4
+FEWEST_EPISODES, MOST_EPISODES = 5, 30
+CLEAR_ERRORS = 6
+CHEAP_STEPS, STEPS, STEPS_ON_REQUEST = 800, 5_000, 100_000
+PUBLISHED_FRAMES = 18_000
+"""The cap under which Atari's random scores were measured."""
+
+
+def fixed_probes(prepared: PreparedAgent) -> NDArray[Any]:
+    game = _game(prepared)
+    steps = itertools.islice(_play(game, prepared), 0, FIXED_PROBES * PROBE_EVERY, PROBE_EVERY)
+    return np.array([game.observation.copy() for _ in steps])
+
+
+def random_score(prepared: PreparedAgent, score: Score) -> tuple[float | None, float]:
+    """Random play's mean score, and how far above that its true mean may lie."""
+    protocol, thorough = prepared.protocol, prepared.options.diagnostics
+    if atari := protocol.atari:
+        frames = min(atari.max_frames, protocol.max_steps * atari.frame_skip)
+        if (published := reference_scores(atari.game)) and frames >= PUBLISHED_FRAMES:
+            return published[0], 0.0
+    if (atari or protocol.env_factory) and not thorough:  # such steps may be costly
+        return None, 0.0
+    scores: list[float] = []
+    steps, most_steps = _play(_game(prepared), prepared), STEPS_ON_REQUEST if thorough else STEPS
+    for step, finished in enumerate(itertools.islice(steps, most_steps)):
+        if finished is None:
+            continue
+        scores.append(finished)
+        if len(scores) < FEWEST_EPISODES:
+            continue
+        # Only an agent close to random play needs many episodes of it.
+        clear = abs(score.mean - np.mean(scores)) >= CLEAR_ERRORS * _standard_error(scores)
+        if len(scores) == MOST_EPISODES or (clear and step >= CHEAP_STEPS and not thorough):
+            break
+    if len(scores) < FEWEST_EPISODES:
+        return None, 0.0
+    return float(np.mean(scores)), 2 * _standard_error(scores)
+
+
+def _standard_error(scores: list[float]) -> float:
+    return float(np.std(scores, ddof=1) / np.sqrt(len(scores)))
+
+
+def _game(prepared: PreparedAgent) -> Game:
+    from evalsvc.envs.make import make_game  # loads OpenCV, which a repeated run never needs
+
+    return make_game(prepared.protocol, prepared.options.env_factory)
+
+
+def _play(game: Game, prepared: PreparedAgent) -> Iterator[float | None]:
+    """Without end. Yields before each step: the last episode's score if it has just ended."""
+    finished = None
+    for seed in itertools.count():
+        generator, score, over = np.random.default_rng(seed), 0.0, False
+        game.reset(seed)
+        while not over:
+            yield finished
+            action = game.executed(int(generator.integers(prepared.agent.actions)))
+            reward, terminated, truncated, _ = game.step(action)
+            score, over, finished = score + reward, terminated or truncated, None
+        finished = score

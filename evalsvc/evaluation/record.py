@@ -1,0 +1,129 @@
+"""The third step: played episodes become a stored run."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from evalsvc.analysis.gap import GapTally
+from evalsvc.analysis.scores.summary import summarise_scores
+from evalsvc.analysis.states import analyse
+from evalsvc.evaluation.command import evaluate_command
+from evalsvc.evaluation.diagnose import Diagnosis
+from evalsvc.evaluation.exact_gap import exact_gap
+from evalsvc.evaluation.numerics import kept_reference, measure_latency_ms, measure_parity
+from evalsvc.evaluation.play import episodes, play, sample_states
+from evalsvc.evaluation.prepared import PreparedAgent
+from evalsvc.runtime.hardware import host_facts
+from evalsvc.spec.episode import AnalysedEpisode
+from evalsvc.spec.results.measurements import Runtime
+from evalsvc.spec.results.run import EpisodeSummary, Run
+from evalsvc.store.store import Store
+
+
+def record(
+    prepared: PreparedAgent,
+    seeds: Sequence[int],
+    store: Store,
+    command: str | None = None,
+    amend: Callable[[Run], Run] | None = None,
+) -> Run:
+    """Play what is missing, analyse it, and commit the run, as amended, to the store."""
+    play(prepared, seeds)
+    with store.draft() as draft:
+        run = _measured(prepared, seeds, store, draft, command)
+        run = store.finish(draft, amend(run) if amend else run).record
+    prepared.pool.memory.restart()
+    return run
+
+
+def _measured(
+    prepared: PreparedAgent, seeds: Sequence[int], store: Store, draft: Path, command: str | None
+) -> Run:
+    """Each episode is counted on its way into the draft, so it is analysed once."""
+    agent, protocol, clock = prepared.agent, prepared.protocol, prepared.costs.clock
+    run_id, tally, diagnosis = os.urandom(8).hex(), GapTally(agent.training), Diagnosis(prepared)
+    summaries: list[EpisodeSummary] = []
+
+    def counted() -> Iterator[AnalysedEpisode]:
+        first_with_trace: dict[str, int] = {}
+        for index, episode in enumerate(episodes(prepared, seeds)):
+            analysed = analyse(index, episode, agent.training, prepared.model.head)
+            tally.add(analysed)
+            diagnosis.add(analysed)
+            first = first_with_trace.setdefault(episode.trace_sha256, index)
+            summaries.append(_summary(analysed, first))
+            yield analysed
+
+    with clock.phase("analysis"):
+        observations = sample_states(prepared, seeds).observations
+        reference = prepared.pool.background.submit(kept_reference, prepared, observations)
+        store.add_states(draft, run_id, counted())
+        score = summarise_scores(summaries, protocol.atari.game if protocol.atari else None)
+        gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
+        exact = exact_gap(protocol, agent.training.gamma, episodes(prepared, seeds))
+        gap = gap.model_copy(update={"exact": exact})
+        diagnostics, findings = diagnosis.finish(store, seeds, observations, score, gap, summaries)
+    with clock.phase("parity"):
+        parity = measure_parity(prepared, observations, reference)
+        latency = measure_latency_ms(prepared, observations)
+    return Run(
+        run_id=run_id,
+        created_at=datetime.now(UTC),
+        checkpoint=agent.checkpoint,
+        training=agent.training,
+        model=prepared.model,
+        engine=prepared.engine,
+        protocol=protocol,
+        protocol_id=protocol.protocol_id,
+        action_names=prepared.action_names,
+        seed=seeds[0],
+        steps=sum(summary.steps for summary in summaries),
+        score=score,
+        gap=gap,
+        parity=parity,
+        diagnostics=diagnostics,
+        findings=findings,
+        runtime=_runtime(prepared, seeds, latency),
+        episodes=tuple(summaries),
+        command=command or evaluate_command(agent.checkpoint.path, prepared.options, seeds),
+    )
+
+
+def _summary(analysed: AnalysedEpisode, first_with_trace: int) -> EpisodeSummary:
+    episode = analysed.episode
+    return EpisodeSummary(
+        episode=analysed.index,
+        seed=episode.seed,
+        score=episode.score,
+        steps=episode.steps,
+        end_reason=episode.end_reason,
+        trace_sha256=episode.trace_sha256,
+        stalled_steps=int(analysed.stalled.sum()),
+        duplicate_of=None if first_with_trace == analysed.index else first_with_trace,
+    )
+
+
+def _runtime(
+    prepared: PreparedAgent, seeds: Sequence[int], latency: tuple[float, float]
+) -> Runtime:
+    costs, memory = prepared.costs, prepared.pool.memory
+    memory.sample()
+    on_gpu = prepared.engine.device == "cuda"
+    steps = costs.steps_played
+    return Runtime(
+        wall_seconds=costs.clock.total,
+        phase_seconds=dict(costs.clock.seconds),
+        workers=prepared.pool.workers,
+        episodes_reused=sum(seed not in costs.seeds_played for seed in seeds),
+        steps_played=steps,
+        steps_per_second=steps / costs.clock.seconds["rollout"] if steps else None,
+        latency_p50_ms=latency[0],
+        latency_p95_ms=latency[1],
+        peak_ram_bytes=memory.peak_ram_bytes,
+        peak_vram_bytes=memory.peak_vram_bytes if on_gpu else None,
+        vram_method=memory.vram_method if on_gpu else None,
+        host=host_facts(),
+    )

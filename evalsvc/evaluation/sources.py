@@ -1,0 +1,69 @@
+"""What `gate`, `compare` and `verify` are given: a checkpoint, a stored run or an evidence file."""
+
+import re
+from pathlib import Path
+
+from evalsvc.checkpoints.load import describes_itself
+from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.verdict import Verdict
+from evalsvc.store.evidence import Record, read_evidence
+from evalsvc.store.saved_run import SavedRun
+from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+
+
+def names_a_run(name: str | Path) -> bool:
+    is_id = re.fullmatch(r"latest|[0-9a-f]+", str(name).strip(), re.IGNORECASE)
+    return bool(is_id) and not Path(name).exists()
+
+
+def is_evidence(name: str | Path) -> bool:
+    return Path(name).suffix.lower() == ".json"
+
+
+def open_side(name: str | Path, store: Store) -> SavedRun | Path:
+    """The run that `name` stands for, or else the path of a checkpoint."""
+    if names_a_run(name):
+        return SavedRun(store.run(str(name)), store)
+    if is_evidence(name):
+        return SavedRun(as_run(read_evidence(Path(name)), name), store, Path(name))
+    return Path(name)
+
+
+def as_run(record: Record, name: str | Path) -> Run:
+    if isinstance(record, Run):
+        return record
+    wanted = f"{record.run_id}.json" if isinstance(record, Verdict) else "one from `evaluate`"
+    raise BadInput(
+        f"{name} is the evidence of a {record.kind}, not of an evaluation. Use {wanted}."
+    )
+
+
+def reading_for(path: Path, options: EvaluateOptions, env: str | None) -> EvaluateOptions:
+    """Options that were given for other files, as far as they apply to this one."""
+    if describes_itself(path):
+        return options.model_copy(
+            update=dict.fromkeys(("assume", "spec", "model", *TRAINING_FACTS))
+        )
+    return options.model_copy(update={"env": options.env or env})
+
+
+def refuse_unlike(
+    names: tuple[str, str], first: Protocol, second: Protocol, *, ignore: tuple[str, ...] = ()
+) -> None:
+    differences = {
+        key: both for key, both in first.differences(second).items() if key not in ignore
+    }
+    if "env_id" in differences:  # all else follows from it
+        differences = {"env_id": (first.env_id, second.env_id)}
+    if differences:
+        settings = "; ".join(
+            f"{key} is {ours} in the first and {theirs} in the second"
+            for key, (ours, theirs) in differences.items()
+        )
+        raise BadInput(
+            f"Cannot compare {names[0]} with {names[1]}: {settings}, so the scores measure "
+            "different tasks. Play both under one protocol, with --protocol or that setting's flag."
+        )

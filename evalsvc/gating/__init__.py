@@ -1,0 +1,1 @@
+"""A gate's rules, its baseline and its score test."""

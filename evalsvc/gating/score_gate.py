@@ -1,0 +1,161 @@
+"""Plays a gate's score rules in small blocks until they are decided."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
+
+from evalsvc.analysis.scores.ranges import (
+    BY_THE_RULES,
+    LUNAR_LANDER,
+    PILOT_EPISODES,
+    Range,
+    estimated_range,
+    known_range,
+)
+from evalsvc.envs.starts import possible_starts, start_of
+from evalsvc.gating.baseline import Side
+from evalsvc.gating.score_rule import ScorePlan, ScoreRule, next_step
+from evalsvc.spec.gate import GateOptions
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.verdict import RuleResult
+from evalsvc.system.errors import BadInput
+
+PILOT_SEEDS = range(2**62 + 1000, 2**62 + 1000 + PILOT_EPISODES)
+"""Beyond every seed that a user can ask for, so the range owes nothing to tested episodes."""
+FEWEST_HELD_OUT = 2
+FIRST_BLOCK = 8
+DETERMINISTIC_ENVS = ("CliffWalking-v1",)
+
+
+def possible_episodes(protocol: Protocol) -> int | None:
+    """How many equally likely episodes the protocol allows, where it proves that they are few."""
+    if protocol.epsilon or protocol.noisy or protocol.env_factory:
+        return None
+    return 1 if protocol.env_id in DETERMINISTIC_ENVS else possible_starts(protocol)
+
+
+def gate_seeds(protocol: Protocol, first: int, budget: int) -> Sequence[int]:
+    """Seeds in order, less those that are known to repeat an earlier episode."""
+    possible = possible_episodes(protocol)
+    if possible is None:
+        return range(first, first + budget)
+    return list(islice(_new_starts(protocol, first), min(budget, possible)))
+
+
+def _new_starts(protocol: Protocol, first: int) -> Iterator[int]:
+    seen = set()
+    for seed in count(first):
+        if (start := start_of(protocol, seed)) not in seen:
+            seen.add(start)
+            yield seed
+
+
+class ScoreGate:
+    def __init__(
+        self,
+        options: GateOptions,
+        candidate: Side,
+        baseline: Side | None,
+        seeds: Sequence[int],
+    ) -> None:
+        assert candidate.player is not None
+        self._options, self._seeds, self._workers = options, seeds, candidate.player.pool.workers
+        self._candidate, self._baseline = candidate, baseline
+        self._protocol = candidate.player.protocol
+
+    def run(self) -> list[RuleResult]:
+        """The verdicts depend on the scores in seed order, and never on the blocks' sizes."""
+        rules, baseline = self._rules(), self._baseline
+        pairs = len(self._seeds)
+        if baseline and not baseline.player:
+            pairs = len(baseline.scores(self._seeds))
+            if not pairs:
+                raise BadInput(
+                    f"The baseline has no episode to pair with seed {self._seeds[0]}, and its "
+                    "model is not in this store. Leave out --seed, or name its checkpoint."
+                )
+        ends = [pairs if rule.margin else len(self._seeds) for rule in rules]
+        results: dict[int, RuleResult] = {}
+        undecided, played = list(range(len(rules))), 0
+        while undecided and not any(result.outcome == "fail" for result in results.values()):
+            played += self._block(played, [results[n] for n in undecided if n in results])
+            results |= {n: self._judge(rules[n], min(played, ends[n])) for n in undecided}
+            undecided = [
+                n for n in undecided if results[n].outcome == "undecided" and played < ends[n]
+            ]
+        failures = [
+            episodes_used(result) for result in results.values() if result.outcome == "fail"
+        ]
+        stop = min(failures, default=played)
+        final = [self._judge(rules[n], min(stop, episodes_used(results[n]))) for n in results]
+        return [self._advised(result, bool(failures), pairs) for result in final]
+
+    def _judge(self, rule: ScoreRule, episodes: int) -> RuleResult:
+        seeds, baseline = self._seeds[:episodes], self._baseline
+        ours = self._candidate.scores(seeds)
+        return rule.judge(ours, baseline.scores(seeds) if baseline and rule.margin else [])
+
+    def _block(self, played: int, undecided: Sequence[RuleResult]) -> int:
+        """As many as the nearest verdict seems to need, at most double, in whole rounds."""
+        # An Atari episode takes seconds, so a spare one costs more than a small batch does.
+        one_round = self._workers * (1 if self._protocol.atari else 8)
+        needs = [one.test.more_episodes or played for one in undecided if one.test]
+        wanted = max(played // 16, min(played, *needs) if needs else FIRST_BLOCK)
+        return max(1, wanted // one_round) * one_round
+
+    def _rules(self) -> list[ScoreRule]:
+        options = self._options
+        score_range, source = self._range()
+        plan = ScorePlan(
+            alpha=options.alpha,
+            budget=options.budget,
+            score_range=score_range,
+            range_source=source,
+            population=possible_episodes(self._protocol),
+            rules=(options.min_score is not None) + (self._baseline is not None),
+        )
+        rules = [] if options.min_score is None else [ScoreRule(plan, options.min_score)]
+        return [*rules, ScoreRule(plan, margin=options.max_drop)] if self._baseline else rules
+
+    def _range(self) -> tuple[Range, str]:
+        options, side = self._options, self._baseline or self._candidate
+        if options.score_range:
+            return options.score_range, "--score-range"
+        if known := known_range(self._protocol):
+            return known, "the game's usual scores" if known == LUNAR_LANDER else BY_THE_RULES
+        if possible_episodes(self._protocol) == 1:
+            pilot = side.scores(self._seeds)
+        elif side.player:
+            pilot = side.scores(PILOT_SEEDS)
+        else:
+            held_out = min(PILOT_EPISODES, len(side.stored) // 4)
+            if held_out < FEWEST_HELD_OUT:
+                raise BadInput(
+                    f"The baseline has only {len(side.stored)} episodes, too few to show this "
+                    "game's range of scores. Evaluate it with more, or give --score-range."
+                )
+            pilot = [side.stored.popitem()[1] for _ in range(held_out)]
+        scores = [played.score for played in pilot]
+        points = options.max_drop.points if options.max_drop else 0
+        whose = "baseline" if self._baseline else "candidate"
+        return (
+            estimated_range(self._protocol, scores, options.min_score, points),
+            f"{len(pilot)} pilot episodes of the {whose}",
+        )
+
+    def _advised(self, result: RuleResult, gate_failed: bool, pairs: int) -> RuleResult:
+        if result.outcome != "undecided":
+            return result
+        if gate_failed:
+            advice = "Play stopped because another rule failed."
+        else:
+            advice = next_step(result)
+            if result.rule == "max-drop" and pairs < len(self._seeds):
+                advice += (
+                    " But the baseline has no more episodes and its model is not in this store: "
+                    "name its checkpoint instead, or evaluate it with more --episodes."
+                )
+        return result.model_copy(update={"reason": f"{result.reason} {advice}"})
+
+
+def episodes_used(result: RuleResult) -> int:
+    return result.test.episodes if result.test else 0

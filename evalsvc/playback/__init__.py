@@ -1,0 +1,1 @@
+"""A stored run read back, and its episodes played again."""

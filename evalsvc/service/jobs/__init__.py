@@ -1,0 +1,1 @@
+"""Evaluations and gates that the server runs in turn."""

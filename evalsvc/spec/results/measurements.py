@@ -1,0 +1,75 @@
+"""What computed a run, and what was measured of it besides the score."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evalsvc.spec.base import Frozen
+from evalsvc.spec.network import Head
+
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+class ModelInfo(Frozen):
+    sha256: str = Field(description="Of the ONNX file, which is kept beside the store")
+    size_bytes: int
+    precision: Precision
+    head: Head
+    value_derived: bool = Field(description="V is the mean of Q, not a dueling stream's output")
+
+
+class Engine(Frozen):
+    """What computed the Q-values. Episodes are reused only on an equal engine."""
+
+    device: Literal["cpu", "cuda"]
+    device_name: str = Field(description="The CPU or GPU model")
+    provider: str = Field(description="ONNX Runtime's execution provider")
+    tf32: bool
+    versions: dict[str, str]
+
+
+class Gap(Frozen):
+    """Q of the executed action less the realised return, in training's units."""
+
+    mean: float | None
+    ci_low: float | None = Field(description="95% interval, with whole episodes as the units")
+    ci_high: float | None
+    coverage: float | None = Field(description="The share of states that were kept")
+    mean_q: float | None = Field(description="Over the kept states")
+    mean_return: float | None = Field(description="Over the kept states")
+    null_reason: str | None
+    exact: float | None = Field(default=None, description="Against Q*, where that is known")
+
+
+class Parity(Frozen):
+    """The ONNX model against its reference, on states from real play."""
+
+    reference: Literal["torch-float64", "onnx-reference"]
+    states: int
+    max_abs_error: float
+    mean_abs_error: float
+    max_abs_q: float = Field(description="The scale against which to read the errors")
+    action_agreement: float
+    max_changed_action_gap: float | None = Field(
+        description="The most Q, by the reference, that a changed action gave up"
+    )
+    median_action_gap: float
+    max_rebuild_error: float = Field(description="Largest |V + A - Q|")
+    compute_type: str = Field(description="The type in which the provider really multiplied")
+
+
+class Runtime(Frozen):
+    """This call's own costs. Reused episodes add nothing to them."""
+
+    wall_seconds: float = Field(description="The sum of the phases, from reading to parity")
+    phase_seconds: dict[str, float]
+    workers: int
+    episodes_reused: int
+    steps_played: int
+    steps_per_second: float | None = Field(description="Over the rollout; null if none was played")
+    latency_p50_ms: float = Field(description="One state through the model, on the probe states")
+    latency_p95_ms: float
+    peak_ram_bytes: int = Field(description="Over all local processes")
+    peak_vram_bytes: int | None
+    vram_method: str | None
+    host: dict[str, str]

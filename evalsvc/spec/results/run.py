@@ -1,0 +1,52 @@
+"""The record of one evaluation: the evidence file, the `--json` line and the Python result."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from evalsvc.spec.agent import Checkpoint, TrainingFacts
+from evalsvc.spec.base import Frozen
+from evalsvc.spec.episode import EndReason
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.diagnostics import Diagnostics, Finding
+from evalsvc.spec.results.measurements import Engine, Gap, ModelInfo, Parity, Runtime
+from evalsvc.spec.results.score import Score
+
+
+class EpisodeSummary(Frozen):
+    episode: int
+    seed: int
+    score: float
+    steps: int
+    end_reason: EndReason
+    trace_sha256: str
+    stalled_steps: int
+    duplicate_of: int | None = Field(description="The first episode with the same trace")
+
+
+class Run(Frozen):
+    kind: Literal["evaluation"] = "evaluation"
+    format_version: Literal[1] = 1
+    run_id: str
+    created_at: datetime
+    checkpoint: Checkpoint
+    training: TrainingFacts
+    model: ModelInfo
+    engine: Engine
+    protocol: Protocol
+    protocol_id: str
+    action_names: tuple[str, ...]
+    seed: int = Field(description="Of the first episode; `evaluate` resets episode i with seed + i")
+    steps: int
+    score: Score
+    gap: Gap
+    parity: Parity
+    diagnostics: Diagnostics
+    findings: tuple[Finding, ...]
+    runtime: Runtime
+    episodes: tuple[EpisodeSummary, ...]
+    command: str = Field(description="A command that makes this run again")
+    states_sha256: str | None = Field(
+        default=None, description="Of the per-state Parquet file; set when the run is stored"
+    )

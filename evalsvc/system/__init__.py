@@ -1,0 +1,1 @@
+"""Failures, files, the user's code and child processes."""

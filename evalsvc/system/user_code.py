@@ -1,0 +1,38 @@
+"""The one place that imports code which a user names. No file's content may reach it."""
+
+import pkgutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from evalsvc.system.errors import BadInput
+
+Code = str | Callable[..., Any]
+"""The user's own code: `MODULE:FACTORY`, or from Python the callable itself."""
+
+
+def load_code(code: Code) -> Callable[..., Any]:
+    """The callable that `MODULE:FACTORY` names, looking in the current folder too."""
+    if not isinstance(code, str):
+        return code
+    if ":" not in code:
+        raise BadInput(f"{code!r} names no factory. Write MODULE:FACTORY, such as nets:build.")
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    try:
+        factory: Callable[..., Any] = pkgutil.resolve_name(code)
+    except Exception as error:
+        raise BadInput(
+            f"Cannot load {code}: {type(error).__name__}: {error}. "
+            "Run from the folder that holds the module, or install it."
+        ) from error
+    if not callable(factory):
+        raise BadInput(f"{code} is not callable. Name a function or a class.")
+    return factory
+
+
+def code_name(code: Code) -> str:
+    if isinstance(code, str):
+        return code
+    return f"{code.__module__}:{getattr(code, '__qualname__', type(code).__name__)}"

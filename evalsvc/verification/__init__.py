@@ -1,0 +1,1 @@
+"""Checks that a stored run is true."""

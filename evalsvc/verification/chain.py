@@ -1,0 +1,157 @@
+"""Check a run's chain from checkpoint to model to results, and name the first mismatch.
+
+An evidence file is data: no module that it names is ever imported.
+"""
+
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from evalsvc.evaluation.prepare import prepare, resume
+from evalsvc.evaluation.prepared import Playable
+from evalsvc.evaluation.reading import read_agent
+from evalsvc.rollout.open_pool import open_pool
+from evalsvc.rollout.pool import Pool
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.protocol import PlaySettings
+from evalsvc.spec.results.comparison import Check
+from evalsvc.spec.results.run import Run
+from evalsvc.store.errors import EditedEvidence
+from evalsvc.store.saved_run import SavedRun
+from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput, NotFound
+from evalsvc.system.files import file_sha256
+from evalsvc.verification.episode import Mismatch
+from evalsvc.verification.results import (
+    Skipped,
+    check_actions,
+    check_replay,
+    check_summary,
+    check_tables,
+    follows_from_q,
+)
+
+
+def run_checks(
+    saved: SavedRun, checkpoint: Path | None, options: EvaluateOptions
+) -> Iterator[Check]:
+    run = saved.run
+    # No more workers than episodes, and a store of its own: no cache is trusted or changed.
+    options = options.model_copy(update={"cluster": None, "episodes": max(1, len(run.episodes))})
+    with tempfile.TemporaryDirectory() as folder, open_pool(options) as pool:
+        chain = _Chain(saved, checkpoint, options, Store(Path(folder, "scratch.duckdb")), pool)
+        steps: dict[str, Callable[[], str]] = {
+            "checkpoint": chain.checkpoint,
+            "model": chain.kept_model,
+            "export": chain.export,
+            "summary": lambda: check_summary(run),
+            "states": chain.states,
+            "replay": lambda: check_replay(saved, chain.player, options.env_factory, pool),
+        }
+        if not follows_from_q(run.protocol) or run.states_sha256 is None:
+            steps["actions"] = lambda: check_actions(run, chain.player)
+        for name, step in steps.items():
+            try:
+                yield Check(name=name, status="ok", detail=step())
+            except Skipped as reason:
+                yield Check(name=name, status="skipped", detail=str(reason))
+            except (Mismatch, EditedEvidence) as mismatch:
+                yield Check(name=name, status="mismatch", detail=str(mismatch))
+                return
+
+
+class _Chain:
+    """The links between files. Each method gives what it showed, or raises why not."""
+
+    def __init__(
+        self,
+        saved: SavedRun,
+        checkpoint: Path | None,
+        options: EvaluateOptions,
+        scratch: Store,
+        pool: Pool,
+    ) -> None:
+        self._saved, self._run, self._options = saved, saved.run, options
+        self._scratch, self._pool = scratch, pool
+        self._path = checkpoint or Path(saved.run.checkpoint.path)
+        self.player: Playable | None = None
+
+    def checkpoint(self) -> str:
+        if not self._path.is_file():
+            raise Skipped(f"{self._path} is not here. Give --checkpoint FILE.")
+        return _same_hash(self._path, self._run.checkpoint.checkpoint_id)
+
+    def kept_model(self) -> str:
+        file = self._saved.store.model_path(self._run.model.sha256)
+        if not file.is_file():
+            raise Skipped(f"{self._saved.store.db} does not keep the ONNX model.")
+        shown = _same_hash(file, self._run.model.sha256)
+        self._scratch.keep_model(file.read_bytes())
+        self.player = resume(self._run, self._options, self._scratch, self._pool)
+        return shown
+
+    def export(self) -> str:
+        run = self._run
+        if not self._path.is_file():
+            raise Skipped("That needs the checkpoint.")
+        options = self._reading()
+        try:
+            agent = replace(read_agent(self._path, options), play=_play_settings(run))
+            prepared = prepare(agent, options, self._scratch, self._pool)
+        except BadInput as error:
+            raise Skipped(f"The checkpoint could not be read as the run read it. {error}") from None
+        if prepared.model.sha256 == run.model.sha256:
+            self.player = prepared
+            return "Exporting the checkpoint again gives the same ONNX model."
+        if prepared.engine == run.engine:
+            raise Mismatch(
+                f"{self._path} exports to the model {prepared.model.sha256}, but the run played "
+                f"{run.model.sha256}. Has its spec changed?"
+            )
+        # Its Q-values are checked instead.
+        self.player = prepared
+        raise Skipped("The export differs in its bytes, as it may on other hardware or versions.")
+
+    def _reading(self) -> EvaluateOptions:
+        """The user's options, over those of the run's command that name data and not code."""
+        options, run = self._options, self._run
+        recorded: dict[str, str] = {}
+        with suppress(ValueError):
+            recorded = dict(pairwise(shlex.split(run.command)))
+        for flag, given in (("--model", options.model), ("--env-factory", options.env_factory)):
+            if flag in recorded and given is None:
+                raise Skipped(f"That needs code. If you trust it, add {flag} {recorded[flag]}.")
+        spec = options.spec or (Path(recorded["--spec"]) if "--spec" in recorded else None)
+        reading = {"assume": options.assume or recorded.get("--assume"), "spec": spec}
+        played = {"env": run.protocol.env_id, "precision": run.model.precision}
+        return options.model_copy(update=reading | played)
+
+    def states(self) -> str:
+        saved = self._saved
+        if saved.evidence_file is None:
+            return check_tables(saved)
+        if saved.run.states_sha256 is None:
+            raise Skipped("The run kept no states.")
+        try:
+            return f"{saved.states_file} has the recorded hash."
+        except NotFound:
+            raise
+        except BadInput as error:
+            raise Mismatch(str(error)) from None
+
+
+def _same_hash(file: Path, recorded: str) -> str:
+    if (found := file_sha256(file)) != recorded:
+        raise Mismatch(f"{file} has the hash {found}, but the run recorded {recorded}.")
+    return f"{file} has the recorded hash."
+
+
+def _play_settings(run: Run) -> PlaySettings:
+    protocol = run.protocol
+    stated = protocol.model_dump() | (protocol.atari.model_dump() if protocol.atari else {})
+    known = {name: stated[name] for name in PlaySettings.model_fields if name in stated}
+    return PlaySettings(env=protocol.env_id, **known)

@@ -1,0 +1,137 @@
+"""Checks one stored episode against stock Gymnasium and the model, in a worker process."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evalsvc.analysis.states import analyse
+from evalsvc.envs.game import Game
+from evalsvc.envs.make import make_stock_game
+from evalsvc.rollout.pool import Rollout
+from evalsvc.rollout.replay import Replay
+from evalsvc.spec.episode import AnalysedEpisode, Episode, Flags
+from evalsvc.spec.results.run import EpisodeSummary, Run
+from evalsvc.store.states import Arrays
+from evalsvc.system.user_code import Code
+
+if TYPE_CHECKING:
+    from evalsvc.rollout.player import Player
+
+COLUMNS = ("action", "reward", "q", "value", "life_lost", "mc_return", "stalled", "in_gap")
+STATES_AN_EPISODE = 32
+OTHER_ENGINE_TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "int8": 1e-1}
+"""As a share of the largest Q."""
+
+
+class Mismatch(Exception):
+    """The evidence says one thing and the check found another."""
+
+
+def expect(what: str, recorded: object, found: object, source: str) -> None:
+    numbers = isinstance(recorded, float) and isinstance(found, float)
+    if not (math.isclose(recorded, found, abs_tol=1e-9) if numbers else recorded == found):  # type: ignore[arg-type]
+        raise Mismatch(f"{what} is {recorded}, but {source} {found}.")
+
+
+def place(episode: EpisodeSummary) -> str:
+    return f"Episode {episode.episode} (seed {episode.seed})"
+
+
+_stock_game = lru_cache(1)(make_stock_game)
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodeCheck:
+    run: Run
+    env_factory: Code | None
+    rollout: Rollout | None
+    """None where Q cannot be checked."""
+    same_bits: bool
+
+    def __call__(
+        self, episode: EpisodeSummary, rows: Arrays, player: "Player"
+    ) -> AnalysedEpisode | Mismatch:
+        run = self.run
+        try:
+            game = _stock_game(run.protocol, self.env_factory)
+            seen, repeated = _replay(game, run, episode, rows)
+            if self.rollout:
+                outputs = player.infer(self.rollout, np.stack(list(seen.values())), False).outputs
+                _check_q(run, self.same_bits, list(seen), rows, outputs)
+            return _analysed(run, episode, rows, repeated)
+        except Mismatch as mismatch:
+            return Mismatch(f"{place(episode)}: {mismatch}")
+
+
+def _replay(
+    game: Game, run: Run, episode: EpisodeSummary, rows: Arrays
+) -> tuple[dict[int, np.ndarray], Flags]:
+    """What the agent saw at some evenly spaced steps, and which steps repeated an earlier sight."""
+    actions, rewards, q = rows["action"], rows["reward"], rows["q"]
+    expect("steps", episode.steps, len(actions), "the stored states number")
+    if (
+        episode.seed < 0
+        or actions.min() < 0
+        or actions.max() >= min(q.shape[1], len(run.action_names))
+    ):
+        raise Mismatch("its seed or one of its actions is not one that the game takes.")
+    every, seen = math.ceil(len(actions) / STATES_AN_EPISODE), {}
+    first_seen: dict[bytes, int] = {}
+    repeated = np.zeros(len(actions), np.bool_)
+    greedy = None if run.protocol.epsilon or run.protocol.risk else q.argmax(axis=1).tolist()
+    replay = Replay(game, episode.seed, actions)
+    for step in replay:
+        if step:
+            expect(
+                f"the reward at step {step - 1}",
+                rewards[step - 1],
+                replay.rewards[-1],
+                "the game gives",
+            )
+        if greedy:
+            wanted = game.executed(greedy[step])
+            expect(f"the action at step {step}", actions[step], wanted, "its Q-values choose")
+        if step % every == 0:
+            seen[step] = game.observation.copy()
+        repeated[step] = first_seen.setdefault(game.fingerprint(), step) != step
+    expect("steps", episode.steps, len(replay.rewards), "the game ends after")
+    expect("the last reward", rewards[-1], replay.rewards[-1], "the game gives")
+    expect("end_reason", episode.end_reason, replay.end_reason, "the game gives")
+    expect("score", episode.score, np.sum(replay.rewards), "the game gives")
+    expect("trace_sha256", episode.trace_sha256, replay.trace_sha256, "the frames hash to")
+    return seen, repeated
+
+
+def _check_q(run: Run, same: bool, steps: list[int], rows: Arrays, outputs: Arrays) -> None:
+    for name in ("q", "value"):
+        stored, found = rows[name][steps].reshape(len(steps), -1), outputs[name]
+        allowed = 0 if same else OTHER_ENGINE_TOLERANCE[run.model.precision] * np.abs(found).max()
+        for step, ours, theirs in zip(steps, stored, found, strict=True):
+            if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= allowed:
+                raise Mismatch(f"{name} at step {step} is {ours}, but the model gives {theirs}.")
+
+
+def _analysed(run: Run, summary: EpisodeSummary, rows: Arrays, repeated: Flags) -> AnalysedEpisode:
+    """The columns that make the gap, once the stored ones are seen to follow from the rest."""
+    episode = Episode(
+        seed=summary.seed,
+        end_reason=summary.end_reason,
+        trace_sha256=summary.trace_sha256,
+        actions=rows["action"],
+        rewards=rows["reward"],
+        life_lost=rows["life_lost"],
+        repeated=repeated,
+        q=rows["q"],
+        value=rows["value"],
+    )
+    analysed = analyse(summary.episode, episode, run.training, run.model.head)
+    for name in ("mc_return", "stalled", "in_gap"):
+        stored, found = rows[name], getattr(analysed, name)
+        for step in np.flatnonzero(~np.isclose(stored, found, equal_nan=True))[:1]:
+            raise Mismatch(
+                f"{name} at step {step} is {stored[step]}, but play gives {found[step]}."
+            )
+    return analysed

@@ -1,0 +1,130 @@
+"""Checks that a run's figures follow from its episodes, and its episodes from the game."""
+
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from evalsvc.analysis.gap import GapTally
+from evalsvc.analysis.scores.summary import summarise_scores
+from evalsvc.evaluation.play import episodes
+from evalsvc.evaluation.prepared import Playable
+from evalsvc.rollout.local import LocalPool
+from evalsvc.rollout.pool import Pool
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.run import Run
+from evalsvc.store.evidence import checked_states_file, read_evidence
+from evalsvc.store.saved_run import SavedRun
+from evalsvc.system.errors import NotFound
+from evalsvc.system.user_code import Code
+from evalsvc.verification.episode import COLUMNS, EpisodeCheck, Mismatch, expect, place
+
+EPISODES_A_WORKER = 16
+"""At a time, so that memory stays flat and a mismatch ends the check early."""
+
+
+class Skipped(Exception):
+    """What the check needs is not at hand."""
+
+
+def check_summary(run: Run) -> str:
+    expect("protocol_id", run.protocol_id, run.protocol.protocol_id, "the protocol hashes to")
+    if not run.episodes:
+        raise Mismatch("The run lists no episode.")
+    firsts: dict[str, int] = {}
+    for number, episode in enumerate(run.episodes):
+        first = firsts.setdefault(episode.trace_sha256, number)
+        recorded = (episode.episode, episode.duplicate_of)
+        found = (number, None if first == number else first)
+        expect("(episode, duplicate_of)", recorded, found, "the list gives")
+    expect("steps", run.steps, sum(one.steps for one in run.episodes), "the episodes give")
+    game = run.protocol.atari.game if run.protocol.atari else None
+    for name, figure in summarise_scores(run.episodes, game):
+        expect(f"score.{name}", getattr(run.score, name), figure, "the episodes give")
+    return "The protocol's hash and the score follow from the settings and the episodes."
+
+
+def check_tables(saved: SavedRun) -> str:
+    """What SQL shows of a stored run, and the evidence files that were written with it."""
+    run, found = saved.run, saved.store.find(saved.run.run_id, "evaluation")
+    if found.evidence_file.is_file():
+        if read_evidence(found.evidence_file) != run:
+            raise Mismatch(f"{found.evidence_file} differs from the stored run.")
+        if found.evidence_file.with_suffix(".parquet").is_file():
+            checked_states_file(found.evidence_file, run)
+    if found.waiting_states:
+        raise Skipped("The store is locked, and has yet to take this run in.")
+    figures = {"score_mean": run.score.mean, "overestimation_gap": run.gap.mean}
+    figures |= {"score_ci_low": run.score.ci_low, "score_ci_high": run.score.ci_high}
+    figures |= {"max_abs_error": run.parity.max_abs_error, "steps": run.steps}
+    names = ("episode", "seed", "score", "steps", "end_reason", "trace_sha256")
+    episodes = [episode.model_dump(include=set(names)) for episode in run.episodes]
+    for table, expected in (("runs", [figures]), ("episodes", episodes)):
+        query = f"SELECT {', '.join(expected[0])} FROM {table} WHERE run_id = $run ORDER BY ALL"
+        rows = saved.store.query(query, {"run": run.run_id}).rows
+        expect(f"The number of rows in {table}", len(rows), len(expected), "the record has")
+        for number, (row, recorded) in enumerate(zip(rows, expected, strict=True)):
+            for value, (name, wanted) in zip(row, recorded.items(), strict=True):
+                expect(f"{table}.{name} in row {number}", value, wanted, "the record has")
+    return "The store's rows and evidence files agree with the record."
+
+
+def check_replay(
+    saved: SavedRun, player: Playable | None, env_factory: Code | None, pool: Pool
+) -> str:
+    run, replayed, tally = saved.run, 0, GapTally(saved.run.training)
+    if run.states_sha256 is None:
+        if player is None or not _played_it(player, run):
+            raise NotFound(
+                f"Run {run.run_id} kept no states, so only its model can show that it is true, on "
+                "the hardware and versions that played it. Give --checkpoint FILE there."
+            )
+        raise Skipped("The run kept no states, so its gap is not checked.")
+    if run.protocol.noisy:
+        player = None  # its Q-values held noise that `infer` does not draw
+    check = EpisodeCheck(
+        run.model_copy(update={"episodes": ()}),  # it is sent again with each episode
+        env_factory,
+        player.rollout if player else None,
+        same_bits=player is not None and _played_it(player, run),
+    )
+    calls = (
+        partial(check, run.episodes[number], {name: rows[name] for name in COLUMNS})
+        for number, rows in saved.states()
+    )
+    assert isinstance(pool, LocalPool)
+    while some := list(islice(calls, EPISODES_A_WORKER * pool.workers)):
+        for outcome in pool.each(some):
+            if isinstance(outcome, Mismatch):
+                raise outcome
+            tally.add(outcome)
+        replayed += len(some)
+    expect("The number of episodes", len(run.episodes), replayed, "there are states for")
+    gap = tally.result(np.array([episode.duplicate_of is None for episode in run.episodes]))
+    for name in ("mean", "ci_low", "ci_high", "coverage", "mean_q", "mean_return"):
+        expect(f"gap.{name}", getattr(run.gap, name), getattr(gap, name), "the states give")
+    q = "the model gives the stored Q" if player else "Q was not checked against the model"
+    return (
+        f"Stock Gymnasium gives the same frames, rewards and endings in {replayed:,} episodes of "
+        f"{run.steps:,} steps in all; {q}."
+    )
+
+
+def follows_from_q(protocol: Protocol) -> bool:
+    """Whether a replay alone shows that the actions were the model's."""
+    return not (protocol.epsilon or protocol.risk or protocol.noisy)
+
+
+def check_actions(run: Run, player: Playable | None) -> str:
+    """Any actions at all replay faithfully, so the model has to choose them again."""
+    if player is None or not _played_it(player, run):
+        raise Skipped("That needs the model, on the hardware and versions that played the run.")
+    again = episodes(player, [episode.seed for episode in run.episodes])
+    for episode, played in zip(run.episodes, again, strict=True):
+        what = f"{place(episode)}: trace_sha256"
+        expect(what, episode.trace_sha256, played.trace_sha256, "the model plays")
+    return "The model plays the same episodes again."
+
+
+def _played_it(player: Playable, run: Run) -> bool:
+    return player.engine == run.engine and player.model.sha256 == run.model.sha256

@@ -1,0 +1,50 @@
+"""Aggregates against SciPy, and against figures that rliable 1.2.0 gave for these tables."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+
+from evalsvc.analysis.scores import aggregate
+
+_rng = np.random.default_rng(7)
+FIVE_RUNS = _rng.lognormal(0, 0.8, (5, 4)).round(2)
+SEVEN_RUNS = _rng.lognormal(0.3, 0.8, (7, 4)).round(2)
+TABLES = arrays(float, st.tuples(st.integers(1, 7), st.just(3)), elements=st.integers(-4, 4))
+
+
+@pytest.mark.parametrize(
+    ("statistic", "tables", "expected"),
+    [
+        (aggregate.iqm, [FIVE_RUNS], (0.808, 0.599, 1.048)),
+        (aggregate.median, [FIVE_RUNS], (0.833, 0.650, 1.042)),
+        (aggregate.mean, [FIVE_RUNS], (0.9335, 0.699, 1.183)),
+        (aggregate.iqm, [SEVEN_RUNS], (1.142857, 0.878, 1.408)),
+        (aggregate.median, [SEVEN_RUNS], (1.24, 0.985, 1.611)),
+        (aggregate.improvement, [SEVEN_RUNS, FIVE_RUNS], (0.607143, 0.436, 0.771)),
+    ],
+)
+def test_estimates_match_rliable(statistic, tables, expected):
+    estimate = aggregate.stratified_estimate(statistic, *tables)
+    assert estimate.value == pytest.approx(expected[0], abs=1e-6)
+    assert (estimate.ci_low, estimate.ci_high) == pytest.approx(expected[1:], abs=0.012)
+
+
+@given(TABLES, TABLES)
+def test_statistics_match_scipy(ours, theirs):
+    assert aggregate.iqm(ours) == pytest.approx(stats.trim_mean(ours, 0.25, axis=None))
+    wins = stats.mannwhitneyu(ours, theirs, method="asymptotic").statistic
+    shares = wins / (len(ours) * len(theirs))
+    assert aggregate.improvement(ours, theirs) == pytest.approx(shares.mean())
+    assert aggregate.episode_improvement(ours[:, 0], theirs[:, 0]) == pytest.approx(shares[0])
+
+
+def test_resampling_stays_within_games():
+    estimate = aggregate.stratified_estimate(aggregate.mean, np.tile([0.0, 100.0], (3, 1)))
+    assert (estimate.ci_low, estimate.ci_high) == (50, 50)
+
+
+def test_one_run_has_no_interval():
+    assert aggregate.stratified_estimate(aggregate.iqm, FIVE_RUNS[:1]).ci_low is None

@@ -1,0 +1,190 @@
+"""A real scheduler and workers on loopback, against the same run on local processes."""
+
+import socket
+import threading
+
+import numpy as np
+import pytest
+
+import evalsvc
+from evalsvc.rollout.cluster import client as fleet
+from evalsvc.store.store import Store
+from tests.service.processes import Cluster, Server, all_gone, descendants, until
+from tests.support import random_checkpoint, run_cli
+
+ATARI = {"episodes": 24, "max_steps": 250, "epsilon": 0.05}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster.wait_for_workers()
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    return random_checkpoint(tmp_path / "agent.pt", dueling=True)
+
+
+def assert_every_bit_is_local(checkpoint, run, db, **options):
+    other = db.with_name("local.duckdb")
+    local = evalsvc.evaluate(checkpoint, db=other, **options)
+    assert run.runtime.episodes_reused == local.runtime.episodes_reused == 0
+    assert (run.episodes, run.score, run.gap) == (local.episodes, local.score, local.gap)
+    assert (run.engine, run.parity) == (local.engine, local.parity)
+    ours, theirs = Store(db).states(run.run_id), Store(other).states(local.run_id)
+    assert {"q", "value", "action"} <= ours.keys()
+    for name in ours.keys() - {"run_id"}:
+        assert np.asarray(ours[name]).tobytes() == np.asarray(theirs[name]).tobytes(), name
+
+
+def test_two_workers_give_the_local_bits_and_leave_no_process(cluster, checkpoint, db):
+    options = {"episodes": 150, "epsilon": 0.1}
+    run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, **options)
+    assert run.runtime.workers == 2
+    assert_every_bit_is_local(checkpoint, run, db, **options)
+    assert [descendants(worker) for worker in cluster.workers] == [[], []]
+
+
+@pytest.mark.long
+def test_a_sweep_and_a_gate_send_each_model_once(cluster, tmp_path, db):
+    paths = [random_checkpoint(tmp_path / f"step-{seed}.pt", seed=seed) for seed in (7, 8)]
+    runs = list(evalsvc.evaluate_many(paths, cluster=str(cluster.file), db=db))
+
+    def copies():
+        files = (cluster.folder.glob(f"worker-*/**/{run.model.sha256}.onnx") for run in runs)
+        return {path: path.stat().st_ino for found in files for path in found}
+
+    sent = copies()
+    assert len(sent) == 4
+    verdict = evalsvc.gate(paths[0], min_score=400, seed=1000, cluster=cluster.address, db=db)
+    assert verdict.outcome == "fail"
+    assert copies() == sent  # sending again would replace the file
+
+
+@pytest.mark.long
+def test_a_killed_worker_and_a_late_one_change_no_bit(tmp_path, db, caplog):
+    checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
+    orphans = []
+    with Cluster(tmp_path / "cluster") as cluster:
+        cluster.wait_for_workers()
+
+        def kill_once(progress):
+            if progress.steps and not orphans:
+                orphans.extend(descendants(cluster.workers[0]))
+                cluster.workers[0].kill()
+                cluster.add_worker()
+
+        run = evalsvc.evaluate(
+            checkpoint, cluster=cluster.address, db=db, progress=kill_once, **ATARI
+        )
+    assert "was lost" in caplog.text
+    assert orphans
+    until(lambda: all_gone(orphans))
+    assert_every_bit_is_local(checkpoint, run, db, **ATARI)
+
+
+@pytest.mark.long
+def test_a_worker_that_loses_the_model_starts_afresh(cluster, tmp_path, db, caplog):
+    checkpoint, done = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5"), []
+
+    def lose_once(progress):
+        if progress.steps and not done:
+            for model in cluster.folder.glob("worker-*/**/*.onnx"):
+                model.unlink()
+        if progress.steps:
+            done.append(progress.episodes_done)
+
+    run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, progress=lose_once, **ATARI)
+    assert "was lost" in caplog.text
+    assert max(done) == ATARI["episodes"]
+    assert_every_bit_is_local(checkpoint, run, db, **ATARI)
+
+
+@pytest.mark.long
+def test_a_server_finds_its_scheduler_file_from_where_it_started(cluster, db, agent, monkeypatch):
+    monkeypatch.chdir(cluster.folder)
+    with Server(db, "--cluster", cluster.file.name) as server:
+        job = server.finished(server.start(agent, episodes=1, max_steps=20))
+        assert job["state"] == "done", job
+        assert server.http.get("/api/runs/latest").json()["runtime"]["workers"] == 2
+
+
+@pytest.mark.long
+def test_a_lost_scheduler_is_a_machine_error_and_episodes_are_kept(tmp_path, db):
+    checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
+    options = {"episodes": 16, "max_steps": 250, "db": db}
+    with Cluster(tmp_path / "cluster", workers=0) as cluster:
+        cluster.add_worker("--nanny")  # Dask's default, under which the worker is a daemon
+
+        def kill(progress):
+            if progress.episodes_done:
+                cluster.scheduler.kill()
+
+        with pytest.raises(evalsvc.MachineError, match="The cluster at"):
+            evalsvc.evaluate(
+                checkpoint, cluster=cluster.address, progress=kill, **options | {"episodes": 5000}
+            )
+    assert evalsvc.evaluate(checkpoint, **options).runtime.episodes_reused > 0
+
+
+def test_a_fault_in_an_episode_is_the_same_message(cluster, checkpoint, db):
+    def broken():
+        import gymnasium
+
+        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda _: 1 / 0)
+
+    with pytest.raises(evalsvc.BadInput, match="ZeroDivisionError"):
+        evalsvc.evaluate(checkpoint, env_factory=broken, cluster=cluster.address, db=db)
+    assert [descendants(worker) for worker in cluster.workers] == [[], []]
+
+
+def test_a_factory_that_cannot_be_sent_is_not_blamed_on_the_cluster(cluster, checkpoint, db):
+    lock = threading.Lock()
+
+    def holds_a_lock():
+        import gymnasium
+
+        with lock:
+            return gymnasium.make("CartPole-v1")
+
+    with pytest.raises(evalsvc.BadInput, match="MODULE:FACTORY"):
+        evalsvc.evaluate(checkpoint, env_factory=holds_a_lock, cluster=cluster.address, db=db)
+
+
+def test_another_library_version_is_refused(tmp_path, checkpoint, db):
+    other = tmp_path / "site" / "ale_py-0.1.dist-info"
+    other.mkdir(parents=True)
+    (other / "METADATA").write_text("Name: ale-py\nVersion: 0.1\n")
+    with Cluster(tmp_path / "cluster", workers=0) as cluster:
+        cluster.add_worker(PYTHONPATH=str(other.parent))
+        cluster.wait_for_workers()
+        result = run_cli("evaluate", checkpoint, "--cluster", cluster.address, "--db", db)
+    assert result.exit_code == 4
+    assert "ale-py 0.1 against" in result.stderr
+    assert not db.parent.exists()
+
+
+def test_no_scheduler_is_a_machine_error(checkpoint, db, monkeypatch):
+    monkeypatch.setattr(fleet, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        result = run_cli("evaluate", checkpoint, "--cluster", address, "--db", db)
+    assert result.exit_code == 4
+    assert "No Dask scheduler answered" in result.stderr
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:port", " ", "absent.json"])
+def test_a_bad_address_is_bad_input(checkpoint, db, address):
+    result = run_cli("evaluate", checkpoint, "--cluster", address, "--db", db)
+    assert result.exit_code == 2
+    assert address in result.stderr
+
+
+@pytest.mark.cuda
+def test_gpu_workers_give_the_local_bits(cluster, tmp_path, db):
+    checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
+    run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, device="cuda", **ATARI)
+    assert run.engine.device == "cuda"
+    assert_every_bit_is_local(checkpoint, run, db, device="cuda", **ATARI)

@@ -1,0 +1,71 @@
+"""The network that a run's settings describe."""
+
+import numpy as np
+from evalsvc_trainer.settings import DeepSettings
+
+from evalsvc.spec.network import Head, Layer, Network, Observation, midpoints
+from evalsvc.system.errors import BadInput
+
+MAX_PARAMETERS = 500_000_000
+CONVOLUTIONS = {  # channels, kernel, stride
+    "mlp": (),
+    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    "small": ((16, 8, 4), (32, 4, 2)),  # Mnih et al. (2013)
+    "data-efficient": ((32, 5, 5), (64, 5, 5)),
+}
+
+
+def describe_network(settings: DeepSettings, observation: Observation, actions: int) -> Network:
+    """All but the last hidden layer form the backbone; each stream has its own last one."""
+    head = _head(settings)
+    divisor = settings.observation_divisor
+    if len(divisor) not in (1, *observation.shape[-1:]):
+        raise BadInput(
+            f"observation_divisor has {len(divisor)} numbers, but {settings.env}'s observations "
+            f"are {list(observation.shape)}. Give one number, or one for each entry."
+        )
+    backbone = (
+        *(
+            Layer(units=units, activation="relu", kernel=(kernel, kernel), stride=stride)
+            for units, kernel, stride in CONVOLUTIONS[settings.torso]
+        ),
+        *(Layer(units=units, activation="relu") for units in settings.hidden[:-1]),
+    )
+    if head.kind == "implicit" and not backbone:
+        raise BadInput("An implicit head needs features to mix with. Give two hidden layers.")
+    shared = settings.backbone == "shared"
+
+    def stream(width: int) -> tuple[Layer, ...]:
+        return (
+            *(() if shared else backbone),
+            Layer(units=settings.hidden[-1], activation="relu", noisy=settings.noisy),
+            Layer(units=width * head.outputs_per_action, activation="none", noisy=settings.noisy),
+        )
+
+    network = Network.checked(
+        {
+            "observation": observation.model_copy(update={"divisor": divisor}),
+            "actions": actions,
+            "torso": backbone if shared else (),
+            "q_stream": stream(actions),
+            "value_stream": stream(1) if settings.dueling else (),
+            "centring": settings.centring,
+            "head": head,
+        },
+        f"The {settings.torso} torso does not fit {settings.env} (try torso=mlp)",
+    )
+    if network.parameters > MAX_PARAMETERS:
+        raise BadInput(
+            f"That network has {network.parameters:,} parameters; the limit is "
+            f"{MAX_PARAMETERS:,}. Make hidden smaller."
+        )
+    return network
+
+
+def _head(settings: DeepSettings) -> Head:
+    if settings.head == "scalar":
+        return Head()
+    if settings.head == "categorical":
+        support = np.linspace(settings.v_min, settings.v_max, settings.atoms)
+        return Head(kind="categorical", support=tuple(support.tolist()))
+    return Head(kind=settings.head, taus=midpoints(settings.quantiles))
