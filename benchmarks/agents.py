@@ -12,7 +12,8 @@ from benchmarks.timing import SHARED
 from evalsvc.envs.catalog import describe_env
 from evalsvc.envs.make import make_game
 from evalsvc.envs.protocols import resolve_protocol
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.atari import Pixels
+from evalsvc.spec.protocol import PlaySettings
 
 SIZES = {"small": ((16, 32), 256), "Nature": ((32, 64, 64), 512), "wide": ((32, 64, 64), 2048)}
 """Convolution channels and hidden units: 0.7, 1.7 and 6.5 million parameters."""

@@ -10,8 +10,9 @@ from click.testing import CliRunner
 from evalsvc.cli.main import cli
 from evalsvc.envs.catalog import describe_env
 from evalsvc.spec.agent import TrainingFacts, Weights
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.network import Head, Layer, Network
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.protocol import PlaySettings
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

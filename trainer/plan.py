@@ -15,8 +15,9 @@ from evalsvc_trainer.settings import DeepSettings, RunSettings, TabularSettings
 from evalsvc.envs.catalog import describe_env
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.protocol import Pixels, PlaySettings, Protocol
+from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
 
 FLAGS = ("env", "algo", "steps", "seed")

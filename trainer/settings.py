@@ -4,9 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from evalsvc.spec.base import Frozen, Probability
+from evalsvc.spec.atari import NoopMax
+from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
 from evalsvc.spec.network import Centring, HeadKind
-from evalsvc.spec.protocol import AnyCase, EnvId, NoopMax, PlaySettings, StepCount
+from evalsvc.spec.protocol import EnvId, PlaySettings
 
 MAX_TRAINING_STEPS = 10**10
 Steps = Annotated[int, Field(ge=1, le=MAX_TRAINING_STEPS)]

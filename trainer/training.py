@@ -24,8 +24,8 @@ from evalsvc_trainer.tabular import TabularQ
 from evalsvc.checkpoints.native import write_checkpoint
 from evalsvc.runtime.hardware import host_facts, library_versions
 from evalsvc.runtime.meters import MemoryMeter
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.options import Device
-from evalsvc.spec.protocol import Pixels
 from evalsvc.spec.results.training_run import SavedStep, TrainingRun, TrainingStatus
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store

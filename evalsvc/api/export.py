@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from evalsvc.evaluation.prepare import prepare
-from evalsvc.evaluation.reading import protocol_and_actions, read_agent
+from evalsvc.evaluation.reading import protocol_and_env, read_agent
 from evalsvc.export.model import export_model, with_metadata
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.spec.options import EvaluateOptions
@@ -22,7 +22,7 @@ def export(checkpoint: Path, output: Path, **options: Any) -> None:
     if output.is_dir() or output.resolve() == checkpoint.resolve():
         raise BadInput(f"Cannot write over {output}. Name a new file with -o FILE.onnx.")
     agent = read_agent(checkpoint, settings)
-    protocol, _ = protocol_and_actions(agent, settings)
+    protocol, _ = protocol_and_env(agent, settings)
     model = export_model(agent, protocol)
     if settings.precision != "fp32":
         with TemporaryDirectory() as scratch, open_pool(settings) as pool:

@@ -9,7 +9,7 @@ from evalsvc.evaluation.command import evaluate_command
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import PreparedAgent, Source
-from evalsvc.evaluation.reading import play_settings, protocol_and_actions, read_agent
+from evalsvc.evaluation.reading import play_settings, protocol_and_env, read_agent
 from evalsvc.evaluation.record import record
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Progress
@@ -31,7 +31,7 @@ def robustness(
     """Takes `evaluate`'s options. Each condition is stored as a run of its own."""
     settings = EvaluateOptions.checked(options, "Options")
     agent = read_agent(path, settings)
-    protocol, _ = protocol_and_actions(agent, settings)
+    protocol, _ = protocol_and_env(agent, settings)
     play, seeds = play_settings(agent.play, settings), settings.seeds
     unruled = settings.model_copy(update={"protocol": None, "epsilon": None})
     command = f"{evaluate_command(agent.checkpoint.path, settings, seeds)} --robustness"

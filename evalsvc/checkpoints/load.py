@@ -15,10 +15,11 @@ from evalsvc.checkpoints.structure.bare import build_weights
 from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
 from evalsvc.checkpoints.structure.names import listed, step_in_name
 from evalsvc.spec.agent import Agent, Checkpoint, OnnxGraph, UserModule, Weights
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
 from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import code_name
 

@@ -8,8 +8,9 @@ from evalsvc.checkpoints.contents import Contents, count
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32, check_network
 from evalsvc.spec.agent import TrainingFacts, Weights
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.network import Network
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import atomic_path
 

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.agent import TrainingFacts
-from evalsvc.spec.base import Probability
+from evalsvc.spec.atari import Pixels
+from evalsvc.spec.base import AnyCase, Probability
 from evalsvc.spec.network import Activation, Centring, HeadKind
-from evalsvc.spec.protocol import AnyCase, Pixels, PlaySettings
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
 

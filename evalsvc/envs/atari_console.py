@@ -6,7 +6,7 @@ from itertools import chain, repeat
 import numpy as np
 from ale_py import Action, ALEInterface, roms
 
-from evalsvc.spec.protocol import AtariRules
+from evalsvc.spec.atari import AtariRules
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
 
 # These two draw random numbers while they reset.

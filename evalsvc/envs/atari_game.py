@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from evalsvc.envs.atari_console import Console
 from evalsvc.envs.atari_pixels import FrameProcessor, FrameStack
 from evalsvc.envs.game import Step
-from evalsvc.spec.protocol import AtariRules, Pixels
+from evalsvc.spec.atari import AtariRules, Pixels
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
 
 

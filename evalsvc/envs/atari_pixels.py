@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from evalsvc.envs.atari_palette import NTSC_GREYS
 from evalsvc.envs.game import DIGEST_BYTES, digest
-from evalsvc.spec.protocol import Pixels
+from evalsvc.spec.atari import Pixels
 from evalsvc.system.errors import BadInput
 
 Image = NDArray[np.uint8]

@@ -1,17 +1,19 @@
 """Describes an environment's observations and actions."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 
 import gymnasium as gym
 
 from evalsvc.envs.atari_actions import action_set
-from evalsvc.envs.gym_game import observation_of, open_env
+from evalsvc.envs.open_env import observation_of, open_env, step_limit
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.envs.registry import current_env_id
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
 
@@ -40,6 +42,7 @@ def describe_env(play: PlaySettings, pixels: Pixels, env_factory: Code | None = 
         low=(),
         high=(),
         atari=True,
+        step_limit=math.ceil(protocol.atari.max_frames / protocol.atari.frame_skip),
     )
 
 
@@ -65,4 +68,5 @@ def _describe(env: gym.Env[object, object], name: str) -> EnvInfo:
         low=tuple(box.low.tolist()) if box is not None else (),
         high=tuple(box.high.tolist()) if box is not None else (),
         atari=False,
+        step_limit=step_limit(env),
     )

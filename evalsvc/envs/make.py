@@ -8,10 +8,12 @@ from ale_py import Action
 from evalsvc.envs.atari_actions import action_set
 from evalsvc.envs.atari_game import AtariGame
 from evalsvc.envs.game import Game
-from evalsvc.envs.gym_game import Env, GymGame, open_env
+from evalsvc.envs.gym_game import GymGame
+from evalsvc.envs.open_env import Env, open_env
 from evalsvc.envs.registry import env_spec
 from evalsvc.envs.serve import FireToServe
-from evalsvc.spec.protocol import AtariRules, Pixels, Protocol
+from evalsvc.spec.atari import AtariRules, Pixels
+from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
 

@@ -4,7 +4,8 @@ import math
 from pathlib import Path
 
 from evalsvc.envs.registry import env_spec, is_atari
-from evalsvc.spec.protocol import AtariRules, Pixels, PlaySettings, Protocol
+from evalsvc.spec.atari import AtariRules, Pixels
+from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
 

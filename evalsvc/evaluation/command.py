@@ -18,6 +18,8 @@ def evaluate_command(checkpoint: str, options: EvaluateOptions, seeds: Sequence[
         flag = name.replace("_", "-")
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif isinstance(value, tuple):
+            words += [f"--{flag}", *map(str, value)]
         else:
             words += [f"--{flag}", code_name(value) if callable(value) else str(value)]
     return shlex.join(words)

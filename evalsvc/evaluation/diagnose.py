@@ -63,7 +63,7 @@ class Diagnosis:
             protocol=prepared.protocol,
             training=prepared.agent.training,
             head=prepared.model.head,
-            action_names=prepared.action_names,
+            action_names=prepared.env.action_names,
             episodes=episodes,
             score=score,
             gap=gap,

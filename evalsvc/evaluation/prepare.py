@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evalsvc.evaluation.play import sample_states
 from evalsvc.evaluation.prepared import Costs, Playable, PreparedAgent, Source
-from evalsvc.evaluation.reading import protocol_and_actions, read_agent
+from evalsvc.evaluation.reading import protocol_and_env, read_agent
 from evalsvc.export.model import Model, export_model, noise_size_of
 from evalsvc.export.precision import lower_precision
 from evalsvc.rollout.pool import Pool, Rollout
@@ -31,7 +31,7 @@ def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) 
     costs = Costs()
     with costs.clock.phase("read"):
         agent = read_agent(source, options)
-        protocol, action_names = protocol_and_actions(agent, options)
+        protocol, env = protocol_and_env(agent, options)
 
     def playable_as(model: Model, precision: Precision, rules: Protocol) -> Playable:
         return _playable(agent.checkpoint.path, model, precision, rules, options, store, pool)
@@ -48,7 +48,7 @@ def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) 
     return PreparedAgent(
         **vars(replace(playable, costs=costs)),
         agent=agent,
-        action_names=action_names,
+        env=env,
         fp32_sha256=model.info("fp32").sha256,
     )
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from evalsvc.rollout.pool import Pool, Rollout
 from evalsvc.runtime.meters import PhaseClock
 from evalsvc.spec.agent import Agent
+from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import Engine, ModelInfo
@@ -48,5 +49,5 @@ class PreparedAgent(Playable):
     """A playable whose checkpoint is at hand, so that it can be checked and recorded."""
 
     agent: Agent
-    action_names: tuple[str, ...]
+    env: EnvInfo
     fp32_sha256: str

@@ -8,6 +8,8 @@ from evalsvc.envs.catalog import describe_env
 from evalsvc.envs.protocols import named_protocol, resolve_protocol
 from evalsvc.evaluation.prepared import Source
 from evalsvc.spec.agent import Agent
+from evalsvc.spec.base import MAX_STEPS
+from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
@@ -29,19 +31,19 @@ def play_settings(own: PlaySettings, options: EvaluateOptions) -> PlaySettings:
     return own.overridden_by(_named(options)).overridden_by(flags)
 
 
-def protocol_and_actions(
-    agent: Agent, options: EvaluateOptions
-) -> tuple[Protocol, tuple[str, ...]]:
-    """The resolved protocol, and the names of its game's actions."""
+def protocol_and_env(agent: Agent, options: EvaluateOptions) -> tuple[Protocol, EnvInfo]:
     play, factory = play_settings(agent.play, options), options.env_factory
+    env = describe_env(play, agent.pixels, factory)
+    caps = [cap for cap in (play.max_steps, env.step_limit) if cap]
+    play = play.model_copy(update={"max_steps": min([*caps, MAX_STEPS]) if caps else None})
     protocol = resolve_protocol(play, agent.pixels, code_name(factory) if factory else None)
-    names = describe_env(play, agent.pixels, factory).action_names
+    names = env.action_names
     if len(names) != agent.actions:
         raise BadInput(
             f"{agent.checkpoint.path} has {agent.actions} actions, but under this protocol "
             f"{protocol.env_id} has {len(names)}. Check the protocol's env and full_action_space."
         )
-    return protocol, names
+    return protocol, env
 
 
 def _named(options: EvaluateOptions) -> PlaySettings:

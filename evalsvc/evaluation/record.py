@@ -46,6 +46,7 @@ def _measured(
     agent, protocol, clock = prepared.agent, prepared.protocol, prepared.costs.clock
     run_id, tally, diagnosis = os.urandom(8).hex(), GapTally(agent.training), Diagnosis(prepared)
     summaries: list[EpisodeSummary] = []
+    cap = None if protocol.max_steps == prepared.env.step_limit else protocol.max_steps
 
     def counted() -> Iterator[AnalysedEpisode]:
         first_with_trace: dict[str, int] = {}
@@ -54,14 +55,14 @@ def _measured(
             tally.add(analysed)
             diagnosis.add(analysed)
             first = first_with_trace.setdefault(episode.trace_sha256, index)
-            summaries.append(_summary(analysed, first))
+            summaries.append(_summary(analysed, first, cap))
             yield analysed
 
     with clock.phase("analysis"):
         observations = sample_states(prepared, seeds).observations
         reference = prepared.pool.background.submit(kept_reference, prepared, observations)
         store.add_states(draft, run_id, counted())
-        score = summarise_scores(summaries, protocol.atari.game if protocol.atari else None)
+        score = summarise_scores(summaries, protocol, prepared.options.score_range)
         gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
         exact = exact_gap(protocol, agent.training.gamma, episodes(prepared, seeds))
         gap = gap.model_copy(update={"exact": exact})
@@ -78,7 +79,7 @@ def _measured(
         engine=prepared.engine,
         protocol=protocol,
         protocol_id=protocol.protocol_id,
-        action_names=prepared.action_names,
+        action_names=prepared.env.action_names,
         seed=seeds[0],
         steps=sum(summary.steps for summary in summaries),
         score=score,
@@ -92,7 +93,7 @@ def _measured(
     )
 
 
-def _summary(analysed: AnalysedEpisode, first_with_trace: int) -> EpisodeSummary:
+def _summary(analysed: AnalysedEpisode, first_with_trace: int, cap: int | None) -> EpisodeSummary:
     episode = analysed.episode
     return EpisodeSummary(
         episode=analysed.index,
@@ -103,6 +104,7 @@ def _summary(analysed: AnalysedEpisode, first_with_trace: int) -> EpisodeSummary
         trace_sha256=episode.trace_sha256,
         stalled_steps=int(analysed.stalled.sum()),
         duplicate_of=None if first_with_trace == analysed.index else first_with_trace,
+        cut_short=episode.end_reason == "truncated" and episode.steps == cap,
     )
 
 

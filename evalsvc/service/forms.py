@@ -11,10 +11,11 @@ from pydantic import AfterValidator, Field
 from evalsvc.checkpoints.reading import ATARI_ASSUMPTIONS
 from evalsvc.envs.protocols import NAMED
 from evalsvc.service.fields import RequestFields, RunRef
-from evalsvc.spec.base import Probability
+from evalsvc.spec.atari import Serve
+from evalsvc.spec.base import AnyCase, Probability, StepCount
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.protocol import AnyCase, EnvId, Risk, Serve, StepCount
+from evalsvc.spec.protocol import EnvId, Risk
 from evalsvc.spec.results.measurements import Precision
 from evalsvc.system.errors import BadInput
 

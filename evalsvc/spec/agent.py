@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.base import Frozen, Probability
 from evalsvc.spec.network import Network, Observation
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.protocol import PlaySettings
 
 
 class TrainingFacts(Frozen):

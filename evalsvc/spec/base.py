@@ -5,10 +5,13 @@ import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from evalsvc.system.errors import BadInput
 
+MAX_STEPS = 10_000_000
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+StepCount = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 

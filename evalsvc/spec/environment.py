@@ -14,3 +14,5 @@ class EnvInfo:
     high: tuple[float, ...]
     """The bounds of each entry of a vector observation; empty for any other kind."""
     atari: bool
+    step_limit: int | None = None
+    """Where the game's own rules end an episode, if they do."""

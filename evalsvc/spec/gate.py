@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.base import Frozen, Probability
-from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.options import EvaluateOptions, Points
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
 
@@ -48,7 +48,6 @@ def _named_queries(queries: Any) -> Any:
 
 
 Limit = Annotated[float, Field(ge=0)]
-Points = Annotated[float, Field(ge=-1e15, le=1e15)]
 
 
 class GateOptions(EvaluateOptions):
@@ -56,7 +55,6 @@ class GateOptions(EvaluateOptions):
     baseline: str | Path | None = None
     max_drop: Annotated[Margin, BeforeValidator(_margin)] | None = None
     alpha: Annotated[float, Field(ge=1e-9, le=0.25)] = 0.05
-    score_range: tuple[Points, Points] | None = None
     max_error: Limit | None = None
     min_agreement: Probability | None = None
     reference: Path | None = None
@@ -106,8 +104,6 @@ class GateOptions(EvaluateOptions):
             raise ValueError("--reference needs --max-error or --min-agreement")
         if self.limits_memory and self.cluster:
             raise ValueError("memory is measured on this machine only, so leave out --cluster")
-        if self.score_range and self.score_range[0] >= self.score_range[1]:
-            raise ValueError("--score-range is the lowest score, then the highest")
         if not self.tests_score and not self.checks_run:
             raise ValueError(
                 "there is no rule. Give --min-score, --baseline with --max-drop, --max-error, "

@@ -1,12 +1,13 @@
 """The options of an evaluation, the same from the command line, Python and HTTP."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from evalsvc.spec.base import Frozen, Probability
-from evalsvc.spec.protocol import AnyCase, EnvId, Risk, Serve, StepCount
+from evalsvc.spec.atari import Serve
+from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
+from evalsvc.spec.protocol import EnvId, Risk
 from evalsvc.spec.results.measurements import Precision
 from evalsvc.system.files import DEFAULT_DB
 from evalsvc.system.user_code import Code
@@ -15,6 +16,7 @@ MAX_EPISODES = 1_000_000
 MAX_WORKERS = 512
 
 TRAINING_FACTS = ("gamma", "reward_clip", "life_loss_terminal")
+Points = Annotated[float, Field(ge=-1e15, le=1e15)]
 Device = Literal["auto", "cuda", "cpu"]
 
 
@@ -37,6 +39,7 @@ class EvaluateOptions(Frozen):
     serve: Serve | None = None
     risk: Risk | None = None
     noisy: bool | None = None
+    score_range: tuple[Points, Points] | None = None
     # What to keep
     distributions: bool = False
     diagnostics: bool = False
@@ -49,6 +52,12 @@ class EvaluateOptions(Frozen):
     db: Path = DEFAULT_DB
     evidence: Path | None = None
     no_cache: bool = False
+
+    @model_validator(mode="after")
+    def _range_is_in_order(self) -> Self:
+        if self.score_range and self.score_range[0] >= self.score_range[1]:
+            raise ValueError("--score-range is the lowest score, then the highest")
+        return self
 
     @property
     def seeds(self) -> range:

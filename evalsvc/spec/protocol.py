@@ -1,13 +1,12 @@
 """How a game is played. With the weights and a seed, a protocol decides an episode."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
-from evalsvc.spec.base import Frozen, Probability
-
-MAX_STEPS = 10_000_000
+from evalsvc.spec.atari import AtariRules, FrameSkip, NoopMax, Pixels, Serve
+from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
 
 
 def _names_no_module(env_id: str) -> str:
@@ -23,36 +22,8 @@ def _known_risk(risk: str) -> str:
     return f"cvar:{float(match[1])}"
 
 
-AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 EnvId = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_names_no_module)]
 Risk = Annotated[str, AnyCase, AfterValidator(_known_risk)]
-StepCount = Annotated[int, Field(ge=1, le=MAX_STEPS)]
-NoopMax = Annotated[int, Field(ge=0, le=1000)]
-FrameSkip = Annotated[int, Field(ge=1, le=100)]
-Serve = Annotated[Literal["none", "fire", "sb3"], AnyCase]
-"""`fire` replaces the agent's action at each serve until play moves. `sb3` plays actions 1 and 2
-between steps at the start and after each lost life, then starts a new frame stack."""
-Pipeline = Annotated[Literal["gymnasium", "sb3", "cleanrl", "tianshou", "dopamine"], AnyCase]
-
-
-class Pixels(Frozen):
-    """How Atari screens become an agent's input. They come from training, never a protocol."""
-
-    pipeline: Pipeline = "gymnasium"
-    size: Annotated[int, Field(ge=8, le=512)] = 84
-    stack: Annotated[int, Field(ge=1, le=32)] = 4
-    crop: tuple[int, int, int, int] | None = None
-    """Top, bottom, left and right edges, applied before the resize."""
-
-
-class AtariRules(Frozen):
-    game: Annotated[str, Field(pattern=r"^[a-z0-9_]+$")]
-    sticky_prob: Probability
-    noop_max: NoopMax
-    frame_skip: FrameSkip
-    max_frames: StepCount
-    full_action_space: bool
-    serve: Serve
 
 
 class Protocol(Frozen):

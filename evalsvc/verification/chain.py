@@ -30,10 +30,10 @@ from evalsvc.verification.results import (
     Skipped,
     check_actions,
     check_replay,
-    check_summary,
     check_tables,
     follows_from_q,
 )
+from evalsvc.verification.summary import check_summary
 
 
 def run_checks(

@@ -6,7 +6,6 @@ from itertools import islice
 import numpy as np
 
 from evalsvc.analysis.gap import GapTally
-from evalsvc.analysis.scores.summary import summarise_scores
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.rollout.local import LocalPool
@@ -25,23 +24,6 @@ EPISODES_A_WORKER = 16
 
 class Skipped(Exception):
     """What the check needs is not at hand."""
-
-
-def check_summary(run: Run) -> str:
-    expect("protocol_id", run.protocol_id, run.protocol.protocol_id, "the protocol hashes to")
-    if not run.episodes:
-        raise Mismatch("The run lists no episode.")
-    firsts: dict[str, int] = {}
-    for number, episode in enumerate(run.episodes):
-        first = firsts.setdefault(episode.trace_sha256, number)
-        recorded = (episode.episode, episode.duplicate_of)
-        found = (number, None if first == number else first)
-        expect("(episode, duplicate_of)", recorded, found, "the list gives")
-    expect("steps", run.steps, sum(one.steps for one in run.episodes), "the episodes give")
-    game = run.protocol.atari.game if run.protocol.atari else None
-    for name, figure in summarise_scores(run.episodes, game):
-        expect(f"score.{name}", getattr(run.score, name), figure, "the episodes give")
-    return "The protocol's hash and the score follow from the settings and the episodes."
 
 
 def check_tables(saved: SavedRun) -> str:

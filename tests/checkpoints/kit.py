@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from evalsvc.checkpoints.reading import as_toml
-from evalsvc.evaluation.reading import protocol_and_actions, read_agent
+from evalsvc.evaluation.reading import protocol_and_env, read_agent
 from evalsvc.export.model import export_model
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
@@ -42,7 +42,7 @@ def refusal(call, *args, **kwargs):
 
 def q_of(agent, observations, **options):
     """By the route that evaluation takes: exported, then run by ONNX Runtime."""
-    protocol, _ = protocol_and_actions(agent, EvaluateOptions(**options))
+    protocol, _ = protocol_and_env(agent, EvaluateOptions(**options))
     settings = ort.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
     model = export_model(agent, protocol).serialized

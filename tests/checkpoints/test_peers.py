@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from torch import nn
 
 from evalsvc.envs.make import make_game
-from evalsvc.evaluation.reading import protocol_and_actions
+from evalsvc.evaluation.reading import protocol_and_env
 from evalsvc.spec.options import EvaluateOptions
 from tests.checkpoints.kit import (
     CARTPOLE,
@@ -132,7 +132,7 @@ def test_sb3_atari_sees_its_own_pixels(tmp_path, kind, game, seed, settings):
         "reward_clip": "sign",
         "life_loss_terminal": True,
     }
-    ours = make_game(protocol_and_actions(agent, EvaluateOptions())[0])
+    ours = make_game(protocol_and_env(agent, EvaluateOptions())[0])
     ours.reset(seed)
     env.seed(seed)
     theirs, lives_lost, sample = env.reset(), 0, []
@@ -298,7 +298,7 @@ def test_tianshou_atari_pixels(tmp_path):
 
     env = wrap_deepmind(gym.make("PongNoFrameskip-v4"))
     agent = read(path, env="PongNoFrameskip-v4", assume="tianshou")
-    ours = make_game(protocol_and_actions(agent, EvaluateOptions())[0])
+    ours = make_game(protocol_and_env(agent, EvaluateOptions())[0])
     ours.reset(2)
     env.reset(seed=2)
     newest = env.step(2)[0][-1]  # the sb3 serve plays one action more than Tianshou's

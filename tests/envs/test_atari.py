@@ -9,7 +9,8 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from evalsvc.envs.atari_actions import action_set
 from evalsvc.envs.make import make_game, make_stock_game
 from evalsvc.envs.protocols import resolve_protocol
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.atari import Pixels
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
 
 FIRE = 1

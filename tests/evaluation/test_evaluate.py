@@ -16,7 +16,8 @@ from evalsvc.cli.main import cli
 from evalsvc.envs.protocols import NAMED, named_protocol, resolve_protocol
 from evalsvc.export import graph
 from evalsvc.runtime.gpu import first_gpu
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.atari import Pixels
+from evalsvc.spec.protocol import PlaySettings
 from tests.support import (
     manifest_entry,
     random_checkpoint,

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 from evalsvc import evaluate
-from evalsvc.evaluation.reading import protocol_and_actions, read_agent
+from evalsvc.evaluation.reading import protocol_and_env, read_agent
 from evalsvc.export.model import export_model
 from evalsvc.export.precision import compute_type, lower_precision
 from evalsvc.runtime.gpu import first_gpu
@@ -32,7 +32,7 @@ STORED_AS = {"fp16": onnx.TensorProto.FLOAT16, "int8": onnx.TensorProto.INT8}
 def exported(path, noisy=False):
     options = EvaluateOptions(noisy=noisy)
     agent = read_agent(path, options)
-    model = export_model(agent, protocol_and_actions(agent, options)[0])
+    model = export_model(agent, protocol_and_env(agent, options)[0])
     rng, seen = np.random.default_rng(0), agent.observation
     if seen.dtype == "float32":
         states = rng.normal(0, 0.1, (40, *seen.shape)).astype(np.float32)

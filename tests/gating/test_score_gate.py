@@ -14,8 +14,9 @@ from evalsvc.envs.make import make_stock_game
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.gating.baseline import Side
 from evalsvc.gating.score_gate import ScoreGate, gate_seeds
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.gate import gate_options
-from evalsvc.spec.protocol import Pixels, PlaySettings
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.store.store import Store
 from tests.gating.agents import GOOD, always, changed, divide_again, shift_values, swap_actions
 from tests.support import ROOT, random_checkpoint, run_cli

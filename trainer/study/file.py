@@ -14,9 +14,10 @@ from pydantic import Field
 
 from evalsvc.envs.protocols import NAMED, resolve_protocol
 from evalsvc.evaluation.reading import play_settings
-from evalsvc.spec.base import Frozen
+from evalsvc.spec.atari import Pixels
+from evalsvc.spec.base import AnyCase, Frozen
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.protocol import AnyCase, Pixels, Protocol
+from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
 

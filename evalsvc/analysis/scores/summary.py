@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evalsvc.analysis.scores.intervals import ratio_interval
+from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
 from evalsvc.spec.results.run import EpisodeSummary
 from evalsvc.spec.results.score import Score
@@ -22,7 +23,8 @@ def human_normalised(score: float, game: str | None) -> float | None:
     return (score - random) / (human - random)
 
 
-def summarise_scores(episodes: Sequence[EpisodeSummary], game: str | None) -> Score:
+def summarise_scores(episodes: Sequence[EpisodeSummary], protocol: Protocol, score_range: tuple[float, float] | None = None) -> Score:
+    game = protocol.atari.game if protocol.atari else None
     scores = np.array([episode.score for episode in episodes])
     distinct = np.array([episode.duplicate_of is None for episode in episodes])
     low, high = ratio_interval(scores, np.ones(len(scores)), distinct)

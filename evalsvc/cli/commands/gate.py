@@ -32,12 +32,6 @@ def rule_options(command: Command) -> Command:
             "--alpha", metavar="A", type=float, help="A score rule's error rate. [default: 0.05]"
         ),
         click.option(
-            "--score-range",
-            metavar="LOW HIGH",
-            type=(float, float),
-            help="One episode's limits. [default: the game's, or from pilot episodes]",
-        ),
-        click.option(
             "--max-error", metavar="E", type=float, help="Of Q, on states from real play."
         ),
         click.option(

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from evalsvc.spec.agent import Checkpoint, TrainingFacts
-from evalsvc.spec.base import Frozen
+from evalsvc.spec.base import Frozen, added
 from evalsvc.spec.episode import EndReason
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.diagnostics import Diagnostics, Finding
@@ -23,6 +23,7 @@ class EpisodeSummary(Frozen):
     trace_sha256: str
     stalled_steps: int
     duplicate_of: int | None = Field(description="The first episode with the same trace")
+    cut_short: bool = added(False, "A cap on steps ended it before the game's own rules did")
 
 
 class Run(Frozen):

@@ -1,0 +1,60 @@
+"""Makes a Gymnasium environment from an id or from the user's factory."""
+
+import os
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from evalsvc.spec.network import Observation
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code, code_name, load_code
+
+Env = gym.Env[Any, Any]
+
+
+def open_env(env_id: str, factory: Code | None = None, *, render: bool = False) -> Env:
+    if factory is None:
+        try:
+            env = gym.make(env_id, disable_env_checker=True)
+            if render and "rgb_array" in env.metadata.get("render_modes", ()):
+                for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+                    os.environ.setdefault(driver, "dummy")  # or pygame looks for a display
+                return gym.make(env_id, disable_env_checker=True, render_mode="rgb_array")
+            return env
+        except (gym.error.Error, ImportError) as error:
+            raise BadInput(f"Cannot make {env_id}: {error}") from None
+    build = load_code(factory)
+    try:
+        env = build()
+    except Exception as error:
+        raise BadInput(
+            f"{code_name(factory)} raised {type(error).__name__}: {error}. "
+            "An env factory takes no arguments and returns a Gymnasium environment."
+        ) from error
+    if not isinstance(env, gym.Env):
+        raise BadInput(f"{code_name(factory)} must return a gymnasium.Env, not {type(env)}.")
+    return env
+
+
+def observation_of(space: gym.Space[Any]) -> Observation:
+    if isinstance(space, gym.spaces.Discrete):
+        return Observation(shape=(), dtype="int64", one_hot=int(space.start + space.n))
+    if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
+        return Observation(
+            shape=space.shape, dtype="uint8" if space.dtype == np.uint8 else "float32"
+        )
+    raise BadInput(
+        f"Observations of {space} are neither one array nor one index. "
+        "Wrap the environment as in training, and name it with --env-factory MODULE:FACTORY."
+    )
+
+
+def step_limit(env: Env) -> int | None:
+    """The tightest `TimeLimit` among its wrappers."""
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)

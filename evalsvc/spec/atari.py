@@ -1,0 +1,36 @@
+"""How an Atari game is played, and how its screens become an agent's input."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
+
+NoopMax = Annotated[int, Field(ge=0, le=1000)]
+FrameSkip = Annotated[int, Field(ge=1, le=100)]
+Serve = Annotated[Literal["none", "fire", "sb3"], AnyCase]
+"""`fire` replaces the agent's action at each serve until play moves. `sb3` plays actions 1 and 2
+between steps at the start and after each lost life, then starts a new frame stack."""
+Pipeline = Annotated[Literal["gymnasium", "sb3", "cleanrl", "tianshou", "dopamine"], AnyCase]
+
+
+class Pixels(Frozen):
+    """How Atari screens become an agent's input. They come from training, never a protocol."""
+
+    pipeline: Pipeline = "gymnasium"
+    size: Annotated[int, Field(ge=8, le=512)] = 84
+    stack: Annotated[int, Field(ge=1, le=32)] = 4
+    crop: tuple[int, int, int, int] | None = None
+    """Top, bottom, left and right edges, applied before the resize."""
+
+
+class AtariRules(Frozen):
+    game: Annotated[str, Field(pattern=r"^[a-z0-9_]+$")]
+    sticky_prob: Probability
+    noop_max: NoopMax
+    frame_skip: FrameSkip
+    max_frames: StepCount
+    full_action_space: bool
+    serve: Serve
+
+
