@@ -98,7 +98,9 @@ def evaluate_options(command: Command) -> Command:
         _option("--episodes", "N", "How many to play. [default: 30; a gate, up to 500]", int),
         _option("--seed", "S", "Episode i is reset with seed S + i. [default: 0]", int),
         protocol_options,
-        _option("--score-range", "LOW HIGH", "One episode's lowest and highest score. [default: the game's]", (float, float)),
+        _option(
+            "--score-range", "LOW HIGH", "Of one episode. [default: the game's]", (float, float)
+        ),
         _flag("--distributions", "Store each state's whole return distribution."),
         _flag("--diagnostics", "Also measure units and churn on one fixed set of probe states."),
         _option("--device", "auto|cuda|cpu", "cuda never falls back. [default: auto]"),

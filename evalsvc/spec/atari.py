@@ -32,5 +32,3 @@ class AtariRules(Frozen):
     max_frames: StepCount
     full_action_space: bool
     serve: Serve
-
-

@@ -19,5 +19,3 @@ def check_summary(run: Run) -> str:
     for name, figure in summarise_scores(run.episodes, run.protocol):
         expect(f"score.{name}", getattr(run.score, name), figure, "the episodes give")
     return "The protocol's hash and the score follow from the settings and the episodes."
-
-

@@ -149,8 +149,10 @@ def test_a_run_in_a_factorys_environment_verifies_with_that_factory(db):
 
     evaluate(GOOD, episodes=3, env_factory=short, db=db)
     assert verify("latest", db=db, env_factory=short, workers=2).mismatch is None
-    longer = first_mismatch("latest", db, env_factory=lambda: gym.make("CartPole-v1"))
-    assert longer.startswith("replay: Episode 0 (seed 0): end_reason")
+    doubled = first_mismatch(
+        "latest", db, env_factory=lambda: gym.wrappers.TransformReward(short(), lambda r: 2 * r)
+    )
+    assert "the reward at step 0" in doubled
     lock = threading.Lock()
     with pytest.raises(BadInput, match="cannot be sent to the worker"):
         verify("latest", db=db, env_factory=lambda: lock and short())

@@ -23,7 +23,11 @@ def human_normalised(score: float, game: str | None) -> float | None:
     return (score - random) / (human - random)
 
 
-def summarise_scores(episodes: Sequence[EpisodeSummary], protocol: Protocol, score_range: tuple[float, float] | None = None) -> Score:
+def summarise_scores(
+    episodes: Sequence[EpisodeSummary],
+    protocol: Protocol,
+    score_range: tuple[float, float] | None = None,
+) -> Score:
     game = protocol.atari.game if protocol.atari else None
     scores = np.array([episode.score for episode in episodes])
     distinct = np.array([episode.duplicate_of is None for episode in episodes])
