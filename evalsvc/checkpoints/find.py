@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evalsvc.checkpoints.formats.detect import read_bytes, read_contents
-from evalsvc.checkpoints.formats.state import flatten
 from evalsvc.checkpoints.structure.names import step_in_name, words
+from evalsvc.checkpoints.structure.state import flatten
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import STORE_FOLDER_SUFFIX
 

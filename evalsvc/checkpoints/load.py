@@ -9,11 +9,11 @@ from typing import Any
 
 from evalsvc.checkpoints.contents import Contents, OnnxModel
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
-from evalsvc.checkpoints.formats.state import online_state
 from evalsvc.checkpoints.reading import NETWORK_KEYS, Reading, assumption, read_spec, spec_beside
 from evalsvc.checkpoints.structure.bare import build_weights
 from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
 from evalsvc.checkpoints.structure.names import listed, step_in_name
+from evalsvc.checkpoints.structure.state import online_state
 from evalsvc.spec.agent import Agent, Checkpoint, OnnxGraph, UserModule, Weights
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from evalsvc.checkpoints.formats.rebuild import Array
-from evalsvc.checkpoints.formats.state import flatten, is_target, is_weight, join, online_copy
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import check_parameters
 from evalsvc.checkpoints.structure.names import is_under, listed, parent_of
+from evalsvc.checkpoints.structure.state import flatten, is_target, is_weight, join, online_copy
+from evalsvc.checkpoints.tree import Array
 from evalsvc.spec.network import Shape
 from evalsvc.system.errors import BadInput
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from evalsvc.checkpoints.contents import Contents, OnnxModel
-from evalsvc.checkpoints.formats.state import flatten, online_state
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import FoundLayer, find_parts
+from evalsvc.checkpoints.structure.state import flatten, online_state
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.results.inspection import InspectedLayer
 from evalsvc.system.errors import BadInput

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from evalsvc.checkpoints.formats.rebuild import BFLOAT16, Array, Rebuilder, Storage, from_bytes
+from evalsvc.checkpoints.formats.rebuild import BFLOAT16, Rebuilder, Storage, from_bytes
 from evalsvc.checkpoints.formats.unpickle import as_key, unpickle
 from evalsvc.checkpoints.limits import MAX_ARCHIVE_ENTRIES, SAVE_ALONE, check_size
+from evalsvc.checkpoints.tree import Array
 from evalsvc.system.errors import BadInput
 
 ZIP_START = b"PK\x03\x04"

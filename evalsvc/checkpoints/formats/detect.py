@@ -10,9 +10,9 @@ from typing import Any
 from evalsvc.checkpoints.contents import Contents
 from evalsvc.checkpoints.formats import containers
 from evalsvc.checkpoints.formats.dicts import read_dict
-from evalsvc.checkpoints.formats.rebuild import Record
 from evalsvc.checkpoints.formats.sb3 import read_sb3
 from evalsvc.checkpoints.limits import SAVE_ALONE, check_size
+from evalsvc.checkpoints.tree import Record
 from evalsvc.system.errors import BadInput, EvalsvcError
 
 _TO_ONNX = "Export the network to ONNX with Q as its output, and evaluate that."

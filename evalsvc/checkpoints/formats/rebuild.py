@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
-from evalsvc.checkpoints.formats.unpickle import Call, Name, as_dict, as_key
+from evalsvc.checkpoints.formats.unpickle import Call, as_dict, as_key
 from evalsvc.checkpoints.limits import MAX_NESTING, MAX_PICKLE_STEPS, SAVE_ALONE
+from evalsvc.checkpoints.tree import Array, Name, Record
 from evalsvc.system.errors import BadInput
-
-Array = NDArray[Any]
 
 _MAX_AXES = 16
 BFLOAT16 = "V2"
@@ -49,15 +47,6 @@ def from_bytes(data: bytes | memoryview, dtype: np.dtype[Any]) -> Array:
     if dtype == BFLOAT16:  # the upper half of a float32
         return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
     return np.frombuffer(data, dtype)
-
-
-class Record(dict[str, Any]):
-    """An object of any class, as its attributes or entries."""
-
-    def __init__(self, origin: Name) -> None:
-        self.origin = origin
-        self.modules: tuple[str, ...] = ()
-        """For a state dict: every submodule's name, with or without weights."""
 
 
 class Rebuilder:

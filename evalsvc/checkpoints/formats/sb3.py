@@ -9,10 +9,10 @@ from typing import Any
 
 from evalsvc.checkpoints.contents import Contents, count
 from evalsvc.checkpoints.formats.containers import read_member, read_pickle, read_torch
-from evalsvc.checkpoints.formats.state import is_target
 from evalsvc.checkpoints.formats.zoo import read_surroundings
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.modules import TORCH_ACTIVATIONS
+from evalsvc.checkpoints.structure.state import is_target
 from evalsvc.system.errors import BadInput
 
 _ALGORITHMS = {"q_net": "dqn", "quantile_net": "qr-dqn"}

@@ -10,15 +10,8 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from evalsvc.checkpoints.limits import MAX_PICKLE_STEPS, SAVE_ALONE
+from evalsvc.checkpoints.tree import Name
 from evalsvc.system.errors import BadInput
-
-
-@dataclass(frozen=True, slots=True)
-class Name:
-    """A class or function that the pickle names."""
-
-    module: str
-    name: str
 
 
 @dataclass(eq=False, slots=True, repr=False)

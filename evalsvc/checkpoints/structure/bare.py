@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from evalsvc.checkpoints.formats.rebuild import Array
-from evalsvc.checkpoints.formats.state import StateDict, online_state
 from evalsvc.checkpoints.observation import scaled_observation
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.fit import Geometry, fit
@@ -28,7 +26,9 @@ from evalsvc.checkpoints.structure.layers import (
 )
 from evalsvc.checkpoints.structure.modules import Modules
 from evalsvc.checkpoints.structure.names import listed, slot, words
+from evalsvc.checkpoints.structure.state import StateDict, online_state
 from evalsvc.checkpoints.structure.wiring import PARTS, Chain, Wiring
+from evalsvc.checkpoints.tree import Array
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Activation, Layer, Network, Shape

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evalsvc.checkpoints.formats.rebuild import Array
-from evalsvc.checkpoints.formats.state import StateDict
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.layers import USE_MODEL, FoundLayer, Parts, as_float32
 from evalsvc.checkpoints.structure.names import listed, words
+from evalsvc.checkpoints.structure.state import StateDict
+from evalsvc.checkpoints.tree import Array
 from evalsvc.spec.network import Head, HeadKind, midpoints
 from evalsvc.system.errors import BadInput
 

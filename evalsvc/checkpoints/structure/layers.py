@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.checkpoints.formats.rebuild import Array
-from evalsvc.checkpoints.formats.state import StateDict, join
 from evalsvc.checkpoints.limits import MAX_LAYER_OUTPUTS, MAX_LAYERS, MAX_PARAMETERS
 from evalsvc.checkpoints.structure.names import numbers, slot, words
+from evalsvc.checkpoints.structure.state import StateDict, join
+from evalsvc.checkpoints.tree import Array
 from evalsvc.spec.network import Network
 from evalsvc.system.errors import BadInput
 

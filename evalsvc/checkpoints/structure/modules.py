@@ -5,11 +5,11 @@ A whole pickled module gives their classes and settings. A state dict lists only
 
 from typing import Any
 
-from evalsvc.checkpoints.formats.rebuild import Record
-from evalsvc.checkpoints.formats.state import StateDict, join
 from evalsvc.checkpoints.limits import MAX_MODULES, SAVE_ALONE
 from evalsvc.checkpoints.structure.layers import USE_MODEL, FoundLayer
 from evalsvc.checkpoints.structure.names import is_under, parent_of, slot
+from evalsvc.checkpoints.structure.state import StateDict, join
+from evalsvc.checkpoints.tree import Record
 from evalsvc.spec.network import Activation
 from evalsvc.system.errors import BadInput
 

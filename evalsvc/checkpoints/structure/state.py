@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from evalsvc.checkpoints.formats.rebuild import Array, Record
 from evalsvc.checkpoints.limits import SAVE_ALONE
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.names import is_under, listed, words
+from evalsvc.checkpoints.tree import Array, Record
 from evalsvc.system.errors import BadInput
 
 _WRAPPERS = {"module", "_orig_mod"}
