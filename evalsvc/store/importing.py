@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalsvc.spec.results.run import Run
 from evalsvc.store import database, lookup, pending
+from evalsvc.store.bundle import SUFFIX, evidence_in_file
 from evalsvc.store.errors import writing_to
 from evalsvc.store.evidence import Evidence, NotEvidence, checked_states_file
 from evalsvc.store.states import check_rows
@@ -44,8 +45,11 @@ def import_evidence(store: Store, paths: Iterable[Path]) -> Imported:
                 check_rows(connection, states, evidence.record)
             sources[evidence.id] = (path, states)
     models = _models_near({path.parent for path, _ in sources.values()})
-    for path, states in sources.values():
-        _hand_in(store, Evidence.load(path), states, models)
+    for path in dict.fromkeys(path for path, _ in sources.values()):
+        for evidence in {one.id: one for one in evidence_in_file(path)}.values():
+            source, states = sources.get(evidence.id, (None, None))
+            if source == path:
+                _hand_in(store, evidence, states, models)
     taken_in = store.take_in(database.WRITE_PATIENCE_SECONDS)
     return Imported(list(sources), list(already_held), taken_in)
 
@@ -53,19 +57,19 @@ def import_evidence(store: Store, paths: Iterable[Path]) -> Imported:
 def _evidence_in(paths: Iterable[Path]) -> Iterator[tuple[Path, Evidence]]:
     for path in paths:
         if not path.is_dir():
-            yield path, Evidence.load(path)
+            yield from ((path, evidence) for evidence in evidence_in_file(path))
             continue
         found = False
-        for file in sorted(path.rglob("*.json")):
+        for file in sorted([*path.rglob("*.json"), *path.rglob(f"*{SUFFIX}")]):
             *folders, name = file.relative_to(path).parts
             if name.startswith(".") or any(part.endswith(STORE_FOLDER_SUFFIX) for part in folders):
                 continue
             try:
-                evidence = Evidence.load(file)
+                held = evidence_in_file(file)
             except NotEvidence:
                 continue
             found = True
-            yield file, evidence
+            yield from ((file, evidence) for evidence in held)
         if not found:
             raise BadInput(f"{path} holds no evidence. Name a folder with RUN_ID.json files.")
 

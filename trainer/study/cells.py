@@ -1,4 +1,4 @@
-"""A finished cell's folder: small enough to commit, and all that a study needs of the cell.
+"""A finished cell's file: small enough to commit, and all that a study needs of the cell.
 
 No two cells share a file, so results from several machines merge without conflict.
 """
@@ -6,64 +6,71 @@ No two cells share a file, so results from several machines merge without confli
 import csv
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal
 
 from evalsvc_trainer.plan import changed_settings
 from evalsvc_trainer.study.file import Cell
-from evalsvc_trainer.study.pages import results_csv, write_text
+from evalsvc_trainer.study.pages import write_bytes
 from evalsvc_trainer.study.results import Finished, Row
 
+from evalsvc.spec.base import Frozen
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.training_run import TrainingRun
-from evalsvc.store.evidence import Evidence, Record
+from evalsvc.store.bundle import SUFFIX, bundle_lines, bundled, evidence_in_file
+from evalsvc.store.evidence import Evidence
 from evalsvc.system.errors import BadInput
 
-ROWS, TRAINING = "steps.csv", "training.json"
-Kind = TypeVar("Kind", Run, TrainingRun)
+
+class CellHeader(Frozen):
+    """The bundle's first line. The training record follows, then each kept evaluation's."""
+
+    kind: Literal["study-cell"] = "study-cell"
+    format_version: Literal[2] = 2
+    rows: tuple[Row, ...]
 
 
 def write_cell(study: Path, cell: Cell, finished: Finished) -> Finished:
-    """The rows go last: a folder without them is not a result."""
-    folder = study / "cells" / cell.name
-    records: dict[str, Record] = {TRAINING: finished.training}
-    records |= {f"step-{run.checkpoint.train_steps:08d}.json": run for run in finished.runs}
-    for stale in folder.glob("step-*.json"):  # of a write that was cut short
-        stale.unlink()
-    for name, record in records.items():
-        document = Evidence.of(record).document
-        write_text(folder / name, json.dumps(document, separators=(",", ":")) + "\n")
-    write_text(folder / ROWS, results_csv(finished.rows))
+    header = CellHeader(rows=tuple(finished.rows)).model_dump(mode="json")
+    documents = [header, *(evidence.document for evidence in finished.evidence)]
+    write_bytes(study / "cells" / f"{cell.name}{SUFFIX}", bundled(documents))
     return finished
 
 
 def read_cell(study: Path, cell: Cell) -> Finished | None:
     """None if the cell is not finished. A result of other settings is refused, never replaced."""
     folder = study / "cells" / cell.name
-    if not (folder / ROWS).exists():
+    if (place := folder.with_name(folder.name + SUFFIX)).exists():
+        evidence, rows = _read_bundle(place)
+    elif ((place := folder) / "steps.csv").exists():
+        evidence, rows = _read_version_1(place)
+    else:
         return None
-    training = _record(folder / TRAINING, TrainingRun)
-    runs = [_record(file, Run) for file in sorted(folder.glob("step-*.json"))]
-    rows = _rows(folder / ROWS)
-    recorded = [
-        Row.of(cell.variant, training, run, run.checkpoint.train_steps or 0) for run in runs
-    ]
-    steps = [saved.step for saved in training.checkpoints]
-    if [row.step for row in rows] != steps or not runs or rows[-len(runs) :] != recorded:
+    finished = Finished(evidence, rows)
+    if not _consistent(finished, cell.variant):
         raise BadInput(
-            f"{folder / ROWS} does not match the records beside it. Restore the folder, or "
-            "delete it to run that cell again."
+            f"The figures in {place} do not match its records. Restore it, or delete it to run "
+            "that cell again."
         )
-    last = runs[-1]
+    last = finished.runs[-1]
     seeds = range(last.seed, last.seed + len(last.episodes))
-    was = _settings(training.settings, last.protocol, seeds)
+    was = _settings(finished.training.settings, last.protocol, seeds)
     asked = _settings(cell.plan.manifest().settings, cell.protocol, cell.seeds)
     if changes := changed_settings(was, asked):
         raise BadInput(
-            f"{folder} holds a result of other settings: {changes}. "
-            "Delete that folder, or use another --out."
+            f"{place} holds a result of other settings: {changes}. Delete it, or use another --out."
         )
-    return Finished(training, runs, rows)
+    return finished
+
+
+def _consistent(finished: Finished, variant: str) -> bool:
+    kinds = [type(evidence.record) for evidence in finished.evidence]
+    if kinds != [TrainingRun, *[Run] * max(1, len(kinds) - 1)]:
+        return False
+    training, runs, rows = finished.training, finished.runs, finished.rows
+    recorded = [Row.of(variant, training, run, run.checkpoint.train_steps or 0) for run in runs]
+    steps = [saved.step for saved in training.checkpoints]
+    return [row.step for row in rows] == steps and rows[-len(runs) :] == recorded
 
 
 def _settings(training: dict[str, Any], protocol: Protocol, seeds: range) -> dict[str, Any]:
@@ -73,16 +80,20 @@ def _settings(training: dict[str, Any], protocol: Protocol, seeds: range) -> dic
     return training | {"name": None} | {f"evaluate.{key}": value for key, value in play.items()}
 
 
-def _record(file: Path, kind: type[Kind]) -> Kind:
-    record = Evidence.load(file).record
-    if not isinstance(record, kind):
-        raise BadInput(f"{file} is not the record that the study wrote there. Restore it.")
-    return record
+def _read_bundle(file: Path) -> tuple[list[Evidence], list[Row]]:
+    evidence = evidence_in_file(file)
+    try:
+        header = json.loads(bundle_lines(file)[0])
+    except (ValueError, RecursionError):
+        raise BadInput(f"The first line of {file} is not JSON. Restore the file.") from None
+    return evidence, list(CellHeader.checked(header, str(file)).rows)
 
 
-def _rows(file: Path) -> list[Row]:
-    lines = file.read_text("utf-8-sig", errors="replace").splitlines()
-    return [
-        Row.checked({key: value or None for key, value in line.items()}, str(file))
+def _read_version_1(folder: Path) -> tuple[list[Evidence], list[Row]]:
+    files = [folder / "training.json", *sorted(folder.glob("step-*.json"))]
+    lines = (folder / "steps.csv").read_text("utf-8-sig", errors="replace").splitlines()
+    rows = [
+        Row.checked({key: value or None for key, value in line.items()}, f"{folder}/steps.csv")
         for line in csv.DictReader(lines)
     ]
+    return [Evidence.load(file) for file in files], rows

@@ -1,5 +1,6 @@
 """One env's figure: each measure against training step, with a line for each variant."""
 
+import io
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ import numpy as np
 from evalsvc_trainer.study.results import HEADINGS, BySeed, Row, estimates
 from matplotlib import rc_context
 from matplotlib.ticker import EngFormatter
+from PIL import Image
 
 from evalsvc.report import theme
 
@@ -41,4 +43,13 @@ def curves_png(rows: Sequence[Row]) -> bytes:
                 axes.plot([*line], mean, color=colour, marker=marker, markersize=4, label=variant)
                 axes.fill_between([*line], low, high, color=colour, alpha=0.1, linewidth=0)
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
-        return theme.encode(figure)
+        return with_palette(theme.encode(figure))
+
+
+def with_palette(png: bytes) -> bytes:
+    """256 colours take a third of the room."""
+    image, small = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
+    image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        small, "PNG", optimize=True
+    )
+    return small.getvalue()

@@ -37,13 +37,13 @@ def write_figures(folder: Path, result: StudyResult, runs: Sequence[Run]) -> Non
     from evalsvc.report.document import render
 
     for env, rows in _curves(result).items():
-        _write(folder / f"{file_name(env)}.png", curves_png(rows))
+        write_bytes(folder / f"{file_name(env)}.png", curves_png(rows))
     if len(runs) > 1:  # a lone run's page would need its states
         write_text(folder / "report.html", render(runs, (), {}))
 
 
 def write_text(path: Path, text: str) -> None:
-    _write(path, text.encode())
+    write_bytes(path, text.encode())
 
 
 def summary_page(result: StudyResult) -> str:
@@ -82,7 +82,7 @@ def _curves(result: StudyResult) -> dict[str, list[Row]]:
     return {env: rows for env, rows in envs.items() if len({row.step for row in rows}) > 1}
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with writing_to(path), atomic_path(path) as partial:
         partial.write_bytes(content)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
+from typing import cast
 
 import numpy as np
 from evalsvc_trainer.study.file import Study
@@ -16,6 +17,7 @@ from evalsvc.spec.base import Frozen
 from evalsvc.spec.results.comparison import Estimate
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.training_run import TrainingRun
+from evalsvc.store.evidence import Evidence
 
 HEADINGS = {
     "score": "Score",
@@ -76,10 +78,17 @@ class Row(Frozen):
 class Finished:
     """One cell's result."""
 
-    training: TrainingRun
-    runs: list[Run]
-    """The evaluations whose records are kept, which end with the last step's."""
+    evidence: list[Evidence]
+    """The training's, then that of each kept evaluation, ending with the last step's."""
     rows: list[Row]
+
+    @property
+    def training(self) -> TrainingRun:
+        return cast(TrainingRun, self.evidence[0].record)
+
+    @property
+    def runs(self) -> list[Run]:
+        return [cast(Run, one.record) for one in self.evidence[1:]]
 
 
 class Summary(Frozen):

@@ -24,6 +24,7 @@ from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.episode import AnalysedEpisode
 from evalsvc.spec.options import Device, EvaluateOptions
 from evalsvc.spec.results.training_run import TrainingRun
+from evalsvc.store.evidence import Evidence
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import DEFAULT_DB
@@ -166,4 +167,5 @@ def _evaluated(
             rows.append(Row.of(cell.variant, training, runs[-1], saved.step))
     except BadInput as error:
         return error
-    return Finished(training, runs if grid.records == "all" else runs[-1:], rows)
+    kept = runs if grid.records == "all" else runs[-1:]
+    return Finished([Evidence.of(training), *map(Evidence.of, kept)], rows)
