@@ -23,7 +23,7 @@ jobs:
       - run: pip install -r requirements.txt
 
       # With the store kept, a gate that was undecided goes on from its stored episodes.
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: .gate
           key: gate-${{ github.run_id }}-${{ github.run_attempt }}
@@ -35,12 +35,12 @@ jobs:
           --db .gate/evalsvc.duckdb --evidence gate-results
           --junit gate-results/junit.xml --markdown "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: .gate
           key: gate-${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: gate-results
           path: gate-results

@@ -13,6 +13,7 @@ from evalsvc import __version__
 PLAY_LIBRARIES = (
     "ale-py",
     "box2d",
+    "box2d-py",
     "gymnasium",
     "numpy",
     "onnxruntime",
