@@ -193,7 +193,7 @@ COMMENT ON COLUMN runs."max_steps" IS 'The cap on an episode''s agent steps';
 COMMENT ON COLUMN runs."game" IS 'The Atari game; null for other environments';
 COMMENT ON COLUMN runs."sticky_prob" IS 'The chance that Atari repeats the last action for a frame';
 COMMENT ON COLUMN runs."noop_max" IS 'The most no-ops at an Atari episode''s start';
-COMMENT ON COLUMN runs."serve" IS 'Help with serving: none, fire or sb3';
+COMMENT ON COLUMN runs."serve" IS 'Help with serving, such as none, fire or sb3';
 COMMENT ON COLUMN runs."risk" IS 'The risk measure that chose actions; null for the mean';
 COMMENT ON COLUMN runs."noisy" IS 'Whether noisy layers drew noise';
 COMMENT ON COLUMN runs."action_names" IS 'The name of action a is action_names[a + 1]';

@@ -76,6 +76,7 @@ def read_native(document: dict[str, Any]) -> Contents:
             TrainingFacts.checked(document["training"], "its training facts"),
             Pixels.checked(document["pixels"], "its pixels"),
         ),
+        stated_on_atari=Reading(frame_skip=4),  # the trainer's, whatever the id's own is
         algorithm=format(document["algorithm"], ".100s"),
         step=count(document["step"]),
         seed=count(document["seed"]),

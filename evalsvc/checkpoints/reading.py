@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.agent import TrainingFacts
-from evalsvc.spec.atari import Pixels
+from evalsvc.spec.atari import Grey, Pixels
 from evalsvc.spec.base import AnyCase, Probability
 from evalsvc.spec.network import Activation, Centring, HeadKind
 from evalsvc.spec.protocol import PlaySettings
@@ -23,7 +23,7 @@ _Activation = Annotated[Activation, _AnySpelling]
 _Numbers = Annotated[tuple[float, ...], Field(min_length=1), _Listed]
 _Names = Annotated[tuple[str, ...], _Listed]
 _Count = Annotated[int, Field(ge=1, le=10_000)]
-_PIXEL_KEYS = {"pixels": "pipeline", "size": "size", "stack": "stack", "crop": "crop"}
+_PIXEL_KEYS = {"pixels": "pipeline"} | {key: key for key in ("size", "stack", "crop", "grey")}
 
 
 class Undecided(BadInput):
@@ -56,6 +56,7 @@ class Reading(PlaySettings):
     size: int | None = None
     stack: int | None = None
     crop: tuple[int, int, int, int] | None = None
+    grey: Grey | None = None
     scaling: Annotated[Literal["standard", "none", "minmax", "symmetric"], AnyCase] | None = None
     offset: _Numbers | None = None
     divisor: _Numbers | None = None
@@ -95,6 +96,8 @@ class Reading(PlaySettings):
     @classmethod
     def of(cls, play: PlaySettings, training: TrainingFacts, pixels: Pixels | None) -> Self:
         seen = {key: getattr(pixels, name) for key, name in _PIXEL_KEYS.items() if pixels}
+        if seen.get("pixels") != "cleanrl":
+            seen.pop("grey", None)
         return cls(**play.model_dump(), **training.model_dump(), **seen)
 
     def stated(self) -> dict[str, Any]:
@@ -112,6 +115,9 @@ class Reading(PlaySettings):
 
     def screen(self) -> Pixels:
         stated = self.stated()
+        grey = stated.pop("grey", "opencv")
+        if self.pixels == "cleanrl":
+            stated["grey"] = grey
         return Pixels.checked(
             {name: stated[key] for key, name in _PIXEL_KEYS.items() if key in stated}, "its pixels"
         )
@@ -129,7 +135,8 @@ ATARI_ASSUMPTIONS: dict[str, dict[str, Any]] = {
     "standard": {},
     "cleanrl": {"pixels": "cleanrl", **_DEEPMIND_WRAPPERS},
     "sb3": {"pixels": "sb3", **_DEEPMIND_WRAPPERS},
-    "tianshou": {"pixels": "tianshou", "scaling": "none", **_DEEPMIND_WRAPPERS},
+    "tianshou": {"pixels": "tianshou", "scaling": "none", **_DEEPMIND_WRAPPERS}
+    | {"serve": "tianshou"},
     "dopamine": {"pixels": "dopamine", "reward_clip": True},
 }
 """How each library's Atari scripts differ from standard. Elsewhere they do not."""

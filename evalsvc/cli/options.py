@@ -78,7 +78,7 @@ def protocol_options(command: Command) -> Command:
         ),
         _option("--epsilon", "E", "The share of random actions. [default: 0]", float),
         _option("--max-steps", "N", "Cut episodes off after this many steps.", int),
-        _option("--serve", "none|fire|sb3", "Press FIRE for the agent at each Atari serve."),
+        _option("--serve", "RULE", "Press FIRE for an Atari agent: none, fire, sb3, ..."),
         _option("--risk", "cvar:ALPHA", "Play the risk-averse policy of a distributional agent."),
         _flag("--noisy/--no-noisy", "Play noisy layers with seeded noise, not their means."),
     )(command)

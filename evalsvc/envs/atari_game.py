@@ -10,6 +10,9 @@ from evalsvc.envs.game import Step
 from evalsvc.spec.atari import AtariRules, Pixels
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
 
+OPENINGS = {"sb3": (1, 2), "sb3_start": (1, 2), "tianshou": (1,)}
+"""The actions that each library's wrapper plays before the agent's first step."""
+
 
 class AtariGame:
     def __init__(self, rules: AtariRules, pixels: Pixels, max_steps: int, *, quick: bool) -> None:
@@ -26,8 +29,9 @@ class AtariGame:
         self._exposures = [*unseen, self._processor.earlier, self._processor.later][
             -rules.frame_skip :
         ]
-        self._sb3_serve = rules.serve == "sb3"
-        self._serve_actions = (1, 2) if Action.FIRE in self._console.actions else ()
+        self._opens_each_life = rules.serve == "sb3"
+        has_fire = Action.FIRE in self._console.actions
+        self._opening = OPENINGS.get(rules.serve, ()) if has_fire else ()
         self._steps = self._lives = self._unpaid_reward = 0
 
     def fingerprint(self) -> bytes:
@@ -38,7 +42,7 @@ class AtariGame:
         self._processor.earlier.fill(0)
         self._processor.capture(self._processor.later)
         self._steps = 0
-        self._unpaid_reward = sum(map(self._hold, self._serve_actions)) if self._sb3_serve else 0
+        self._unpaid_reward = sum(map(self._hold, self._opening))
         self._lives = self._ale.lives()
         self._processor.update()
         self._stack.restart(self._processor.frame, self._processor.frame_digest)
@@ -52,8 +56,8 @@ class AtariGame:
         lives = ale.lives()
         life_lost = lives < self._lives
         add_frame = self._stack.push
-        if life_lost and self._sb3_serve and lives > 0:
-            reward += sum(map(self._hold, (0, *self._serve_actions)))
+        if life_lost and self._opens_each_life and lives > 0:
+            reward += sum(map(self._hold, (0, *self._opening)))
             lives = ale.lives()
             add_frame = self._stack.restart
         self._lives = lives

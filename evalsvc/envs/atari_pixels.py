@@ -22,7 +22,7 @@ class FrameProcessor:
     """
 
     def __init__(self, ale: ALEInterface, pixels: Pixels, *, ntsc: bool) -> None:
-        self._pipeline, self._size = pixels.pipeline, pixels.size
+        self._pipeline, self._grey, self._size = pixels.pipeline, pixels.grey, pixels.size
         colour = pixels.pipeline in ("sb3", "cleanrl", "tianshou")
         height, width = ale.getScreenDims()
         self._row_shape = (width, 3) if colour else (width,)
@@ -63,10 +63,12 @@ class FrameProcessor:
         if self._pipeline in ("sb3", "tianshou"):
             rows = cv2.cvtColor(rows, cv2.COLOR_RGB2GRAY)
         small = cv2.resize(rows, size, interpolation=cv2.INTER_AREA)
-        if self._pipeline == "cleanrl":
-            # Gymnasium's GrayscaleObservation, which truncates.
-            small = np.sum(small * np.array([0.2125, 0.7154, 0.0721]), axis=-1).astype(np.uint8)
-        return small
+        if self._pipeline != "cleanrl":
+            return small
+        if self._grey == "opencv":
+            return cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+        # Gymnasium 1's GrayscaleObservation, which truncates.
+        return np.asarray(np.sum(small * np.array([0.2125, 0.7154, 0.0721]), axis=-1), np.uint8)
 
 
 class FrameStack:

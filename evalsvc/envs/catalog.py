@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from evalsvc.envs.atari_actions import action_set
 from evalsvc.envs.open_env import observation_of, open_env, step_limit
-from evalsvc.envs.protocols import resolve_protocol
+from evalsvc.envs.protocols import FRAME_SKIP, resolve_protocol
 from evalsvc.envs.registry import current_env_id
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
@@ -32,7 +32,7 @@ ACTION_NAMES = {
 def describe_env(play: PlaySettings, pixels: Pixels, env_factory: Code | None = None) -> EnvInfo:
     if env_factory is not None:
         return _describe(open_env("", env_factory), "The factory's environment")
-    protocol = resolve_protocol(play, pixels)
+    protocol = resolve_protocol(PlaySettings(frame_skip=FRAME_SKIP).overridden_by(play), pixels)
     if protocol.atari is None:
         return _describe_id(protocol.env_id)
     actions = action_set(protocol.atari.game, protocol.atari.full_action_space)

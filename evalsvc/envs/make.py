@@ -6,7 +6,7 @@ import gymnasium as gym
 from ale_py import Action
 
 from evalsvc.envs.atari_actions import action_set
-from evalsvc.envs.atari_game import AtariGame
+from evalsvc.envs.atari_game import OPENINGS, AtariGame
 from evalsvc.envs.game import Game
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.open_env import Env, open_env
@@ -32,7 +32,7 @@ def make_stock_game(protocol: Protocol, env_factory: Code | None = None) -> Game
     if rules is None or pixels is None:
         return _gym_game(protocol, env_factory, render=False)
     game: Game
-    if pixels.pipeline == "gymnasium" and pixels.crop is None and rules.serve != "sb3":
+    if pixels.pipeline == "gymnasium" and pixels.crop is None and rules.serve not in OPENINGS:
         game = GymGame(partial(_stock_atari, protocol.env_id, rules, pixels), protocol.max_steps)
     else:
         game = AtariGame(rules, pixels, protocol.max_steps, quick=False)

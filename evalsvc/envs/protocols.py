@@ -3,12 +3,15 @@
 import math
 from pathlib import Path
 
+from gymnasium.envs.registration import EnvSpec
+
 from evalsvc.envs.registry import env_spec, is_atari
 from evalsvc.spec.atari import AtariRules, Pixels
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
 
+FRAME_SKIP = 4
 DEFAULT_MAX_STEPS = 27_000
 """For environments with no time limit of their own, so that every evaluation ends."""
 
@@ -24,7 +27,7 @@ NAMED = {
     "rainbow": _atari(0.001, 0, 30, 108_000, "none"),
     "sticky": _atari(0.001, 0.25, 0, 108_000, "none"),
     "sb3": _atari(0.01, 0, 30, 108_000, "sb3"),
-    "cleanrl": _atari(0.05, 0, 30, 108_000, "sb3"),
+    "cleanrl": _atari(0.01, 0, 30, 108_000, "sb3"),
     "series": _atari(0, 0.25, 30, 108_000, "fire"),
 }
 
@@ -51,11 +54,13 @@ def resolve_protocol(
         spec = env_spec(play.env)
         env_id, limit = spec.id, spec.max_episode_steps
         if is_atari(spec):
+            if play.frame_skip is None and isinstance(spec.kwargs["frameskip"], tuple):
+                raise BadInput(_random_frame_skip(spec))
             standard = {
                 "game": spec.kwargs["game"],
                 "sticky_prob": spec.kwargs["repeat_action_probability"],
                 "noop_max": 30,
-                "frame_skip": 4,
+                "frame_skip": FRAME_SKIP,
                 "max_frames": spec.kwargs["max_num_frames_per_episode"],
                 "full_action_space": spec.kwargs["full_action_space"],
                 "serve": "none",
@@ -75,6 +80,15 @@ def resolve_protocol(
         risk=play.risk,
         noisy=bool(play.noisy),
         env_factory=env_factory,
+    )
+
+
+def _random_frame_skip(spec: EnvSpec) -> str:
+    return (
+        f"{spec.id} draws its frame skip from 2 to 4 at each step, and evalsvc's Atari "
+        f"preprocessing needs a fixed one. For a skip of 4, use --env {spec.name}NoFrameskip-"
+        f"v{spec.version}. To keep the random skip, build the environment as in training and "
+        "name it with --env-factory MODULE:FACTORY."
     )
 
 

@@ -21,9 +21,12 @@ def env_spec(env_id: str) -> EnvSpec:
     if name := by_lower_case.get(env_id.lower()):
         return gym.registry[name]
     if (successor := current_env_id(env_id)) != env_id:
+        difference = "its rules may differ from those of the training run"
+        if "Deterministic" in env_id:
+            skip = 3 if env_id.startswith("SpaceInvaders") else 4
+            difference = f"it has the same sticky actions, and frame_skip = {skip} is the same skip"
         raise BadInput(
-            f"{env_id} is retired or has no version. Use --env {successor}; "
-            "its rules may differ from those of the training run."
+            f"{env_id} is retired or has no version. Use --env {successor}; {difference}."
         )
     near = difflib.get_close_matches(env_id.lower(), by_lower_case, n=3)
     hint = f"Did you mean {' or '.join(by_lower_case[name] for name in near)}? " if near else ""
@@ -38,8 +41,10 @@ def current_env_id(env_id: str) -> str:
     """The id that replaces a retired or unversioned one; any other id as it came."""
     if env_id in gym.registry:
         return env_id
-    name = env_id.rpartition("-v")[0] or env_id
-    name = name.removesuffix("Deterministic")
+    # The version sets the sticky actions, and only the NoFrameskip ids have kept both versions.
+    if (same_rules := env_id.replace("Deterministic-", "NoFrameskip-")) in gym.registry:
+        return same_rules
+    name = (env_id.rpartition("-v")[0] or env_id).replace("Deterministic", "NoFrameskip")
     for wanted in (f"ale/{name}".lower(), name.lower()):
         found = [s for s in gym.registry.values() if s.id.rpartition("-v")[0].lower() == wanted]
         if found:

@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
+from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount, added
 
 NoopMax = Annotated[int, Field(ge=0, le=1000)]
 FrameSkip = Annotated[int, Field(ge=1, le=100)]
-Serve = Annotated[Literal["none", "fire", "sb3"], AnyCase]
-"""`fire` replaces the agent's action at each serve until play moves. `sb3` plays actions 1 and 2
-between steps at the start and after each lost life, then starts a new frame stack."""
+Serve = Annotated[Literal["none", "fire", "sb3", "sb3_start", "tianshou"], AnyCase]
+"""`fire` replaces the agent's action at each serve until play moves. The rest play between the
+agent's steps, as those libraries' wrappers do."""
+Grey = Annotated[Literal["opencv", "gymnasium"], AnyCase]
 Pipeline = Annotated[Literal["gymnasium", "sb3", "cleanrl", "tianshou", "dopamine"], AnyCase]
 
 
@@ -22,6 +23,8 @@ class Pixels(Frozen):
     stack: Annotated[int, Field(ge=1, le=32)] = 4
     crop: tuple[int, int, int, int] | None = None
     """Top, bottom, left and right edges, applied before the resize."""
+    grey: Grey = added("gymnasium")
+    """The `cleanrl` pipeline's weights: OpenCV's, as in Gymnasium 0.29, or Gymnasium 1's own."""
 
 
 class AtariRules(Frozen):

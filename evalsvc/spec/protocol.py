@@ -51,6 +51,9 @@ class Protocol(Frozen):
     def differences(self, other: "Protocol") -> dict[str, tuple[Any, Any]]:
         """The settings that make two scores measure different tasks, with both values."""
         ours, theirs = self._task(), other._task()
+        if self.pixels and other.pixels and self.pixels.pipeline == other.pixels.pipeline:
+            # The first release greyed CleanRL's frames wrongly, so its scores are no baseline.
+            ours["grey"], theirs["grey"] = self.pixels.grey, other.pixels.grey
         return {
             key: (ours.get(key), theirs.get(key))
             for key in ours | theirs

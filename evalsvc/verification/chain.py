@@ -100,7 +100,9 @@ class _Chain:
             raise Skipped("That needs the checkpoint.")
         options = self._reading()
         try:
-            agent = replace(read_agent(self._path, options), play=_play_settings(run))
+            agent = read_agent(self._path, options)
+            pixels = run.protocol.pixels or agent.pixels
+            agent = replace(agent, play=_play_settings(run), pixels=pixels)
             prepared = prepare(agent, options, self._scratch, self._pool)
         except BadInput as error:
             raise Skipped(f"The checkpoint could not be read as the run read it. {error}") from None

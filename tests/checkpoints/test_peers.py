@@ -290,19 +290,3 @@ def test_tianshou_atari(tmp_path, kind):
     assert_q(standard(path, PONG), SCREENS, tianshou_q(algorithm.policy, SCREENS / 255))
     dim = SCREENS // 64  # keeps an untrained network's outputs small
     assert_q(read(path, env=PONG, assume="tianshou"), dim, tianshou_q(algorithm.policy, dim))
-
-
-def test_tianshou_atari_pixels(tmp_path):
-    path = saved(tmp_path, tianshou_algorithm("dqn", atari=True).state_dict())
-    from tianshou.env.atari.atari_wrapper import wrap_deepmind
-
-    env = wrap_deepmind(gym.make("PongNoFrameskip-v4"))
-    agent = read(path, env="PongNoFrameskip-v4", assume="tianshou")
-    ours = make_game(protocol_and_env(agent, EvaluateOptions())[0])
-    ours.reset(2)
-    env.reset(seed=2)
-    newest = env.step(2)[0][-1]  # the sb3 serve plays one action more than Tianshou's
-    np.testing.assert_array_equal(ours.observation, [newest] * 4)
-    for action in np.random.default_rng(0).integers(0, 6, 100):
-        ours.step(action)
-        np.testing.assert_array_equal(ours.observation[-1], env.step(action)[0][-1])

@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
+from evalsvc.checkpoints.reading import Reading, assumption
 from evalsvc.envs.atari_actions import action_set
 from evalsvc.envs.make import make_game, make_stock_game
-from evalsvc.envs.protocols import resolve_protocol
+from evalsvc.envs.protocols import named_protocol, resolve_protocol
+from evalsvc.envs.registry import current_env_id
+from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
+from evalsvc.system.errors import BadInput
 
 FIRE = 1
 
@@ -34,10 +38,10 @@ def assert_plays_alike(game, stock, seed, steps):
     """Random actions until the game ends or `steps` pass; gives the last step's flags."""
     actions = np.random.default_rng(seed).integers(stock.action_space.n, size=steps).tolist()
     game.reset(seed)
-    expected, info = stock.reset(seed=seed)
+    expected, _ = stock.reset(seed=seed)
     for step, action in enumerate(actions):
         assert np.array_equal(game.observation, expected), f"seed {seed}, step {step}"
-        lives = info["lives"]
+        lives = stock.unwrapped.ale.lives()
         expected, *outcome, info = stock.step(action)
         assert game.step(action) == (*outcome, info["lives"] < lives), f"seed {seed}, step {step}"
         if any(outcome[1:]):
@@ -145,16 +149,74 @@ def test_sb3_pixels_and_serve_match_its_wrapper_stack(env):
     assert score == info["episode"]["r"]
 
 
-def test_cleanrl_pixels_match_its_wrapper_stack():
+def opencv_grey(env):
+    """All that GrayScaleObservation does in Gymnasium 0.29, which cannot be installed beside 1."""
+    space = gym.spaces.Box(0, 255, (84, 84), np.uint8)
+    return gym.wrappers.TransformObservation(
+        env, lambda frame: cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), space
+    )
+
+
+@pytest.mark.parametrize(
+    ("stated", "grey"),
+    [({}, opencv_grey), ({"grey": "gymnasium"}, gym.wrappers.GrayscaleObservation)],
+)
+def test_cleanrl_pixels_match_its_wrapper_stack(stated, grey):
     from stable_baselines3.common import atari_wrappers as sb3
 
     stock = sb3.MaxAndSkipEnv(sb3.NoopResetEnv(gym.make("SeaquestNoFrameskip-v4")))
     stock = gym.wrappers.ResizeObservation(sb3.FireResetEnv(stock), (84, 84))
-    stock = FrameStackObservation(gym.wrappers.GrayscaleObservation(stock), 4)
-    game = make_game(protocol("SeaquestNoFrameskip-v4", Pixels(pipeline="cleanrl"), serve="sb3"))
+    stock = FrameStackObservation(grey(stock), 4)
+    pixels = assumption("cleanrl").under(Reading(**stated)).screen()
+    game = make_game(protocol("SeaquestNoFrameskip-v4", pixels, serve="sb3"))
+    assert_plays_alike(game, stock, 2, 60)
+
+
+def test_cleanrl_plays_at_the_epsilon_that_its_script_passes():
+    assert named_protocol("cleanrl").epsilon == 0.01
+
+
+def test_a_released_cleanrl_run_keeps_its_pixels_and_is_no_baseline():
+    released = Pixels.model_validate({"pipeline": "cleanrl", "size": 84, "stack": 4, "crop": None})
+    assert "grey" not in released.model_dump_json()
+    assert Reading.of(PlaySettings(), TrainingFacts(), released).screen() == released
+    old, new = (protocol("ALE/Pong-v5", x) for x in (released, assumption("cleanrl").screen()))
+    assert old.differences(new) == {"grey": ("gymnasium", "opencv")}
+
+
+@pytest.mark.parametrize("env", ["BreakoutNoFrameskip-v4", "MsPacmanNoFrameskip-v4"])
+def test_tianshou_matches_its_test_environment(env):
+    wrappers = pytest.importorskip("tianshou.env.atari.atari_wrapper")
+    stock = wrappers.wrap_deepmind(gym.make(env), episode_life=False, clip_rewards=False)
+    assumed = assumption("tianshou")
+    game = make_game(protocol(env, assumed.screen(), serve=assumed.serve))
     game.reset(2)
-    expected, _ = stock.reset(seed=2)
-    for step in range(60):
+    expected, lives_lost = stock.reset(seed=2)[0], 0
+    for action in np.random.default_rng(0).integers(4, size=2000).tolist():
         assert np.array_equal(game.observation, expected)
-        expected = stock.step(step % 18)[0]
-        game.step(step % 18)
+        expected, *outcome, _ = stock.step(action)
+        *ours, life_lost = game.step(action)
+        assert ours == outcome
+        if (lives_lost := lives_lost + life_lost) == 2:
+            break
+    assert lives_lost == 2
+
+
+def test_sb3_without_life_loss_serves_only_at_the_start():
+    from stable_baselines3.common.atari_wrappers import AtariWrapper
+
+    env = "BreakoutNoFrameskip-v4"
+    stock = AtariWrapper(gym.make(env), terminal_on_life_loss=False, clip_reward=False)
+    stock = gym.wrappers.ReshapeObservation(stock, (1, 84, 84))
+    game = make_game(protocol(env, Pixels(pipeline="sb3", stack=1), serve="sb3_start"))
+    assert assert_plays_alike(game, stock, 1, 2000) == [True, False]
+
+
+@pytest.mark.parametrize("version", ["v0", "v4"])
+def test_an_id_is_never_played_by_other_rules_than_its_own(version):
+    successor = f"PongNoFrameskip-{version}"
+    assert current_env_id(f"PongDeterministic-{version}") == successor
+    for env in (f"PongDeterministic-{version}", f"Pong-{version}"):
+        with pytest.raises(BadInput, match=f"--env {successor}"):
+            protocol(env)
+    assert protocol(f"Pong-{version}", frame_skip=4).atari.frame_skip == 4  # as a stored run says

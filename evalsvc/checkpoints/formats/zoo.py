@@ -115,14 +115,13 @@ def _wrappers(entry: Any) -> dict[str, dict[str, Any]]:
 def _atari_rules(wrapper: dict[str, Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Takes from `kwargs` what a protocol can hold."""
     by_life = wrapper.get("terminal_on_life_loss", True)
-    if not by_life:
-        log.warning("In training it got FIRE only at the start; here it does after each life too.")
     own_sticky = kwargs.pop("repeat_action_probability", None)
     return {
         "reward_clip": "sign" if wrapper.get("clip_reward", True) else False,
         "life_loss_terminal": by_life,
+        "serve": "sb3" if by_life else "sb3_start",
         "noop_max": wrapper.get("noop_max"),
-        "frame_skip": wrapper.get("frame_skip"),
+        "frame_skip": wrapper.get("frame_skip", 4),
         "sticky_prob": float(wrapper.get("action_repeat_probability", 0)) or own_sticky,
         "full_action_space": kwargs.pop("full_action_space", None),
     }

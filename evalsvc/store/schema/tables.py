@@ -47,7 +47,7 @@ _RUN = _CREATED_AT | {
     "protocol.atari.game": "The Atari game; null for other environments",
     "protocol.atari.sticky_prob": "The chance that Atari repeats the last action for a frame",
     "protocol.atari.noop_max": "The most no-ops at an Atari episode's start",
-    "protocol.atari.serve": "Help with serving: none, fire or sb3",
+    "protocol.atari.serve": "Help with serving, such as none, fire or sb3",
     "protocol.risk": "The risk measure that chose actions; null for the mean",
     "protocol.noisy": "Whether noisy layers drew noise",
     "action_names": "The name of action a is action_names[a + 1]",
