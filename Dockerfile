@@ -29,9 +29,16 @@ FROM installer AS libraries-cpu
 ARG PACKAGE_SOURCE=""
 RUN uv pip install ${PACKAGE_SOURCE} -r pyproject.toml --extra serve --extra cluster \
     --torch-backend cpu
+# The same build of ONNX Runtime as everywhere else, less its 300 MB of CUDA kernels.
+RUN rm -f /opt/evalsvc/lib/*/site-packages/onnxruntime/capi/libonnxruntime_providers_cuda.so
 
 
 FROM libraries-${FLAVOUR} AS libraries
+# The libraries' own tests, and PyTorch's C++ headers and tools.
+RUN cd /opt/evalsvc/lib/*/site-packages \
+    && rm -r torch/include && rm -rf torch/test \
+    && find torch/bin -type f ! -name torch_shm_manager -delete \
+    && find dask matplotlib networkx pandas scipy sympy -name tests -prune -exec rm -r {} +
 
 
 # Apart from the libraries, so that a change of code rebuilds only a small layer.
