@@ -18,8 +18,6 @@ from tests.service.processes import Server, until
 from tests.store.outside import held, stock, whole_runs
 from tests.support import random_checkpoint, run_cli
 
-pytestmark = pytest.mark.long
-
 EVALSVC = [sys.executable, "-m", "evalsvc"]
 EPISODES = 300
 STAGES = ("start", "play", "worker", "staging", "evidence", "pending")
@@ -38,8 +36,9 @@ def finish(process):
     return json.loads(out), err
 
 
-def test_twenty_evaluations_beside_a_server_and_a_reader(store, tmp_path):
-    files = [random_checkpoint(tmp_path / f"{n}.pt", seed=n) for n in range(20)]
+@pytest.mark.parametrize("writers", [4, pytest.param(20, marks=pytest.mark.long)])
+def test_many_evaluations_beside_a_server_and_a_reader(store, tmp_path, writers):
+    files = [random_checkpoint(tmp_path / f"{n}.pt", seed=n) for n in range(writers)]
     flags = ("--episodes", 3, "--workers", 1, "--json", "--db", store.db)
     with Server(store.db) as server:
 
@@ -53,9 +52,10 @@ def test_twenty_evaluations_beside_a_server_and_a_reader(store, tmp_path):
         results = [finish(process) for process in processes]
         assert sum("held open" in warning for _, warning in results) >= 3
         until(lambda: listed() >= {run["run_id"] for run, _ in results})
-    assert whole_runs(store.db) == 3 + 20
+    assert whole_runs(store.db) == 3 + writers
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("batch", range(6))
 def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
     """36 moments; `test_durability.py` has 15 more, of the server.
@@ -110,6 +110,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("existing", [False, True])
 def test_a_really_full_disk_at_each_stage(small_disk, tmp_path, existing):
     checkpoint = random_checkpoint(tmp_path / "a.pt", "MountainCar-v0")

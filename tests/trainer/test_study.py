@@ -1,5 +1,6 @@
 import csv
 import json
+import lzma
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -7,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from evalsvc_trainer.study import run as studying
+from evalsvc_trainer.study.cells import read_cell
 from evalsvc_trainer.study.file import read_study
+from evalsvc_trainer.study.pages import results_csv
 from scipy import stats
 
 from evalsvc.store.store import Store
+from tests.store.outside import contents
 from tests.support import ROOT, run_cli
 
 STUDY = """
@@ -48,12 +52,16 @@ def run_study(tmp_path, db, text, *words):
     return run_cli("study", file, "--db", db, "--workers", 1, "--json", *words)
 
 
+def unpacked(path):
+    return lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+
+
 def counts(db):
     query = "SELECT (SELECT count(*) FROM training_runs), (SELECT count(*) FROM runs)"
     return Store(db).query(query).rows[0]
 
 
-CELL = "study/cells/evalsvc-GridWorld-v0/q-learning/seed-1"
+CELL = Path("study/cells/evalsvc-GridWorld-v0/q-learning/seed-1.jsonl.xz")
 
 
 @pytest.fixture(scope="module")
@@ -87,15 +95,27 @@ def clone(committed, tmp_path, monkeypatch):
 def test_committed_results_load_anywhere_and_name_no_place(committed, db):
     folder, _ = committed
     files = [path for path in (folder / "study").rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {"", ".csv", ".json", ".md", ".png"}
-    assert not [path for path in files if folder.name.encode() in path.read_bytes()]
+    assert {path.suffix for path in files} == {"", ".csv", ".md", ".png", ".xz"}
+    assert not [path for path in files if folder.name.encode() in unpacked(path)]
     assert run_cli("runs", "import", folder / "study", "--db", db).exit_code == 0
     assert counts(db) == (4, 4)
 
 
+def test_cells_of_version_1_are_read_and_left_as_they_are(tmp_path, db, monkeypatch):
+    """`released_study/` was written by version 0.1.0."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(Path(__file__).with_name("released_study"), "study")
+    [rows] = Path("study/cells").rglob("steps.csv")
+    expected = rows.read_text()
+    rows.write_text(expected, newline="\r\n")  # as git checks it out on Windows
+    before = contents(Path("study/cells"))
+    one_cell = TABLES.replace("1, 2", "1").replace(', "double-q-learning"', "")
+    assert run_study(tmp_path, db, one_cell).exit_code == 0
+    assert Path("study/results.csv").read_text() == expected
+    assert (contents(Path("study/cells")), db.exists()) == (before, False)
+
+
 def test_a_clone_goes_on_from_the_committed_cells(clone, tmp_path, db):
-    for path in Path("study/cells").rglob("steps.csv"):  # as git checks them out on Windows
-        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     result = json.loads(run_study(tmp_path, db, TABLES.replace("1, 2", "1, 2, 3")).stdout)
     assert counts(db) == (2, 4)
     assert [row for row in result["rows"] if row["seed"] < 3] == clone["rows"]
@@ -148,7 +168,7 @@ def test_equal_cells_are_copied_from_a_named_study(clone, tmp_path, db):
     Path("second/.gitignore").write_text("mine")
     result = run_study(tmp_path, db, TABLES + 'reuse = ["absent", "study"]', "--out", "second")
     assert json.loads(result.stdout)["rows"] == clone["rows"]
-    assert len(list(Path("second/cells").rglob("*.json"))) == 8
+    assert len(list(Path("second/cells").rglob("*.xz"))) == 4
     assert Path("second/.gitignore").read_text() == "mine"
     assert not db.exists()
 
@@ -159,18 +179,34 @@ def test_equal_cells_are_copied_from_a_named_study(clone, tmp_path, db):
         ("study.toml", "200", "300", "steps was 200 and is now 300"),
         ("study.toml", "episodes = 4", "episodes = 5", "evaluate.episodes was 4 and is now 5"),
         ("study.toml", "epsilon = 1", "epsilon = 0", "evaluate.epsilon was 1.0 and is now 0"),
-        (f"{CELL}/steps.csv", ",1,200,", ",1,200,1", "steps.csv"),
-        (f"{CELL}/steps.csv", ",1,100,", ",1,150,", "does not match the records"),
-        (f"{CELL}/training.json", '"seed":1', '"seed":7', "changed after it was written"),
+        (CELL, '"step":200,"score":', '"step":200,"score":9,"mean_q":', "do not match its records"),
+        (CELL, '"step":100,"score"', '"step":150,"score"', "do not match its records"),
+        (CELL, '"study-cell",', '"study-cell"', "is not JSON"),
+        (CELL, '"steps":200', '"steps":207', "line 2 was changed after it was written"),
     ],
 )
 def test_a_committed_cell_is_never_replaced(clone, db, file, old, new, message):
     Path("study.toml").write_text(TABLES)
-    Path(file).write_text(Path(file).read_text().replace(old, new))
-    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    changed = unpacked(Path(file)).replace(old.encode(), new.encode())
+    Path(file).write_bytes(lzma.compress(changed) if file == CELL else changed)
+    before = contents(Path())
     result = run_cli("study", "study.toml", "--db", db)
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
-    assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    assert before == contents(Path())
+
+
+@pytest.mark.parametrize("kept", [0, 5, 900, -1])
+def test_a_cell_cut_short_is_named_and_nothing_is_imported(clone, tmp_path, db, kept):
+    CELL.write_bytes(CELL.read_bytes()[:kept])
+    for result in (run_study(tmp_path, db, TABLES), run_cli("runs", "import", "study", "--db", db)):
+        assert (result.exit_code, "is not a whole xz file" in result.stderr) == (2, True)
+    assert not db.exists()
+
+
+def test_a_bundle_that_unpacks_past_the_limit_is_refused(clone, db, monkeypatch):
+    monkeypatch.setattr("evalsvc.store.bundle.MAX_EVIDENCE_BYTES", len(unpacked(CELL)) - 1)
+    result = run_cli("runs", "import", CELL, "--db", db)
+    assert (result.exit_code, "unpacks to over" in result.stderr) == (2, True)
 
 
 @pytest.mark.long
@@ -222,8 +258,11 @@ def test_a_bad_file_is_refused_before_any_training(tmp_path, db, old, new, messa
 
 
 @pytest.mark.parametrize("file", sorted((ROOT / "evidence").glob("*.toml")), ids=lambda p: p.stem)
-def test_the_committed_studies_are_valid(file, tmp_path):
-    assert read_study(file, tmp_path).cells
+def test_the_committed_cells_give_the_committed_results(file, tmp_path):
+    folder = file.with_suffix("")
+    cells = [read_cell(folder, cell) for cell in read_study(file, tmp_path).cells]
+    rows = [row for cell in cells for row in cell.rows]
+    assert results_csv(rows) == (folder / "results.csv").read_text()
 
 
 def test_a_studys_runs_verify_and_go_in_a_report(tmp_path, db):
