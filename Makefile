@@ -1,5 +1,7 @@
 # Every target sets up what it needs. To use an environment as it is: make test VENV=DIR SETUP=
 PYTHON ?= python3
+# The newest for which every required library has a wheel.
+NEWEST_PYTHON ?= python3.14
 VENV ?= .venv
 SETUP ?= $(VENV)/.installed
 EXTRAS ?= dev$(if $(shell command -v nvidia-smi),$(comma)cuda)
@@ -12,10 +14,10 @@ export ENGINE
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: help setup demo lint test test-long gpu-check bench evidence-db pins \
-	image image-cpu image-test install-test
+	image image-cpu image-test image-cuda-test install-test newest-python-test
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-19s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
@@ -70,14 +72,20 @@ pins: setup ## Bring constraints.txt in line with pyproject.toml; PINS=--upgrade
 		--python-platform x86_64-manylinux_2_28 --custom-compile-command 'make pins' \
 		--output-file constraints.txt pyproject.toml scripts/pins.in
 
-image: ## Build the CUDA image, evalsvc, which also runs with no GPU
-	$(ENGINE) build --tag evalsvc .
+image: setup ## Build the CUDA image, evalsvc, which also runs with no GPU
+	PATH="$(BIN):$$PATH" scripts/build-image cuda evalsvc
 
 image-cpu: setup ## Build the slim image, evalsvc:cpu
-	PATH="$(BIN):$$PATH" scripts/build-cpu-image
+	PATH="$(BIN):$$PATH" scripts/build-image cpu evalsvc:cpu
 
 image-test: image-cpu ## Build the slim image and run the main job in it
 	scripts/test-image evalsvc:cpu
 
+image-cuda-test: image ## Build the CUDA image and run the main job in it, with no GPU
+	scripts/test-image evalsvc
+
 install-test: setup ## Install from a wheel and from a git URL, and run the main job from each
-	PATH="$(BIN):$$PATH" scripts/test-install
+	PATH="$(BIN):$$PATH" scripts/test-install python
+
+newest-python-test: setup ## The same on Python 3.14
+	PATH="$(BIN):$$PATH" scripts/test-install "$(NEWEST_PYTHON)"
