@@ -11,6 +11,10 @@ from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code, code_name, load_code
 
 Env = gym.Env[Any, Any]
+NO_BOX2D = (
+    "Box2D is missing; it has no wheel for Python 3.14 or Linux on ARM. Install SWIG and a C++ "
+    'compiler, then run this in the project\'s folder: pip install ".[box2d]"'
+)
 
 
 def open_env(env_id: str, factory: Code | None = None, *, render: bool = False) -> Env:
@@ -23,7 +27,8 @@ def open_env(env_id: str, factory: Code | None = None, *, render: bool = False) 
                 return gym.make(env_id, disable_env_checker=True, render_mode="rgb_array")
             return env
         except (gym.error.Error, ImportError) as error:
-            raise BadInput(f"Cannot make {env_id}: {error}") from None
+            cause = NO_BOX2D if "Box2D is not installed" in str(error) else error
+            raise BadInput(f"Cannot make {env_id}: {cause}") from None
     build = load_code(factory)
     try:
         env = build()

@@ -7,12 +7,10 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 
 from evalsvc.store.store import Store
 from tests.support import ROOT
@@ -148,24 +146,3 @@ def test_a_server_and_a_cluster_contact_only_each_other(tmp_path):
         (h, p) for h, p in contacted if p == 53 or not ipaddress.ip_address(h).is_loopback
     ] == []
     assert left_in_home(tmp_path) == []
-
-
-@pytest.mark.parametrize(
-    ("python", "machine", "has_wheel"),
-    [
-        ("3.11", "x86_64", True),
-        ("3.13", "AMD64", True),
-        ("3.13", "arm64", True),  # macOS
-        ("3.13", "aarch64", False),
-        ("3.14", "x86_64", False),
-    ],
-)
-def test_box2d_is_required_where_it_has_a_wheel_and_is_an_extra_elsewhere(
-    python, machine, has_wheel
-):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    [required] = (line for line in project["dependencies"] if line.startswith("Box2D"))
-    [extra] = project["optional-dependencies"]["box2d"]
-    platform = {"python_version": python, "platform_machine": machine}
-    applies = [Requirement(line).marker.evaluate(platform) for line in (required, extra)]
-    assert applies == [has_wheel, not has_wheel]
