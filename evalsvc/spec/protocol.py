@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, JsonValue
 
 from evalsvc.spec.atari import AtariRules, FrameSkip, NoopMax, Pixels, Serve
-from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
+from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount, added
 
 
 def _names_no_module(env_id: str) -> str:
@@ -26,6 +26,13 @@ EnvId = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_name
 Risk = Annotated[str, AnyCase, AfterValidator(_known_risk)]
 
 
+class EnvIdentity(Frozen):
+    """Hashes of what makes an environment that is not a stock game."""
+
+    arguments: str = Field(description="Of the values that its factory or its id carries")
+    code: str = Field(description="Of its code, and the values which that code names")
+
+
 class Protocol(Frozen):
     """Every setting resolved. Whatever changes a score has no default."""
 
@@ -39,6 +46,16 @@ class Protocol(Frozen):
     """Noisy layers draw from the episode's seed at each step, instead of using mean weights."""
     env_factory: str | None
     """The name of the user's factory. A label only: nothing imports it from here."""
+    env_kwargs: dict[str, JsonValue] = added({}, "The arguments with which the env is made")
+    env_identity: EnvIdentity | None = added(None, "Null for a stock game")
+
+    def __hash__(self) -> int:
+        return hash(self.digest())
+
+    @property
+    def own_env(self) -> bool:
+        """The env is the user's, so its id says nothing about how it behaves."""
+        return bool(self.env_factory or self.env_identity)
 
     @property
     def protocol_id(self) -> str:
@@ -62,7 +79,8 @@ class Protocol(Frozen):
 
     def _task(self) -> dict[str, Any]:
         # Pixels are the agent's own eyes, and two Atari ids can name one game.
-        task = self.model_dump(exclude={"atari", "pixels"})
+        task = self.model_dump(exclude={"atari", "pixels", "env_identity"})
+        task |= {f"env_{part}": digest for part, digest in self.env_identity or ()}
         return task | self.atari.model_dump() | {"env_id": None} if self.atari else task
 
 

@@ -14,7 +14,7 @@ from evalsvc.system.errors import BadInput, MachineError, NotFound
 
 Connection = duckdb.DuckDBPyConnection
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 WRITE_PATIENCE_SECONDS = 3.0
 THIS_PROCESS = "another connection of this process"
 

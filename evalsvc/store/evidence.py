@@ -72,7 +72,7 @@ class Evidence:
                 f"{source} was changed after it was written: its content does not match its "
                 "digest. Restore the original, or run its command again."
             )
-        return cls(model.checked(content, source), document)
+        return cls(model.checked(upgraded(content), source), document)
 
     @classmethod
     def load(cls, path: Path) -> "Evidence":
@@ -103,6 +103,16 @@ class Evidence:
 
     def text(self) -> str:
         return json.dumps(self.document, indent=2) + "\n"
+
+
+def upgraded(document: Document) -> Document:
+    """With the fields that an older format only implied."""
+    if (document["kind"], document["format_version"]) != ("evaluation", 1):
+        return document
+    by_score_gate = re.match(
+        r"evalsvc gate .* --(min-score|max-drop) ", f"{document.get('command')}"
+    )
+    return document | {"stopped_early": bool(by_score_gate)}
 
 
 def read_evidence(path: Path) -> Record:

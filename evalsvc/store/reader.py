@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from evalsvc.store import database
 from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked
 from evalsvc.store.query import Result, fetch
-from evalsvc.store.sharing import open_to_read
+from evalsvc.store.sharing import open_to_read, temporary_copy
 from evalsvc.system.errors import MachineError
 from evalsvc.system.files import STORE_FOLDER_SUFFIX
 
@@ -62,9 +62,15 @@ class Reader:
                 return
         from evalsvc.store import intake
 
-        intake.migrate(self.db, self.files)
-        with open_to_read(self.db, self.files, **limits) as connection:
-            yield connection
+        with ExitStack() as stack:
+            db, files = self.db, self.files
+            try:
+                intake.migrate(db, files)
+            except MachineError as error:  # It is read-only or held open, so a copy is read.
+                db = temporary_copy(db, stack, error)
+                files = db.parent
+                intake.migrate(db, files)
+            yield stack.enter_context(open_to_read(db, files, **limits))
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Result:
         """One SELECT, with `$name` parameters. It cannot write, read files or load extensions."""

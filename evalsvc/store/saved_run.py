@@ -13,6 +13,7 @@ from evalsvc.spec.results.run import Run
 from evalsvc.store import database
 from evalsvc.store.database import Connection
 from evalsvc.store.evidence import checked_states_file
+from evalsvc.store.schema.sql import with_every_column
 from evalsvc.store.states import FROM_FILE, Arrays, check_rows, fetch_states, parquet_name
 from evalsvc.store.store import Store
 from evalsvc.system.errors import NotFound
@@ -57,7 +58,8 @@ class SavedRun:
     def _rows(self) -> Iterator[tuple[Connection, str, dict[str, str]]]:
         if self.states_file:
             with database.scratch() as connection:
-                yield connection, FROM_FILE, {"file": parquet_name(self.states_file)}
+                name = {"file": parquet_name(self.states_file)}
+                yield connection, with_every_column(FROM_FILE), name
         else:
             with self.store.states_of(self.run.run_id) as rows:
                 yield rows

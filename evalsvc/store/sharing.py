@@ -64,13 +64,18 @@ def _past_others(db: Path, stack: ExitStack, limits: dict[str, Any]) -> Connecti
     try:
         return stack.enter_context(database.reading(db, **limits))
     except StoreLocked as error:
-        # To close a file is to drop the lock that any connection of this process has on it.
-        if database.THIS_PROCESS in str(error) or db.stat().st_size > MAX_COPIED_BYTES:
-            raise
-        copy = Path(stack.enter_context(TemporaryDirectory()), db.name)
-        if not _copied_at_rest(db.resolve(), copy):
-            raise
-    return stack.enter_context(database.reading(copy, **limits))
+        return stack.enter_context(database.reading(temporary_copy(db, stack, error), **limits))
+
+
+def temporary_copy(db: Path, stack: ExitStack, obstacle: Exception) -> Path:
+    """Lasts as long as `stack`. Raises `obstacle` where no safe copy can be made."""
+    # To close a file is to drop the lock that any connection of this process has on it.
+    if database.THIS_PROCESS in str(obstacle) or db.stat().st_size > MAX_COPIED_BYTES:
+        raise obstacle
+    copy = Path(stack.enter_context(TemporaryDirectory()), db.name)
+    if not _copied_at_rest(db.resolve(), copy):
+        raise obstacle
+    return copy
 
 
 def _copied_at_rest(db: Path, copy: Path) -> bool:

@@ -19,6 +19,7 @@ from evalsvc.store.errors import StoreLocked, writing_to
 from evalsvc.store.evidence import Evidence, Record
 from evalsvc.store.query import Result, fetch
 from evalsvc.store.reader import Reader
+from evalsvc.store.schema.sql import with_every_column
 from evalsvc.store.states import FROM_FILE, Arrays, fetch_states, parquet_name, write_states
 from evalsvc.system.errors import BadInput, MachineError
 from evalsvc.system.files import atomic_path, file_sha256
@@ -176,7 +177,7 @@ class Store(Reader):
                 except FileNotFoundError:
                     pass
                 else:
-                    yield connection, FROM_FILE, {"file": parquet_name(copy)}
+                    yield connection, with_every_column(FROM_FILE), {"file": parquet_name(copy)}
                     return
         with self.reading(quiet=True) as connection:
             yield connection, "(FROM states WHERE run_id = $run)", {"run": found.evidence.id}

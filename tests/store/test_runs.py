@@ -90,7 +90,7 @@ def _swap_states(file):
     ("spoil", "message"),
     [
         (lambda file: _edit(file, '"mean": 1.1', '"mean": 9.1'), "changed after"),
-        (lambda file: _edit(file, '"format_version": 1', '"format_version": 2'), "Upgrade"),
+        (lambda file: _edit(file, '"format_version": 2', '"format_version": 3'), "Upgrade"),
         (lambda file: _edit(file, FIRST, "../outside"), "changed after"),
         (lambda file: file.write_text(file.read_text()[:500]), "not whole JSON"),
         (lambda file: file.write_text("[" * 100_000), "not whole JSON"),

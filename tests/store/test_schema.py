@@ -17,7 +17,7 @@ from evalsvc.store.schema import sql as schema
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 from tests.store import samples
-from tests.store.outside import contents, stock, whole_runs
+from tests.store.outside import contents, held, stock, whole_runs
 from tests.support import ROOT
 
 VERSION_1 = Path(__file__).parent / "version-1"
@@ -109,23 +109,59 @@ def test_version_1_evidence_imports(db):
     assert whole_runs(db) == 1
 
 
-def test_an_older_store_is_migrated_whole_or_not_at_all(store, monkeypatch):
-    with duckdb.connect(store.db) as connection:
-        connection.execute("ALTER TABLE runs DROP COLUMN feature_rank; DROP TABLE findings")
-    version = database.SCHEMA_VERSION + 1
-    monkeypatch.setattr(database, "SCHEMA_VERSION", version)
-    monkeypatch.setitem(schema.MIGRATIONS, version, "DELETE FROM state_rows; SELECT error('no')")
-    with pytest.raises(duckdb.Error):
-        store.query("SELECT 1")
-    assert whole_runs(store.db) == 3
+def test_an_older_store_gains_what_it_lacks_or_stays_as_it_was(version_1, filled, monkeypatch):
+    _execute(version_1.db, "ALTER TABLE state_rows DROP COLUMN td_error; DROP TABLE findings")
+    with monkeypatch.context() as broken:
+        broken.setattr(schema, "insert_rows", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            version_1.query("SELECT 1")
+    assert stock(version_1.db, "FROM store_info") == [(1,)]
+    assert stock(version_1.db, "SELECT count(*) FROM runs") == [(1,)]
 
-    monkeypatch.setitem(schema.MIGRATIONS, version, "ALTER TABLE state_rows ADD novelty FLOAT")
-    migrated = (
-        "SELECT feature_rank, code, schema_version FROM runs NATURAL JOIN findings, store_info"
-    )
-    assert store.query(migrated).rows == [(17, "stalled", version)] * 3
-    assert store.query("SELECT count(novelty) FROM state_rows").rows == [(0,)]
-    assert whole_runs(store.db) == 3
+    assert version_1.query(LAYOUT).rows == filled.query(LAYOUT).rows
+    assert version_1.query("SELECT count(td_error), count(q) FROM states").rows == [(0, 10)]
+    assert version_1.query("SELECT code, schema_version FROM findings, store_info").rows == [
+        ("stalled", database.SCHEMA_VERSION)
+    ]
+    new = "SELECT env_kwargs, stopped_early, reproducible FROM runs"
+    assert version_1.query(new).rows == [("{}", False, None)]
+
+
+def test_an_older_store_that_a_shell_holds_is_read_from_a_copy(version_1, impatient):
+    with held(version_1.db):
+        assert version_1.query("SELECT count(*) FROM runs WHERE NOT stopped_early").rows == [(1,)]
+    assert stock(version_1.db, "FROM store_info") == [(1,)]
+
+
+def test_the_runs_of_a_format_1_score_gate_are_known_to_have_stopped_early(db):
+    store, old = Store(db), {"format_version": 1}
+    full, baseline = samples.run(1, **old), samples.run(2, **old)
+    candidate = samples.run(3, command="evalsvc gate a.pt --baseline b.pt --max-drop 1", **old)
+    verdict = samples.verdict(candidate)
+    played = verdict.candidate.model_copy(update={"run_id": baseline.run_id})
+    for record in (
+        full,
+        baseline,
+        candidate,
+        verdict.model_copy(update=old | {"baseline": played}),
+    ):
+        store.commit(record)
+    flags = store.query("SELECT stopped_early FROM runs ORDER BY created_at").rows
+    assert flags == [(False,), (True,), (True,)]
+    assert store.run(candidate.run_id).stopped_early
+
+
+def test_arguments_tags_and_info_reach_their_tables(db):
+    store, plain = Store(db), samples.run()
+    changes = {
+        "protocol": plain.protocol.model_copy(update={"env_kwargs": {"map": ["SF", "FG"]}}),
+        "episodes": [one.model_copy(update={"info": {"won": 1.0}}) for one in plain.episodes],
+    }
+    store.commit(samples.run(tags={"team": "a"}, **changes))
+    assert store.query("SELECT env_kwargs ->> '$.map[1]' FROM runs").rows == [("FG",)]
+    assert store.query("SELECT key, value FROM tags").rows == [("team", "a")]
+    info = store.query("SELECT episode, key, value FROM episode_info ORDER BY ALL").rows
+    assert info == [(0, "won", 1), (1, "won", 1)]
 
 
 def _execute(db, sql):

@@ -24,11 +24,12 @@ class EpisodeSummary(Frozen):
     stalled_steps: int
     duplicate_of: int | None = Field(description="The first episode with the same trace")
     cut_short: bool = added(False, "A cap on steps ended it before the game's own rules did")
+    info: dict[str, float] = added({}, "The last value of each key of `info` that was kept")
 
 
 class Run(Frozen):
     kind: Literal["evaluation"] = "evaluation"
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     run_id: str
     created_at: datetime
     checkpoint: Checkpoint
@@ -47,6 +48,9 @@ class Run(Frozen):
     findings: tuple[Finding, ...]
     runtime: Runtime
     episodes: tuple[EpisodeSummary, ...]
+    stopped_early: bool = added(False, "A gate ended it once the scores had decided a rule")
+    reproducible: bool | None = added(None, "An episode played twice was the same; null if untried")
+    tags: dict[str, str] = added({}, "The user's own labels")
     command: str = Field(description="A command that makes this run again")
     states_sha256: str | None = Field(
         default=None, description="Of the per-state Parquet file; set when the run is stored"

@@ -35,7 +35,7 @@ class TrainingRun(Frozen):
     """A resumed run's record covers the whole run, from step 0."""
 
     kind: Literal["training"] = "training"
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     run_id: str
     created_at: datetime
     status: TrainingStatus = Field(description="finished, interrupted or diverged")

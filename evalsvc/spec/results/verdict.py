@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from evalsvc.spec.agent import Checkpoint
-from evalsvc.spec.base import Frozen
+from evalsvc.spec.base import Frozen, added
 from evalsvc.spec.results.measurements import Parity, Precision
 from evalsvc.spec.results.score import ScoreTest
 
@@ -36,11 +36,14 @@ class Contender(Frozen):
     episodes: int
     score_mean: float
     parity: Parity
+    played_again: bool = added(
+        False, "That run no longer held, so `episodes` and `score_mean` are of its model now"
+    )
 
 
 class Verdict(Frozen):
     kind: Literal["gate"] = "gate"
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     verdict_id: str
     created_at: datetime
     outcome: Outcome = Field(description="fail if any rule fails, else undecided if any is")
@@ -51,6 +54,7 @@ class Verdict(Frozen):
     candidate: Contender
     baseline: Contender | None
     rules: tuple[RuleResult, ...]
+    inputs_sha256: str | None = added(None, "Of the content of all that decided it")
     wall_seconds: float
     command: str = Field(description="A command that runs this gate again")
 

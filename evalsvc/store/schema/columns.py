@@ -1,12 +1,12 @@
 """Tables as flat views of a record, so that each field's type is declared only in its model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 Document = dict[str, Any]
 """A record as JSON values."""
@@ -21,30 +21,33 @@ class Column:
     type: str
     comment: str
     path: tuple[str, ...] = ()
+    default: Any = None
+    """For a field that a document leaves out."""
 
     def value(self, item: Any) -> Any:
-        for key in self.path:
+        for key in self.path[:-1]:
             item = item.get(key) if item is not None else None
+        item = item.get(self.path[-1], self.default) if item is not None else None
         return len(item) if isinstance(item, list) and self.type == "BIGINT" else item
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """One row for a record of `kind`, or one for `each` item of a list in it."""
+    """One row for a record of `kind`, or one for `each` item that a function finds in it."""
 
     name: str
     comment: str
     kind: str
     owner: Column
     fields: tuple[Column, ...]
-    each: str | None = None
+    each: Callable[[Document], Iterable[Document]] | None = None
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return (self.owner, *self.fields)
 
     def rows(self, document: Document) -> Iterator[dict[str, Any]]:
-        for item in document[self.each] if self.each else [document]:
+        for item in self.each(document) if self.each else [document]:
             fields = {column.name: column.value(item) for column in self.fields}
             yield {self.owner.name: self.owner.value(document), **fields}
 
@@ -55,9 +58,10 @@ def pick(model: type[BaseModel], comments: Mapping[str, str]) -> tuple[Column, .
     for source, comment in comments.items():
         dotted, _, name = source.removeprefix("#").partition(" as ")
         *parents, field = path = tuple(dotted.split("."))
-        annotation = _model_at(model, parents).model_fields[field].annotation
-        sql_type = "BIGINT" if source.startswith("#") else _sql_type(annotation)
-        columns.append(Column(name or field, sql_type, comment, path))
+        info = _model_at(model, parents).model_fields[field]
+        sql_type = "BIGINT" if source.startswith("#") else _sql_type(info.annotation)
+        default = info.default if info.exclude_if else None
+        columns.append(Column(name or field, sql_type, comment, path, default))
     return tuple(columns)
 
 
@@ -101,6 +105,8 @@ def _sql_type(annotation: Any) -> str:
     plain = _plain(annotation)
     if get_origin(plain) is tuple:
         return f"{_sql_type(get_args(plain)[0])}[]"
+    if plain == dict[str, JsonValue]:
+        return "JSON"
     if get_origin(plain) is dict:
         return f"MAP(VARCHAR, {_sql_type(get_args(plain)[1])})"
     return _SQL_TYPES.get(plain, "VARCHAR")

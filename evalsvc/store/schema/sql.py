@@ -5,13 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from evalsvc.store import database
 from evalsvc.store.database import Connection
+from evalsvc.store.evidence import upgraded
 from evalsvc.store.schema.columns import Column, Document
 from evalsvc.store.schema.states import FILE_COLUMNS, STATE_COLUMNS
 from evalsvc.store.schema.tables import RUN_CHECKPOINTS, TABLES
-
-MIGRATIONS: dict[int, str] = {}
-"""SQL that brings `records` and `state_rows` to each version. Every other table is made
-again from the records, so a change to one of those needs only a new version number."""
 
 # Rows arrive in this number's order, so a query for one run skips the blocks of all others.
 _NUMBER = Column("record_number", "BIGINT", "The order in which this store took records in")
@@ -25,26 +22,42 @@ RECORD_COLUMNS = (
     Column("document", "VARCHAR", "The whole record: the evidence file's JSON"),
 )
 _VERSION = Column("schema_version", "BIGINT", "A store newer than the program is refused")
+_SOURCES = {
+    "records": ("Every result, whole; other tables are made from it", RECORD_COLUMNS),
+    "state_rows": ("The rows behind the view states", (_NUMBER, *STATE_COLUMNS)),
+}
+# In format 1 only its verdict shows that a baseline's run was played by the gate.
+_MARK_BASELINES_OF_FORMAT_1 = """
+    UPDATE runs SET stopped_early = true WHERE run_id IN (
+        SELECT document ->> '$.baseline.run_id' FROM records
+        WHERE kind = 'gate' AND (document ->> 'format_version') = '1'
+          AND (document ->> '$.baseline.latency_p50_ms') IS NOT NULL)"""
 
 
 def create_sql() -> str:
     statements = [
         *table_sql("store_info", "What this file is", [_VERSION]),
         f"INSERT INTO store_info VALUES ({database.SCHEMA_VERSION})",
-        *table_sql("records", "Every result, whole; other tables are made from it", RECORD_COLUMNS),
-        *table_sql("state_rows", "The rows behind the view states", [_NUMBER, *STATE_COLUMNS]),
+        *(line for name, table in _SOURCES.items() for line in table_sql(name, *table)),
         *_derived(),
     ]
     return ";\n".join(statements) + ";\n"
 
 
 def bring_up_to_date(connection: Connection, version: int) -> None:
-    """Create or migrate, inside the caller's transaction."""
+    """Create or migrate, inside the caller's transaction.
+
+    The source tables gain the columns that they lack, and all others are made again from them.
+    """
     if version == 0:
         connection.execute(create_sql())
     elif version < database.SCHEMA_VERSION:
-        for step in range(version + 1, database.SCHEMA_VERSION + 1):
-            connection.execute(MIGRATIONS.get(step, ""))
+        for name, (comment, columns) in _SOURCES.items():
+            for column in columns:
+                connection.execute(
+                    f'ALTER TABLE {name} ADD IF NOT EXISTS "{column.name}" {column.type}'
+                )
+            connection.execute(";".join(_comments("TABLE", name, comment, columns)))
         for table in TABLES:
             connection.execute(f"DROP TABLE IF EXISTS {table.name}")
         connection.execute(";".join(_derived()))
@@ -54,10 +67,19 @@ def bring_up_to_date(connection: Connection, version: int) -> None:
 
 
 def insert_derived(connection: Connection, documents: Sequence[Document]) -> None:
+    documents = [upgraded(document) for document in documents]
     for table in TABLES:
         own = (document for document in documents if document["kind"] == table.kind)
         rows = [row for document in own for row in table.rows(document)]
         insert_rows(connection, table.name, table.columns, rows)
+    if any(document["format_version"] == 1 for document in documents):
+        connection.execute(_MARK_BASELINES_OF_FORMAT_1)
+
+
+def with_every_column(states_file: str) -> str:
+    """What to put after FROM, so that columns which an older file lacks are null."""
+    nulls = ", ".join(f'NULL::{column.type} AS "{column.name}"' for column in FILE_COLUMNS)
+    return f"(FROM {states_file} UNION ALL BY NAME SELECT {nulls} WHERE false)"
 
 
 def insert_rows(

@@ -3,11 +3,13 @@
 Names differ between tables where meanings do, so that `JOIN ... USING` leaves few ambiguous.
 """
 
+from operator import itemgetter
+
 from evalsvc.spec.results.diagnostics import Finding
 from evalsvc.spec.results.run import EpisodeSummary, Run
 from evalsvc.spec.results.training_run import CurvePoint, SavedStep, TrainingRun
 from evalsvc.spec.results.verdict import RuleResult, Verdict
-from evalsvc.store.schema.columns import Table, every, pick
+from evalsvc.store.schema.columns import Column, Table, every, pick
 
 [_RUN_ID] = pick(Run, {"run_id": "The evaluation; new for each call"})
 [_TRAINING_ID] = pick(TrainingRun, {"run_id": "The training run; new for each call"})
@@ -17,10 +19,13 @@ _CREATED_AT = {"created_at": "When it was recorded, in UTC"}
 _RUN = _CREATED_AT | {
     "checkpoint.checkpoint_id": "SHA-256 of the checkpoint file; joins to checkpoints",
     "protocol.env_id": "The Gymnasium environment",
+    "protocol.env_kwargs": "The arguments with which it was made",
     "protocol_id": "Hash of every rule of play; compare scores only where it is equal",
     "engine.device": "cpu or cuda",
     "model.precision": "fp32, fp16 or int8",
     "#episodes": "Episodes in the run, played or reused",
+    "stopped_early": "A gate ended it once the scores had decided; leave it out of rankings",
+    "reproducible": "Whether an episode played twice was the same; null if that was not tried",
     "steps": "Agent steps over all episodes",
     "seed as first_seed": "Episode i was reset with first_seed + i",
     "score.mean as score_mean": "Mean raw reward over whole games",
@@ -135,6 +140,8 @@ _VERDICT = _CREATED_AT | {
     "candidate.score_mean as candidate_score": "Its mean raw score",
     "baseline.checkpoint.path as baseline_path": "The baseline's file; null without one",
     "baseline.score_mean as baseline_score": "Its mean raw score",
+    "baseline.played_again as baseline_played_again": "Whether its stored run no longer held",
+    "inputs_sha256": "Hash of the content of all that decided it",
     "wall_seconds": "Wall time of the gate",
     "command": "A command that runs this gate again",
 }
@@ -161,7 +168,34 @@ TABLES = (
         "evaluation",
         _RUN_ID,
         pick(EpisodeSummary, _EPISODE),
-        each="episodes",
+        each=itemgetter("episodes"),
+    ),
+    Table(
+        "episode_info",
+        "The last value of one key of an episode's info",
+        "evaluation",
+        _RUN_ID,
+        (
+            *pick(EpisodeSummary, {"episode": _EPISODE["episode"]}),
+            Column("key", "VARCHAR", "The key of info", ("key",)),
+            Column("value", "DOUBLE", "Its last value; true is 1", ("value",)),
+        ),
+        each=lambda run: (
+            {"episode": episode["episode"], "key": key, "value": value}
+            for episode in run["episodes"]
+            for key, value in episode.get("info", {}).items()
+        ),
+    ),
+    Table(
+        "tags",
+        "A label that the user gave a run",
+        "evaluation",
+        _RUN_ID,
+        (
+            Column("key", "VARCHAR", "The label's name", ("key",)),
+            Column("value", "VARCHAR", "Its text", ("value",)),
+        ),
+        each=lambda run: ({"key": k, "value": v} for k, v in run.get("tags", {}).items()),
     ),
     Table(
         "findings",
@@ -169,7 +203,7 @@ TABLES = (
         "evaluation",
         _RUN_ID,
         every(Finding, code="The kind of finding", next_step="What to do about it"),
-        each="findings",
+        each=itemgetter("findings"),
     ),
     Table(
         "training_runs",
@@ -188,7 +222,7 @@ TABLES = (
         "training",
         _TRAINING_ID,
         every(CurvePoint, **_CURVE),
-        each="curve",
+        each=itemgetter("curve"),
     ),
     Table(
         "training_checkpoints",
@@ -196,7 +230,7 @@ TABLES = (
         "training",
         _TRAINING_ID,
         every(SavedStep, step="Agent steps so far", path="Where it was written"),
-        each="checkpoints",
+        each=itemgetter("checkpoints"),
     ),
     Table("verdicts", "One gate", "gate", _VERDICT_ID, pick(Verdict, _VERDICT)),
     Table(
@@ -208,6 +242,6 @@ TABLES = (
             *every(RuleResult, skip="test", outcome="pass, fail or undecided", reason="Why"),
             *every(RuleResult, "test", **_SCORE_TEST),
         ),
-        each="rules",
+        each=itemgetter("rules"),
     ),
 )
