@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from evalsvc.store.evidence import read_evidence
+from evalsvc.system.files import file_sha256
 from scripts.claims import fieller, tables
 from tests.support import ROOT
 
@@ -11,6 +13,15 @@ from tests.support import ROOT
 def test_the_page_shows_the_tables_that_the_committed_results_give():
     page = (ROOT / "docs/claims.md").read_text()
     assert [table for table in tables() if f"\n\n{table}\n\n" not in page] == []
+
+
+def test_the_page_gives_the_score_of_the_breakout_agents_recorded_episodes():
+    [run] = map(read_evidence, (ROOT / "evidence/breakout").glob("*.json"))
+    assert run.checkpoint.checkpoint_id == file_sha256(ROOT / "evidence/breakout.pt")
+    scores = [episode.score for episode in run.episodes]
+    low, high = stats.ttest_1samp(scores, 0).confidence_interval()
+    shown = f"**{np.mean(scores):.1f} ({low:.1f} to {high:.1f})**"
+    assert shown in (ROOT / "docs/claims.md").read_text()
 
 
 @pytest.mark.parametrize("seeds", [3, 5, 10])
