@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from evalsvc.service.html import render, wants_page
 from evalsvc.spec.base import Frozen
-from evalsvc.system.errors import BadInput, MachineError, NotFound
+from evalsvc.system.errors import BadInput, EvalsvcError, MachineError, NotFound
 
 
 class Refusal(Frozen):
@@ -25,7 +25,7 @@ def problem(status: int, message: str, headers: Mapping[str, str] | None = None)
 
 
 def answer_errors(app: FastAPI) -> None:
-    for kind in (HTTPException, RequestValidationError, BadInput, MachineError, OSError, Exception):
+    for kind in (HTTPException, RequestValidationError, EvalsvcError, OSError, Exception):
         app.add_exception_handler(kind, _answer)
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from evalsvc.service.settings import ServerSettings
-from evalsvc.service.task_process import TaskDied, TaskProcess
+from evalsvc.service.task_process import TaskProcess
+from evalsvc.system.child_process import ChildDied
 from evalsvc.system.errors import BadInput
 
 AT_ONCE = 4
@@ -30,7 +31,7 @@ class RequestTasks:
         try:
             limit = STORE_WAIT_SECONDS + seconds
             return self.fetch("query", "json", limit, sql=sql, seconds=seconds)
-        except TaskDied:
+        except ChildDied:
             raise BadInput(
                 f"The query went past the server's limit on memory or on time ({seconds:g} s). "
                 "Narrow it, such as to one run_id."

@@ -1,16 +1,13 @@
-"""What the server runs apart from itself; `apart.py` is the other end.
+"""What the server runs in child processes; `task_process.py` is the other end.
 
-Reads one request, and writes lines of JSON: any progress, then a result or an error. Each task
-imports only what it needs, since a query should not wait for the plotting libraries.
+A task replies in JSON: any progress, then a result or an error. Each imports only what it needs,
+since a query should not wait for the plotting libraries.
 """
 
 import json
 import math
 import os
 import resource
-import signal
-import sys
-import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from evalsvc.system.errors import BadInput, EvalsvcError, MachineError
+from evalsvc.system.child_process import Channel
+from evalsvc.system.errors import BadInput, InternalError, MachineError, NotFound, explained
 
 if TYPE_CHECKING:
     from evalsvc.rollout.pool import Progress
@@ -26,8 +24,8 @@ if TYPE_CHECKING:
 SQL_MEMORY_BYTES = 1 << 30
 SQL_MAX_ROWS = 10_000
 SQL_MAX_ANSWER_BYTES = 32 << 20
-ANSWERS = 3
-"""The descriptor to which standard output is moved, so that nothing printed can spoil it."""
+
+_server: Channel
 
 
 def evaluation(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +91,7 @@ def comparison(runs: list[str], options: dict[str, Any], db: str, output: str) -
 
 def _tell(**message: Any) -> None:
     # A message may quote an upload's broken text, which the server could neither save nor send.
-    os.write(ANSWERS, json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
+    _server.send_bytes(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
 
 
 def _tell_progress(progress: "Progress") -> None:
@@ -105,30 +103,19 @@ def _limit(which: int, amount: int) -> None:
         resource.setrlimit(which, (amount, amount))
 
 
-def _end_with_the_server() -> None:
-    os.read(0, 1)
-    os.killpg(0, signal.SIGKILL)
-
-
-def main() -> None:
-    os.dup2(1, ANSWERS, inheritable=False)
-    os.dup2(2, 1)
+def run_task(task: str, arguments: dict[str, Any], server: Channel) -> None:
+    global _server
+    _server = server
     # When memory runs out, the kernel ends this rather than the server.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    if not (line := sys.stdin.readline()):
-        return
-    threading.Thread(target=_end_with_the_server, daemon=True).start()
-    request = json.loads(line)
     try:
-        _tell(result=globals()[request["task"]](**request["arguments"]))
-    except EvalsvcError as error:
-        _tell(error=type(error).__name__, exit_code=error.exit_code, message=str(error))
-    except Exception as error:
-        traceback.print_exc()
-        _tell(error="", exit_code=None, message=f"It failed with {error!r}. See the server's log.")
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
+        _tell(result=globals()[task](**arguments))
+    except BaseException as error:
+        failure = explained(error)
+        if isinstance(failure, InternalError):
+            traceback.print_exc()
+            failure = InternalError(f"It failed with {error!r}. See the server's log.")
+        kinds = (NotFound, BadInput, InternalError, MachineError)
+        kind = next(kind for kind in kinds if isinstance(failure, kind))
+        _tell(error=kind.__name__, message=str(failure))

@@ -1,71 +1,254 @@
-"""Runs a generator in a child process while this one draws. The emulator holds the GIL.
+"""The one way to start and watch a child process.
 
-multiprocessing would either fork our threads or import the user's main script again.
+A fresh interpreter, the launcher, forks the children. It reports how each one ends, and kills them
+all when the parent goes. `multiprocessing` would fork our threads or run the user's script again.
 """
 
+import mmap
 import os
 import pickle
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import IO, Any, TypeVar
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
-from evalsvc.system.errors import EvalsvcError, MachineError
+from evalsvc.system.errors import BadInput, EvalsvcError, MachineError, explained
 
 Item = TypeVar("Item")
+Target = Callable[["Channel"], None]
+IDLE, RUNNING = -2, -(2**31)
+SEED, STEP, STATUS, FIELDS = 0, 1, 2, 8
+"""A child's numbers in shared memory. Eight of them fill a cache line."""
+
+position = memoryview(bytearray(8 * FIELDS)).cast("q")
+"""Where this process is in an environment's code: `STEP` is -1 in a reset, and else `IDLE`."""
+
+
+class ChildDied(MachineError):
+    def __init__(self, status: int) -> None:
+        self.status = status
+        self.how = f"exited with status {status}"
+        if status < 0:
+            self.how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        super().__init__(f"A child process {self.how}. Check free memory, and run it again.")
+
+
+def pickled(message: object) -> bytes:
+    """The user's code is the only part of a message that can fail to pickle."""
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(message))
+    except (TypeError, pickle.PicklingError) as error:
+        raise BadInput(
+            f"Your code cannot be sent to the worker processes: {error}. "
+            'Put it in a module, and name it as "MODULE:FACTORY".'
+        ) from None
+
+
+class Channel:
+    """One end of the link between a parent and a child."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def fileno(self) -> int:
+        return self.connection.fileno()
+
+    def send(self, message: object) -> None:
+        self.send_bytes(pickled(message))
+
+    def receive(self) -> Any:
+        """The next message. One that is an error is raised."""
+        message = pickle.loads(self.receive_bytes())
+        if isinstance(message, EvalsvcError):
+            raise message
+        return message
+
+    def send_bytes(self, message: bytes) -> None:
+        self.connection.send_bytes(message)
+
+    def receive_bytes(self) -> bytes:
+        return self.connection.recv_bytes()
+
+
+class Child(Channel):
+    """The parent's end. Once the child has ended, using it raises `ChildDied`."""
+
+    def __init__(self, connection: Connection, shared: memoryview) -> None:
+        super().__init__(connection)
+        self.position = shared
+        self._seen, self._seen_at, self._stuck_seconds = (0, IDLE), 0.0, 0.0
+
+    def send_bytes(self, message: bytes) -> None:
+        with suppress(ConnectionError):  # the next `receive` says how it ended
+            super().send_bytes(message)
+
+    def receive_bytes(self) -> bytes:
+        try:
+            return super().receive_bytes()
+        except (EOFError, OSError):
+            status = self.position[STATUS]
+            raise ChildDied(-signal.SIGKILL if status == RUNNING else status) from None
+
+    def stuck_seconds(self) -> float:
+        """How long it has been in one call of an environment. Ask at least once a second."""
+        here, now = (self.position[SEED], self.position[STEP]), time.monotonic()
+        if here != self._seen or here[1] == IDLE:
+            self._stuck_seconds = 0.0
+        else:  # time in which the whole machine stood still is no hang
+            self._stuck_seconds += min(now - self._seen_at, 1.0)
+        self._seen, self._seen_at = here, now
+        return self._stuck_seconds
+
+
+class Children:
+    """`targets` is called once, in the launcher, so the children share what it imports and opens.
+
+    Each child leads a process group, which ends with it. Ctrl-C reaches only the parent.
+    """
+
+    def __init__(
+        self,
+        targets: Callable[[], Sequence[Target]],
+        count: int,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        ours, theirs = zip(*(Pipe() for _ in range(count + 1)), strict=True)
+        path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
+        with tempfile.TemporaryFile() as file:
+            file.write(bytes(8 * FIELDS * count) + pickled(targets))
+            file.flush()
+            self.children = list(map(Child, ours[1:], _shared(file.fileno(), count)))
+            for child in self.children:
+                child.position[STEP], child.position[STATUS] = IDLE, RUNNING
+            descriptors = [file.fileno(), *(end.fileno() for end in theirs)]
+            launch = f"from {__name__} import _launch; _launch(*{descriptors})"
+            self._launcher = subprocess.Popen(
+                [sys.executable, "-P", "-c", launch],
+                pass_fds=descriptors,
+                cwd=cwd,
+                env={**os.environ, "PYTHONPATH": path, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # an environment that prints must not spoil `--json`
+                process_group=0,
+            )
+        for end in theirs:
+            end.close()
+        self._lifeline = ours[0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def kill(self) -> None:
+        """Safe from any thread. Whoever waits for a child then gets `ChildDied`."""
+        with suppress(OSError):
+            _hang_up(self._lifeline)
+
+    def close(self) -> None:
+        self.kill()
+        self._launcher.wait()
+        for connection in (self._lifeline, *(child.connection for child in self.children)):
+            connection.close()
+
+
+def start_child(
+    target: Target, env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> Children:
+    """One child. It does its own importing, so no library's thread is lost in the fork."""
+    return Children(partial(list, [partial(_unpickle_and_run, pickled(target))]), 1, env, cwd)
 
 
 @contextmanager
 def in_child_process(generate: Callable[[], Iterator[Item]]) -> Iterator[Iterator[Item]]:
-    """Starts at once. `generate` and its items must pickle, and its errors are raised here."""
-    with tempfile.TemporaryFile() as task:
-        pickle.dump(generate, task)
-        task.seek(0)
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=task,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            process_group=0,  # Ctrl-C reaches only the parent, which then ends the child
-        )
-    with child:
-        assert child.stdout
-        try:
-            yield _received(child.stdout)
-        finally:
-            child.kill()
+    """Starts at once, and gives the generator's items. Its errors are raised here."""
+    with start_child(partial(_send_each, generate)) as started:
+        yield iter(started.children[0].receive, None)
 
 
-def _received(pipe: IO[bytes]) -> Iterator[Any]:
-    while True:
-        try:
-            item = pickle.load(pipe)
-        except (EOFError, pickle.UnpicklingError):
-            raise MachineError("The replay's process died. Check free memory, and retry.") from None
-        if isinstance(item, StopIteration):
-            return
-        if isinstance(item, EvalsvcError):
-            raise item
-        yield item
+def _send_each(generate: Callable[[], Iterator[Any]], parent: Channel) -> None:
+    for item in generate():
+        parent.send(item)
+    parent.send(None)
 
 
-def _serve() -> None:
-    pipe = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
+def _unpickle_and_run(target: bytes, parent: Channel) -> None:
+    pickle.loads(target)(parent)
 
-    def send(item: object) -> None:
-        pickle.dump(item, pipe)
-        pipe.flush()
 
+def _shared(descriptor: int, count: int) -> list[memoryview]:
+    numbers = memoryview(mmap.mmap(descriptor, 8 * FIELDS * count)).cast("q")
+    return [numbers[FIELDS * index : FIELDS * (index + 1)] for index in range(count)]
+
+
+def _hang_up(connection: Connection) -> None:
+    """Unlike closing, this reaches the other end even if a forked process holds a copy."""
+    with socket.socket(fileno=os.dup(connection.fileno())) as copy:
+        copy.shutdown(socket.SHUT_RDWR)
+
+
+def _launch(file: int, *descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    lifeline, *ends = map(Connection, descriptors)
+    shared = _shared(file, len(ends))
+    with os.fdopen(file, "rb") as task:
+        task.seek(8 * FIELDS * len(ends))
+        targets = pickle.load(task)()
+    living = {}
+    for index, target in enumerate(targets):
+        if not (pid := os.fork()):
+            for other in (lifeline, *ends[:index], *ends[index + 1 :]):
+                other.close()
+            _run(target, Channel(ends[index]), shared[index])
+        with suppress(OSError):
+            os.setpgid(pid, pid)
+        living[pid] = index
+
+    def end_with_the_parent() -> None:
+        lifeline.poll(None)
+        for pid in list(living):
+            _kill_group(pid)
+
+    threading.Thread(target=end_with_the_parent, daemon=True).start()
+    while living:
+        pid, status = os.wait()
+        if pid in living:
+            index = living.pop(pid)
+            _kill_group(pid)
+            shared[index][STATUS] = os.waitstatus_to_exitcode(status)
+            with suppress(OSError):
+                _hang_up(ends[index])
+    os._exit(0)
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _run(target: Target, parent: Channel, shared: memoryview) -> None:
+    global position
+    position = shared
     try:
-        for item in pickle.load(sys.stdin.buffer)():
-            send(item)
-        send(StopIteration())
-    except EvalsvcError as error:
-        send(error)
-
-
-if __name__ == "__main__":
-    _serve()
+        os.setpgid(0, 0)
+        target(parent)
+    except BaseException as error:
+        parent.send(explained(error))
+    finally:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(0)

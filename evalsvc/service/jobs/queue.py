@@ -15,7 +15,8 @@ from starlette.exceptions import HTTPException
 from evalsvc.service.jobs.folders import JobFolders
 from evalsvc.service.jobs.job import Job, JobKind, JobProgress
 from evalsvc.service.settings import ServerSettings
-from evalsvc.service.task_process import TaskDied, TaskProcess
+from evalsvc.service.task_process import TaskProcess
+from evalsvc.system.child_process import ChildDied
 from evalsvc.system.errors import BadInput, EvalsvcError, NotFound
 
 MAX_CRASHES = 3
@@ -153,7 +154,7 @@ class JobQueue:
             result = process.answer(show)
             self._on_stored()
             return {"state": "done", **result}
-        except (TaskDied, OSError) as error:
+        except (ChildDied, OSError) as error:
             if job.crashes + 1 < MAX_CRASHES:
                 return {"state": "queued", "crashes": job.crashes + 1}
             message = f"The job crashed {MAX_CRASHES} times. {error}"
