@@ -9,20 +9,23 @@ to the gate's own test, with its defaults. The tables in docs/gates.md are this 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 
-from evalsvc.analysis.scores.ranges import PILOT_EPISODES, Range, estimated_range, known_range
-from evalsvc.gating.score_rule import ScorePlan, ScoreRule
-from evalsvc.gating.sequential import decide
+from evalsvc.analysis.scores.ranges import USUAL_RANGES, Range, estimated_range, known_range
+from evalsvc.gating.score_gate import PILOT_EPISODES
+from evalsvc.gating.score_rule import ScorePlan, ScoreRule, unseen_rate
+from evalsvc.gating.sequential import Claim, decide, forecast
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.gate import SCORE_BUDGET, GateOptions, Margin
 from evalsvc.spec.protocol import Protocol
 
 SAMPLES = Path(__file__).with_name("gate_scores.json")
 JUST_PAST = 1.001
+ALPHA = GateOptions.model_fields["alpha"].default
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,20 @@ class Game:
 
     def score_range(self, rng: Generator) -> Range:
         pilot = rng.choice(self.scores, PILOT_EPISODES).tolist()
-        return known_range(self.protocol) or estimated_range(
-            self.protocol, pilot, None, self.margin.points
+        return USUAL_RANGES.get(self.protocol.env_id) or estimated_range(
+            known_range(self.protocol), pilot, None, self.margin.points
         )
+
+    def claim(self, rng: Generator) -> Claim:
+        plan = ScorePlan(
+            alpha=ALPHA,
+            budget=SCORE_BUDGET,
+            score_range=self.score_range(rng),
+            range_source="",
+            population=None,
+            rules=1,
+        )
+        return ScoreRule(plan, margin=self.margin).claim
 
     def pairs(self, rng: Generator, count: int, drop: float, collapse: bool) -> list[Doubles]:
         """Candidate and baseline scores whose true means differ by `drop` margins."""
@@ -79,21 +93,46 @@ def simulate(
     game: Game, drop: float, trials: int, *, collapse: bool = False, budget: int = SCORE_BUDGET
 ) -> Rates:
     rng = np.random.default_rng(0)
-    decisions = []
-    for _ in range(trials):
-        plan = ScorePlan(
-            alpha=GateOptions.model_fields["alpha"].default,
-            budget=budget,
-            score_range=game.score_range(rng),
-            range_source="",
-            population=None,
-            rules=1,
-        )
-        claim = ScoreRule(plan, margin=game.margin).claim
-        decisions.append(decide(claim, *game.pairs(rng, budget, drop, collapse)))
+    decisions = [
+        decide(game.claim(rng), *game.pairs(rng, budget, drop, collapse)) for _ in range(trials)
+    ]
     outcomes = [decision.outcome for decision in decisions]
     pairs = int(np.median([decision.episodes for decision in decisions]))
     return Rates(outcomes.count("pass") / trials, outcomes.count("fail") / trials, pairs)
+
+
+def forecasts(game: Game, budget: int, trials: int) -> tuple[float, float]:
+    """Of gates that are undecided after `budget` pairs: the share of forecasts that come true,
+    and the median forecast over the pairs then needed. Candidates drop 0, 0.5 or 2 margins."""
+    rng, came_true, excess = np.random.default_rng(0), [], []
+    for drop in islice(cycle((0, 0.5, 2)), trials):
+        claim, first = game.claim(rng), game.pairs(rng, budget, drop, False)
+        if (decision := decide(claim, *first)).outcome != "undecided":
+            continue
+        if more := forecast(replace(claim, score_range=decision.score_range), *first):
+            scores = np.array(first)
+            while decision.outcome == "undecided" and decision.episodes < budget + more:
+                block = min(4 * decision.episodes, budget + more - decision.episodes)
+                scores = np.hstack([scores, game.pairs(rng, block, drop, False)])
+                decision = decide(claim, *scores)
+            came_true.append(decision.outcome != "undecided")
+            excess.append(more / (decision.episodes - budget))
+    return float(np.mean(came_true)), float(np.median(excess))
+
+
+def unseen_collapses(trials: int) -> tuple[float, float]:
+    """For collapses far below the assumed range, in candidates just past the margin: the share
+    that pass, and the share that pass with a verdict that rules out their true rate."""
+    steady = next(game for game in games() if game.name == "Unknown game, steady")
+    game, rng, passes, untrue = replace(steady, floor=-1000), np.random.default_rng(0), 0, 0
+    rate = JUST_PAST * game.margin_points / (game.scores.mean() - game.floor)
+    for _ in range(trials):
+        decision = decide(game.claim(rng), *game.pairs(rng, SCORE_BUDGET, JUST_PAST, True))
+        if decision.outcome == "pass":
+            passes += 1
+            hidden = decision.score_range[0] > game.floor
+            untrue += hidden and unseen_rate(decision.episodes, ALPHA) < rate
+    return passes / trials, untrue / trials
 
 
 def main(trials: int = 2000) -> None:
@@ -106,14 +145,19 @@ def main(trials: int = 2000) -> None:
             f"| {game.name} | {game.scores.mean():.1f} ({game.scores.std():.1f}) | {game.margin} "
             f"| {spread.passed:.1%} | {rare.passed:.1%} | {equal.failed:.1%} | {equal.passed:.1%} |"
         )
-    steady = next(game for game in games() if game.name == "Unknown game, steady")
-    beyond = simulate(replace(steady, floor=-1000), JUST_PAST, trials, collapse=True)
-    print(f"\nCollapses to -1000, far below the steady game's range: {beyond.passed:.1%} passed.")
+    passed, untrue = unseen_collapses(trials)
+    print(f"\nCollapses to -1000: {passed:.1%} passed; {untrue:.1%} ruled out the true rate.")
     drops = (-1, 0, 0.5, 1.5, 2, 3, 5)
     print("\n| True drop, in margins | " + " | ".join(map(str, drops)) + " |\n" + "|---" * 8 + "|")
     for game in games():
         needs = [simulate(game, drop, trials // 20, budget=4000).median_pairs for drop in drops]
         print(f"| {game.name} | " + " | ".join(map(str, needs)) + " |")
+    print("\n| Forecasts that came true (over the need) | After 10 pairs | After 30 | After 100 |")
+    print("|---" * 4 + "|")
+    for game in games():
+        found = [forecasts(game, budget, trials // 5) for budget in (10, 30, 100)]
+        cells = " | ".join(f"{true:.0%} ({excess:.1f}x)" for true, excess in found)
+        print(f"| {game.name} | {cells} |")
 
 
 if __name__ == "__main__":

@@ -93,6 +93,7 @@ CREATE TABLE runs (
   "score_min" DOUBLE,
   "score_max" DOUBLE,
   "distinct_episodes" BIGINT,
+  "episodes_cut_short" BIGINT,
   "human_normalised" DOUBLE,
   "overestimation_gap" DOUBLE,
   "gap_ci_low" DOUBLE,
@@ -175,14 +176,15 @@ COMMENT ON COLUMN runs."stopped_early" IS 'A gate ended it once the scores had d
 COMMENT ON COLUMN runs."reproducible" IS 'Whether an episode played twice was the same; null if that was not tried';
 COMMENT ON COLUMN runs."steps" IS 'Agent steps over all episodes';
 COMMENT ON COLUMN runs."first_seed" IS 'Episode i was reset with first_seed + i';
-COMMENT ON COLUMN runs."score_mean" IS 'Mean raw reward over whole games';
-COMMENT ON COLUMN runs."score_ci_low" IS 'Low end of its 95% interval; null with one distinct episode';
+COMMENT ON COLUMN runs."score_mean" IS 'Mean raw reward of an episode; see episodes_cut_short';
+COMMENT ON COLUMN runs."score_ci_low" IS 'Low end of its 95% interval; null where scores give none';
 COMMENT ON COLUMN runs."score_ci_high" IS 'High end of its 95% interval';
 COMMENT ON COLUMN runs."score_median" IS 'Median episode score';
 COMMENT ON COLUMN runs."score_min" IS 'Lowest episode score';
 COMMENT ON COLUMN runs."score_max" IS 'Highest episode score';
 COMMENT ON COLUMN runs."distinct_episodes" IS 'Episodes that repeat no earlier one';
-COMMENT ON COLUMN runs."human_normalised" IS '0 is random play and 1 a human''s; null outside the 57 Atari games';
+COMMENT ON COLUMN runs."episodes_cut_short" IS 'Episodes that a cap ended before the game did';
+COMMENT ON COLUMN runs."human_normalised" IS '0 is random play, 1 a human''s; only for whole games of the Atari 57';
 COMMENT ON COLUMN runs."overestimation_gap" IS 'Mean Q of the executed action less the realised return';
 COMMENT ON COLUMN runs."gap_ci_low" IS 'Low end of the gap''s 95% interval, resampling whole episodes';
 COMMENT ON COLUMN runs."gap_ci_high" IS 'High end of the gap''s 95% interval';
@@ -277,6 +279,7 @@ CREATE TABLE episodes (
   "score" DOUBLE,
   "steps" BIGINT,
   "end_reason" VARCHAR,
+  "cut_short" BOOLEAN,
   "trace_sha256" VARCHAR,
   "stalled_steps" BIGINT,
   "duplicate_of" BIGINT
@@ -285,9 +288,10 @@ COMMENT ON TABLE episodes IS 'One episode of a run';
 COMMENT ON COLUMN episodes."run_id" IS 'The evaluation; new for each call';
 COMMENT ON COLUMN episodes."episode" IS 'The episode''s place in the run, from 0';
 COMMENT ON COLUMN episodes."seed" IS 'What the environment was reset with';
-COMMENT ON COLUMN episodes."score" IS 'Raw reward over the whole game';
+COMMENT ON COLUMN episodes."score" IS 'Raw reward over the whole game, unless cut_short';
 COMMENT ON COLUMN episodes."steps" IS 'Agent steps';
 COMMENT ON COLUMN episodes."end_reason" IS 'terminated or truncated';
+COMMENT ON COLUMN episodes."cut_short" IS 'Whether a cap on steps ended it before the game''s own rules did';
 COMMENT ON COLUMN episodes."trace_sha256" IS 'Hash of the observations, actions, rewards and ending';
 COMMENT ON COLUMN episodes."stalled_steps" IS 'Steps in stretches where play went nowhere';
 COMMENT ON COLUMN episodes."duplicate_of" IS 'The first episode with the same trace; null if this is it';
@@ -423,6 +427,7 @@ CREATE TABLE verdicts (
   "candidate_id" VARCHAR,
   "candidate_path" VARCHAR,
   "candidate_score" DOUBLE,
+  "candidate_cut_short" BIGINT,
   "baseline_path" VARCHAR,
   "baseline_score" DOUBLE,
   "baseline_played_again" BOOLEAN,
@@ -441,6 +446,7 @@ COMMENT ON COLUMN verdicts."protocol_id" IS 'Hash of every rule of play';
 COMMENT ON COLUMN verdicts."candidate_id" IS 'The candidate''s checkpoint_id';
 COMMENT ON COLUMN verdicts."candidate_path" IS 'The candidate''s file';
 COMMENT ON COLUMN verdicts."candidate_score" IS 'Its mean raw score';
+COMMENT ON COLUMN verdicts."candidate_cut_short" IS 'Its episodes that a cap ended early';
 COMMENT ON COLUMN verdicts."baseline_path" IS 'The baseline''s file; null without one';
 COMMENT ON COLUMN verdicts."baseline_score" IS 'Its mean raw score';
 COMMENT ON COLUMN verdicts."baseline_played_again" IS 'Whether its stored run no longer held';
@@ -465,6 +471,7 @@ CREATE TABLE verdict_rules (
   "episodes" BIGINT,
   "distinct_episodes" BIGINT,
   "outside_range" BIGINT,
+  "collapse_rate" DOUBLE,
   "candidate_mean" DOUBLE,
   "baseline_mean" DOUBLE,
   "pass_evidence" DOUBLE,
@@ -487,12 +494,13 @@ COMMENT ON COLUMN verdict_rules."range_source" IS 'Where that range came from';
 COMMENT ON COLUMN verdict_rules."possible_episodes" IS 'How many the protocol allows, if they are few';
 COMMENT ON COLUMN verdict_rules."episodes" IS 'Episodes or pairs consumed, in seed order';
 COMMENT ON COLUMN verdict_rules."distinct_episodes" IS 'Of those, the ones that repeat no earlier one';
-COMMENT ON COLUMN verdict_rules."outside_range" IS 'Those with a score outside the range';
+COMMENT ON COLUMN verdict_rules."outside_range" IS 'Those that made the range wider';
+COMMENT ON COLUMN verdict_rules."collapse_rate" IS 'Where the range is assumed: a larger share of episodes outside it is ruled out';
 COMMENT ON COLUMN verdict_rules."candidate_mean" IS 'The candidate''s mean raw score';
 COMMENT ON COLUMN verdict_rules."baseline_mean" IS 'The baseline''s mean raw score';
 COMMENT ON COLUMN verdict_rules."pass_evidence" IS 'Evidence for a pass, which comes when this reaches 1 / alpha';
 COMMENT ON COLUMN verdict_rules."fail_evidence" IS 'Evidence for a fail, which comes when this reaches 1 / alpha';
-COMMENT ON COLUMN verdict_rules."more_episodes" IS 'If undecided, about how many more would settle it';
+COMMENT ON COLUMN verdict_rules."more_episodes" IS 'If undecided, how many more would settle it nine times in ten';
 
 CREATE OR REPLACE VIEW checkpoints AS SELECT
   "checkpoint_id",

@@ -1,9 +1,11 @@
 """The overestimation gap: Q of the executed action less the realised return."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from evalsvc.analysis.returns import missing_facts
-from evalsvc.analysis.scores.intervals import ratio_interval
+from evalsvc.analysis.scores.intervals import Interval, ratio_interval
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.episode import AnalysedEpisode, Flags
 from evalsvc.spec.results.measurements import Gap
@@ -31,7 +33,7 @@ class GapTally:
         q_sum = episode.taken_q[kept].sum(dtype=np.float64)
         self._sums.append((q_sum, analysed.mc_return[kept].sum(), int(kept.sum())))
 
-    def result(self, distinct: Flags) -> Gap:
+    def result(self, distinct: Flags, interval: Callable[..., Interval] = ratio_interval) -> Gap:
         if self._missing:
             return _unknown(
                 f"The checkpoint does not state its {' or '.join(self._missing)}. "
@@ -47,7 +49,7 @@ class GapTally:
                 f"return was known, so {effect}. Allow longer episodes, or help it to serve.",
                 coverage,
             )
-        low, high = ratio_interval(q - returns, kept, distinct)
+        low, high = interval(q - returns, kept, distinct)
         return Gap(
             mean=(q - returns).sum() / kept.sum(),
             ci_low=low,

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalsvc.analysis.scores.contrast import mean_estimate, score_estimate
+from evalsvc.analysis.scores.contrast import fresh_estimate, score_estimate
 from evalsvc.checkpoints.find import find_checkpoints
 from evalsvc.comparison.groups import compare_groups
 from evalsvc.comparison.pair import compare_pair, entry
+from evalsvc.envs.catalog import describe_env
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.record import record
@@ -16,8 +17,9 @@ from evalsvc.evaluation.sources import open_side, reading_for, refuse_unlike
 from evalsvc.gating.score_gate import possible_episodes
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.spec.results.comparison import Comparison, Ranking
 from evalsvc.spec.results.run import Run
 from evalsvc.store.saved_run import SavedRun
@@ -131,12 +133,13 @@ def _ranking(
     fresh, notes = None, []
     if isinstance(source, Path):
         reading = reading_for(source, options, best.protocol.env_id)
-        fresh = score_estimate(record(prepare(source, reading, store, pool), seeds, store).score)
+        fresh = score_estimate(record(prepare(source, reading, store, pool), seeds, store))
     else:
         try:
             played = episodes(resume(best, options, store, pool), seeds)
-            scores, traces = zip(*((one.score, one.trace_sha256) for one in played), strict=True)
-            fresh = mean_estimate(scores, traces)
+            play = PlaySettings(env=best.protocol.env_id)
+            own_limit = describe_env(play, Pixels(), options.env_factory).step_limit
+            fresh = fresh_estimate(best, played, options.score_range, own_limit)
         except BadInput as error:
             notes.append(f"The winner was not scored again, so its score is too high. {error}")
     if possible := possible_episodes(best.protocol):
@@ -145,7 +148,7 @@ def _ranking(
             "those that chose the winner. Add --epsilon or sticky actions."
         )
     return Ranking(
-        entries=tuple(entry(runs[index]) for index in order),
+        entries=tuple(entry(runs[index], options) for index in order),
         fresh_seed=first,
         fresh_episodes=len(seeds),
         fresh_score=fresh,

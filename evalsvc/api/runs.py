@@ -30,6 +30,7 @@ class RunRow(NamedTuple):
     score_ci_low: float | None
     score_ci_high: float | None
     overestimation_gap: float | None
+    episodes_cut_short: int
 
 
 class EvidenceFiles(NamedTuple):

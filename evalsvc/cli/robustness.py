@@ -11,7 +11,7 @@ from evalsvc.api.robustness import robustness
 from evalsvc.checkpoints.find import find_checkpoints
 from evalsvc.cli.progress import progress_bar
 from evalsvc.cli.summary import show_findings
-from evalsvc.report.wording import interval, number
+from evalsvc.report.wording import cut_short, interval, number
 from evalsvc.spec.results.robustness import Robustness
 from evalsvc.system.errors import BadInput
 
@@ -44,7 +44,10 @@ def _show_table(result: Robustness) -> None:
         score = condition.score
         figures = number(score.mean), interval(score.ci_low, score.ci_high)
         counts = condition.episodes, score.distinct_episodes
-        click.echo(ROW.format(condition.name, *figures, *counts, condition.run_id))
+        click.echo(
+            ROW.format(condition.name, *figures, *counts, condition.run_id)
+            + cut_short(score.cut_short)
+        )
     if protocol.atari is None:
         click.echo("  No-op starts and sticky actions exist only in Atari games.")
     show_findings(result.findings)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from evalsvc.report.wording import interval, number, percent, rules, size
+from evalsvc.report.wording import cut_short, interval, number, percent, rules, size
 from evalsvc.spec.results.diagnostics import Finding
 from evalsvc.spec.results.run import Run
 
@@ -43,6 +43,7 @@ def _score(run: Run) -> str:
     text += f" over {count} episode{'s' * (count != 1)}"
     if score.distinct_episodes < count:
         text += f", {score.distinct_episodes} distinct"
+    text += cut_short(score.cut_short)
     if score.human_normalised is not None:
         text += f"; {percent(score.human_normalised)} human-normalised"
     return text

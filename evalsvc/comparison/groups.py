@@ -1,15 +1,16 @@
 """Groups of runs, aggregated over training seeds and games."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
 from evalsvc.analysis.scores import aggregate
-from evalsvc.analysis.scores.aggregate import stratified_estimate
+from evalsvc.analysis.scores.aggregate import RESAMPLES, stratified_estimate
 from evalsvc.evaluation.sources import refuse_unlike
-from evalsvc.spec.results.comparison import Group, GroupComparison, Improvement
+from evalsvc.spec.episode import Doubles
+from evalsvc.spec.results.comparison import Estimate, Group, GroupComparison, Improvement
 from evalsvc.spec.results.run import Run
 from evalsvc.system.errors import BadInput
 
@@ -32,6 +33,18 @@ def compare_groups(groups: Mapping[str, Sequence[Run]]) -> GroupComparison:
         name: np.array([[_score(run, normalised) for run in row] for row in grid])
         for name, grid in grids.items()
     }
+
+    def estimate(
+        statistic: Callable[..., Doubles], *names: str, resamples: int = RESAMPLES
+    ) -> Estimate:
+        found = stratified_estimate(
+            statistic, *(tables[name] for name in names), resamples=resamples
+        )
+        cut_short = any(run.score.cut_short for name in names for run in groups[name])
+        related = any(_shares_a_seed(groups[name]) for name in names)
+        no_interval = {"ci_low": None, "ci_high": None} if related else {}
+        return found.model_copy(update={"cut_short": cut_short, **no_interval})
+
     return GroupComparison(
         games=tuple(games),
         units="human-normalised" if normalised else "raw",
@@ -40,9 +53,9 @@ def compare_groups(groups: Mapping[str, Sequence[Run]]) -> GroupComparison:
                 name=name,
                 run_ids=tuple(run.run_id for row in grids[name] for run in row),
                 scores=table.tolist(),
-                iqm=stratified_estimate(aggregate.iqm, table),
-                median=stratified_estimate(aggregate.median, table),
-                mean=stratified_estimate(aggregate.mean, table),
+                iqm=estimate(aggregate.iqm, name),
+                median=estimate(aggregate.median, name),
+                mean=estimate(aggregate.mean, name),
             )
             for name, table in tables.items()
         ),
@@ -50,11 +63,8 @@ def compare_groups(groups: Mapping[str, Sequence[Run]]) -> GroupComparison:
             Improvement(
                 group=later,
                 over=earlier,
-                probability=stratified_estimate(
-                    aggregate.improvement,
-                    tables[later],
-                    tables[earlier],
-                    resamples=IMPROVEMENT_RESAMPLES,
+                probability=estimate(
+                    aggregate.improvement, later, earlier, resamples=IMPROVEMENT_RESAMPLES
                 ),
             )
             for earlier, later in combinations(tables, 2)
@@ -87,11 +97,15 @@ def _grid(name: str, runs: Sequence[Run], games: Sequence[str]) -> list[tuple[Ru
 
 def _notes(groups: Mapping[str, Sequence[Run]], one_scale: bool) -> Iterator[str]:
     if not one_scale:
-        yield "Not every game has a human score, so raw scores on unlike scales are mixed."
+        yield "Not every score can be human-normalised, so raw scores on unlike scales are mixed."
     for name, runs in groups.items():
-        seeds = Counter((_game(run), run.checkpoint.train_seed) for run in runs)
-        if any(seed is not None and count > 1 for (_, seed), count in seeds.items()):
+        if _shares_a_seed(runs):
             yield (
                 f"Group {name} has several checkpoints of one training seed. They are not "
-                "independent, so its intervals are too narrow."
+                "independent, so it has no intervals. Give one checkpoint for each training run."
             )
+
+
+def _shares_a_seed(runs: Sequence[Run]) -> bool:
+    seeds = Counter((_game(run), run.checkpoint.train_seed) for run in runs)
+    return any(seed is not None and count > 1 for (_, seed), count in seeds.items())

@@ -22,8 +22,8 @@ MOST_CHANGED = 10
 PLAYED_BY: tuple[Literal["first", "second"], ...] = ("first", "second")
 
 
-def entry(run: Run) -> Entry:
-    score = score_estimate(run.score)
+def entry(run: Run, options: EvaluateOptions) -> Entry:
+    score = score_estimate(run, options.score_range)
     return Entry(
         name=run.checkpoint.path, run_id=run.run_id, episodes=len(run.episodes), score=score
     )
@@ -33,7 +33,7 @@ def compare_pair(
     first: SavedRun, second: SavedRun, options: EvaluateOptions, pool: Pool
 ) -> PairComparison:
     runs, notes = (first.run, second.run), []
-    difference, pairs = score_difference(*runs)
+    difference, pairs = score_difference(*runs, options.score_range)
     if not pairs:
         notes.append("The runs share few or no seeds, so the difference is not paired.")
     states, partings = 0, []
@@ -48,8 +48,8 @@ def compare_pair(
         notes.append(f"Episodes were not compared step by step. {error}")
     scores = [np.array([episode.score for episode in run.episodes]) for run in runs]
     return PairComparison(
-        first=entry(first.run),
-        second=entry(second.run),
+        first=entry(first.run, options),
+        second=entry(second.run, options),
         pairs=pairs,
         score_difference=difference,
         probability_of_improvement=episode_improvement(scores[1], scores[0]),

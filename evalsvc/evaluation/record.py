@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from evalsvc.analysis.gap import GapTally
-from evalsvc.analysis.scores.summary import summarise_scores
+from evalsvc.analysis.scores.summary import is_cut_short, summarise_scores
 from evalsvc.analysis.states import analyse
 from evalsvc.evaluation.command import evaluate_command
 from evalsvc.evaluation.diagnose import Diagnosis
@@ -46,7 +46,6 @@ def _measured(
     agent, protocol, clock = prepared.agent, prepared.protocol, prepared.costs.clock
     run_id, tally, diagnosis = os.urandom(8).hex(), GapTally(agent.training), Diagnosis(prepared)
     summaries: list[EpisodeSummary] = []
-    cap = None if protocol.max_steps == prepared.env.step_limit else protocol.max_steps
 
     def counted() -> Iterator[AnalysedEpisode]:
         first_with_trace: dict[str, int] = {}
@@ -55,7 +54,8 @@ def _measured(
             tally.add(analysed)
             diagnosis.add(analysed)
             first = first_with_trace.setdefault(episode.trace_sha256, index)
-            summaries.append(_summary(analysed, first, cap))
+            cut_short = is_cut_short(episode, protocol, prepared.env.step_limit)
+            summaries.append(_summary(analysed, first, cut_short))
             yield analysed
 
     with clock.phase("analysis"):
@@ -93,7 +93,7 @@ def _measured(
     )
 
 
-def _summary(analysed: AnalysedEpisode, first_with_trace: int, cap: int | None) -> EpisodeSummary:
+def _summary(analysed: AnalysedEpisode, first_with_trace: int, cut_short: bool) -> EpisodeSummary:
     episode = analysed.episode
     return EpisodeSummary(
         episode=analysed.index,
@@ -104,7 +104,7 @@ def _summary(analysed: AnalysedEpisode, first_with_trace: int, cap: int | None) 
         trace_sha256=episode.trace_sha256,
         stalled_steps=int(analysed.stalled.sum()),
         duplicate_of=None if first_with_trace == analysed.index else first_with_trace,
-        cut_short=episode.end_reason == "truncated" and episode.steps == cap,
+        cut_short=cut_short,
     )
 
 

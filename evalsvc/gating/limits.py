@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from evalsvc.gating.score_rule import unseen_rate
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.results.measurements import Parity, Runtime
 from evalsvc.spec.results.run import Run
@@ -72,10 +73,14 @@ def _gap(run: Run, limit: float) -> RuleResult:
         reason = f"The overestimation gap is unknown: {gap.null_reason}"
         return RuleResult(rule="max-gap", outcome="undecided", reason=reason, limit=limit)
     if gap.ci_low is None or gap.ci_high is None:
-        if len(run.episodes) > 1 and run.score.distinct_episodes == 1:
-            what = "The overestimation gap of the only distinct episode"
-            return _at_most("max-gap", what, gap.mean, limit)
-        reason = "One episode gives the overestimation gap no interval. Raise --episodes."
+        if (count := len(run.episodes)) > 1 and run.score.distinct_episodes == 1:
+            result = _at_most(
+                "max-gap", f"The overestimation gap of each of {count} episodes", gap.mean, limit
+            )
+            rate = unseen_rate(count, 0.05) * 100
+            caveat = f"That rules out another gap in more than {rate:.3g}% of episodes."
+            return result.model_copy(update={"reason": f"{result.reason} {caveat}"})
+        reason = "These episodes give the overestimation gap no interval. Raise --episodes."
         return RuleResult(
             rule="max-gap", outcome="undecided", reason=reason, value=gap.mean, limit=limit
         )

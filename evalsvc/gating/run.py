@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from evalsvc.evaluation.command import evaluate_command
@@ -17,8 +18,14 @@ from evalsvc.evaluation.record import record
 from evalsvc.evaluation.sources import open_side, reading_for
 from evalsvc.gating.baseline import Side, open_baseline
 from evalsvc.gating.limits import check_limits, check_memory
-from evalsvc.gating.score_gate import ScoreGate, episodes_used, gate_seeds
-from evalsvc.gating.score_rule import unchanged
+from evalsvc.gating.score_gate import (
+    USUAL_EPISODES,
+    ScoreGate,
+    episodes_to_keep,
+    episodes_used,
+    gate_seeds,
+)
+from evalsvc.gating.score_rule import agreeing, unchanged
 from evalsvc.gating.sql_rules import check_sql
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.agent import Agent
@@ -31,7 +38,6 @@ from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput, NotFound
 
 GATE = "evalsvc gate "
-USUAL_EPISODES: int = EvaluateOptions.model_fields["episodes"].default
 WORST_FIRST: tuple[Outcome, ...] = ("fail", "undecided", "pass")
 
 
@@ -56,7 +62,8 @@ def run_gate(source: Source, options: GateOptions, store: Store, pool: Pool) -> 
         pairs = seeds[: episodes_used(results[-1])]
         gapless = pairs[-1] - pairs[0] == len(pairs) - 1
         recorded.append(record(baseline.player, pairs, store, None if gapless else command))
-    run = record(candidate, seeds[: _episodes_to_keep(options, results)], store, command)
+    kept = seeds[: episodes_to_keep(options, results)]
+    run = record(candidate, kept, store, command, partial(agreeing, results))
     recorded.append(run)
     theirs = (baseline.run or recorded[0]) if baseline else None
     parity = parity_against(candidate, run, reference) if reference else run.parity
@@ -121,16 +128,6 @@ def _score_rules(
     return [*results, unchanged(options)] if same else results
 
 
-def _episodes_to_keep(options: GateOptions, results: Sequence[RuleResult]) -> int:
-    if not results:
-        return options.budget
-    used = max(1, *map(episodes_used, results))
-    if not options.checks_run or any(result.outcome == "fail" for result in results):
-        return used
-    # The gap's interval is for a number of episodes that is fixed beforehand, and can be raised.
-    return max(used, USUAL_EPISODES if options.max_gap is None else options.episodes)
-
-
 def _read_reference(candidate: PreparedAgent, options: GateOptions) -> Agent | None:
     if options.reference is None:
         return None
@@ -156,6 +153,7 @@ def _contender(run: Run, **changes: Any) -> Contender:
         latency_p50_ms=run.runtime.latency_p50_ms,
         episodes=len(run.episodes),
         score_mean=run.score.mean,
+        cut_short=run.score.cut_short,
         parity=run.parity,
     ).model_copy(update=changes)
 

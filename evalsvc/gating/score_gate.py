@@ -1,26 +1,30 @@
 """Plays a gate's score rules in small blocks until they are decided."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count, islice
 
 from evalsvc.analysis.scores.ranges import (
-    BY_THE_RULES,
-    LUNAR_LANDER,
-    PILOT_EPISODES,
+    USUAL_RANGES,
     Range,
     estimated_range,
     known_range,
+    widened,
 )
 from evalsvc.envs.starts import possible_starts, start_of
 from evalsvc.gating.baseline import Side
-from evalsvc.gating.score_rule import ScorePlan, ScoreRule, next_step
+from evalsvc.gating.score_rule import BY_THE_RULES, ScorePlan, ScoreRule, next_step
 from evalsvc.spec.gate import GateOptions
+from evalsvc.spec.options import MAX_EPISODES, EvaluateOptions
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.verdict import RuleResult
 from evalsvc.system.errors import BadInput
 
-PILOT_SEEDS = range(2**62 + 1000, 2**62 + 1000 + PILOT_EPISODES)
-"""Beyond every seed that a user can ask for, so the range owes nothing to tested episodes."""
+USUAL_EPISODES: int = EvaluateOptions.model_fields["episodes"].default
+PILOT_EPISODES = 10
+PILOT_SEED = 2_000_000_000
+"""Within 31 bits, since many environments take no larger seed."""
 FEWEST_HELD_OUT = 2
 FIRST_BLOCK = 8
 DETERMINISTIC_ENVS = ("CliffWalking-v1",)
@@ -28,7 +32,7 @@ DETERMINISTIC_ENVS = ("CliffWalking-v1",)
 
 def possible_episodes(protocol: Protocol) -> int | None:
     """How many equally likely episodes the protocol allows, where it proves that they are few."""
-    if protocol.epsilon or protocol.noisy or protocol.env_factory:
+    if protocol.epsilon or protocol.noisy or protocol.own_env or protocol.env_kwargs:
         return None
     return 1 if protocol.env_id in DETERMINISTIC_ENVS else possible_starts(protocol)
 
@@ -39,6 +43,13 @@ def gate_seeds(protocol: Protocol, first: int, budget: int) -> Sequence[int]:
     if possible is None:
         return range(first, first + budget)
     return list(islice(_new_starts(protocol, first), min(budget, possible)))
+
+
+def pilot_seeds(first_tested: int) -> range:
+    """Seeds that the gate never tests, whatever its budget, so its range owes nothing to those."""
+    collides = -MAX_EPISODES < first_tested - PILOT_SEED < PILOT_EPISODES
+    first = first_tested - PILOT_EPISODES if collides else PILOT_SEED
+    return range(first, first + PILOT_EPISODES)
 
 
 def _new_starts(protocol: Protocol, first: int) -> Iterator[int]:
@@ -64,7 +75,22 @@ class ScoreGate:
 
     def run(self) -> list[RuleResult]:
         """The verdicts depend on the scores in seed order, and never on the blocks' sizes."""
-        rules, baseline = self._rules(), self._baseline
+        plan = self._plan()
+        while True:
+            results = self._play(plan)
+            if any(result.outcome == "fail" for result in results):
+                return results
+            # The stored run can hold more episodes than a rule used, and they can leave its range.
+            kept = self._seeds[: episodes_to_keep(self._options, results)]
+            scores = [played.score for played in self._candidate.scores(kept)]
+            if len(kept) <= plan.earliest or all(_holds(result, scores) for result in results):
+                return results
+            plan = replace(plan, earliest=len(kept))
+
+    def _play(self, plan: ScorePlan) -> list[RuleResult]:
+        options, baseline = self._options, self._baseline
+        rules = [] if options.min_score is None else [ScoreRule(plan, options.min_score)]
+        rules += [ScoreRule(plan, margin=options.max_drop)] if baseline else []
         pairs = len(self._seeds)
         if baseline and not baseline.player:
             pairs = len(baseline.scores(self._seeds))
@@ -78,7 +104,7 @@ class ScoreGate:
         undecided, played = list(range(len(rules))), 0
         while undecided and not any(result.outcome == "fail" for result in results.values()):
             played += self._block(played, [results[n] for n in undecided if n in results])
-            results |= {n: self._judge(rules[n], min(played, ends[n])) for n in undecided}
+            results |= {n: self._judge(rules[n], min(played, ends[n]), False) for n in undecided}
             undecided = [
                 n for n in undecided if results[n].outcome == "undecided" and played < ends[n]
             ]
@@ -89,10 +115,11 @@ class ScoreGate:
         final = [self._judge(rules[n], min(stop, episodes_used(results[n]))) for n in results]
         return [self._advised(result, bool(failures), pairs) for result in final]
 
-    def _judge(self, rule: ScoreRule, episodes: int) -> RuleResult:
+    def _judge(self, rule: ScoreRule, episodes: int, cautious: bool = True) -> RuleResult:
         seeds, baseline = self._seeds[:episodes], self._baseline
         ours = self._candidate.scores(seeds)
-        return rule.judge(ours, baseline.scores(seeds) if baseline and rule.margin else [])
+        theirs = baseline.scores(seeds) if baseline and rule.margin else []
+        return rule.judge(ours, theirs, cautious=cautious)
 
     def _block(self, played: int, undecided: Sequence[RuleResult]) -> int:
         """As many as the nearest verdict seems to need, at most double, in whole rounds."""
@@ -102,30 +129,32 @@ class ScoreGate:
         wanted = max(played // 16, min(played, *needs) if needs else FIRST_BLOCK)
         return max(1, wanted // one_round) * one_round
 
-    def _rules(self) -> list[ScoreRule]:
-        options = self._options
+    def _plan(self) -> ScorePlan:
+        options, baseline = self._options, self._baseline
         score_range, source = self._range()
-        plan = ScorePlan(
+        stored = [played.score for played in baseline.stored.values()] if baseline else []
+        if (wider := widened(score_range, stored)) != score_range:
+            source += " and the baseline's stored scores"
+        return ScorePlan(
             alpha=options.alpha,
             budget=options.budget,
-            score_range=score_range,
+            score_range=wider,
             range_source=source,
             population=possible_episodes(self._protocol),
-            rules=(options.min_score is not None) + (self._baseline is not None),
+            rules=(options.min_score is not None) + (baseline is not None),
         )
-        rules = [] if options.min_score is None else [ScoreRule(plan, options.min_score)]
-        return [*rules, ScoreRule(plan, margin=options.max_drop)] if self._baseline else rules
 
     def _range(self) -> tuple[Range, str]:
         options, side = self._options, self._baseline or self._candidate
-        if options.score_range:
-            return options.score_range, "--score-range"
-        if known := known_range(self._protocol):
-            return known, "the game's usual scores" if known == LUNAR_LANDER else BY_THE_RULES
+        known = known_range(self._protocol, options.score_range)
+        if math.isfinite(known[1] - known[0]):
+            return known, BY_THE_RULES if known == known_range(self._protocol) else "--score-range"
+        if self._protocol.env_id in USUAL_RANGES and not self._protocol.own_env:
+            return USUAL_RANGES[self._protocol.env_id], "the game's usual scores"
         if possible_episodes(self._protocol) == 1:
             pilot = side.scores(self._seeds)
         elif side.player:
-            pilot = side.scores(PILOT_SEEDS)
+            pilot = side.scores(pilot_seeds(options.seed))
         else:
             held_out = min(PILOT_EPISODES, len(side.stored) // 4)
             if held_out < FEWEST_HELD_OUT:
@@ -138,7 +167,7 @@ class ScoreGate:
         points = options.max_drop.points if options.max_drop else 0
         whose = "baseline" if self._baseline else "candidate"
         return (
-            estimated_range(self._protocol, scores, options.min_score, points),
+            estimated_range(known, scores, options.min_score, points),
             f"{len(pilot)} pilot episodes of the {whose}",
         )
 
@@ -159,3 +188,20 @@ class ScoreGate:
 
 def episodes_used(result: RuleResult) -> int:
     return result.test.episodes if result.test else 0
+
+
+def episodes_to_keep(options: GateOptions, results: Sequence[RuleResult]) -> int:
+    """How many episodes the candidate's stored run holds, after these score rules."""
+    if not results:
+        return options.budget
+    used = max(1, *map(episodes_used, results))
+    if not options.checks_run or any(result.outcome == "fail" for result in results):
+        return used
+    # The gap's interval is for a number of episodes that is fixed beforehand, and can be raised.
+    return max(used, USUAL_EPISODES if options.max_gap is None else options.episodes)
+
+
+def _holds(result: RuleResult, scores: Sequence[float]) -> bool:
+    test = result.test
+    assert test and test.score_low is not None and test.score_high is not None
+    return test.score_low <= min(scores) and max(scores) <= test.score_high

@@ -1,17 +1,23 @@
 """One score rule of a gate: its claim, its decision, and the reason in plain words."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from evalsvc.analysis.scores.ranges import BY_THE_RULES, Range
-from evalsvc.gating.sequential import Claim, Decision, decide, threshold
+from evalsvc.analysis.scores.ranges import Range
+from evalsvc.analysis.scores.summary import within_gate_bounds
+from evalsvc.gating.sequential import Claim, Decision, decide, forecast, threshold
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.gate import GateOptions, Margin
+from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.score import ScoreTest
 from evalsvc.spec.results.verdict import Outcome, RuleResult
+
+BY_THE_RULES = "the game's rules"
+"""The source of a range that no score can leave."""
 
 
 class Played(NamedTuple):
@@ -21,8 +27,6 @@ class Played(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScorePlan:
-    """Everything that is fixed before the first tested episode."""
-
     alpha: float
     budget: int
     score_range: Range
@@ -30,6 +34,7 @@ class ScorePlan:
     population: int | None
     rules: int
     """Any of them can fail the gate, so they share alpha for failing."""
+    earliest: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,39 +49,48 @@ class ScoreRule:
         return Claim(
             points=self.margin.points if self.margin else -self.min_score,
             share=self.margin.share if self.margin else 0.0,
-            candidate_range=self.plan.score_range,
-            baseline_range=self.plan.score_range if self.margin else (0, 0),
+            paired=self.margin is not None,
+            score_range=self.plan.score_range,
             pass_alpha=self.plan.alpha,
             fail_alpha=self.plan.alpha / self.plan.rules,
             population=self.plan.population,
+            earliest=self.plan.earliest,
         )
 
-    def judge(self, candidate: Sequence[Played], baseline: Sequence[Played]) -> RuleResult:
+    def judge(
+        self, candidate: Sequence[Played], baseline: Sequence[Played], *, cautious: bool = True
+    ) -> RuleResult:
         """The rule on the episodes so far, of which it uses only as many as it needs."""
         sides = [candidate[: len(baseline)], baseline] if self.margin else [candidate]
         scores = np.zeros((2, len(sides[0])))
         scores[: len(sides)] = [[played.score for played in side] for side in sides]
         decision = decide(self.claim, *scores)
         scores = scores[:, : decision.episodes]
+        more = None
+        if decision.outcome == "undecided":
+            claim = replace(self.claim, score_range=decision.score_range)
+            more = forecast(claim, *scores, cautious=cautious)
         low, high = self.plan.score_range
         tested = scores[: len(sides)]
         traces = [[played.trace_sha256 for played in side[: decision.episodes]] for side in sides]
+        assumed = self.plan.range_source != BY_THE_RULES and not decision.exact
         test = ScoreTest(
             method="exact" if decision.exact else "betting",
             alpha=self.plan.alpha,
             budget=self.plan.budget,
-            score_low=low,
-            score_high=high,
+            score_low=decision.score_range[0],
+            score_high=decision.score_range[1],
             range_source=self.plan.range_source,
             possible_episodes=self.plan.population,
             episodes=decision.episodes,
             distinct_episodes=len(set(zip(*traces, strict=True))),
             outside_range=int(((tested < low) | (tested > high)).any(axis=0).sum()),
+            collapse_rate=unseen_rate(decision.episodes, self.plan.alpha) if assumed else None,
             candidate_mean=scores[0].mean(),
             baseline_mean=scores[1].mean() if self.margin else None,
             pass_evidence=decision.pass_evidence,
             fail_evidence=decision.fail_evidence,
-            more_episodes=decision.more_episodes,
+            more_episodes=more,
         )
         return RuleResult(
             rule="max-drop" if self.margin else "min-score",
@@ -120,19 +134,23 @@ def _caveats(test: ScoreTest, outcome: Outcome) -> list[str]:
             f"Only {test.distinct_episodes} of them are distinct, so this speaks for few "
             "situations; --epsilon adds variety."
         )
-    if test.method == "exact":
+    if test.collapse_rate is None or outcome == "undecided":
         return caveats
-    if test.outside_range:
-        caveats.append(
-            f"{test.outside_range} scored outside {test.score_low:g} to {test.score_high:g}, the "
-            "range that the error rate assumes; set a wider --score-range."
-        )
-    elif outcome == "pass" and test.range_source != BY_THE_RULES:
-        caveats.append(
-            f"This assumes that no episode can score outside {test.score_low:.4g} to "
-            f"{test.score_high:.4g} (from {test.range_source})."
-        )
-    return caveats
+    wider = f", widened to hold {test.outside_range} beyond it" if test.outside_range else ""
+    assumption = (
+        f"This assumes that no episode can score outside {test.score_low:.4g} to "
+        f"{test.score_high:.4g} (from {test.range_source}{wider})."
+    )
+    ruled_out = (
+        f"It has ruled out a collapse beyond that in more than {test.collapse_rate * 100:.3g}% of "
+        "episodes, but not a rarer one."
+    )
+    return [*caveats, assumption, ruled_out] if outcome == "pass" else [*caveats, assumption]
+
+
+def unseen_rate(episodes: int, alpha: float) -> float:
+    """Anything commoner than this stays out of so many episodes less often than `alpha`."""
+    return float(1 - alpha ** (1 / episodes))
 
 
 def next_step(result: RuleResult) -> str:
@@ -140,13 +158,34 @@ def next_step(result: RuleResult) -> str:
     test = result.test
     if test and test.more_episodes:
         return (
-            f"About {test.more_episodes:,} more episodes would settle it: run again with "
-            f"--episodes {test.episodes + test.more_episodes}, which goes on from those stored."
+            f"Up to {test.more_episodes:,} more episodes should settle it: run again with "
+            f"--episodes {test.episodes + test.more_episodes}, which goes on from those stored "
+            "and stops as soon as it knows."
         )
-    step = "The score is too near the limit for more episodes to settle it: leave more room."
+    step = (
+        "The scores so far are too near the limit to say how many more episodes would settle it: "
+        "leave more room, or raise --episodes."
+    )
     if result.rule == "max-drop":
         step += " For a baseline near zero, give --max-drop in points."
     return step
+
+
+def agreeing(results: Sequence[RuleResult], run: Run) -> Run:
+    """The candidate's run, with an interval that leaves out what its score rules ruled out."""
+    mean, low, high = run.score.mean, None, None
+    for result in results:
+        if not result.test or result.limit is None:
+            continue
+        if result.test.method == "exact":
+            low = high = mean
+            break
+        if result.rule == "min-score" and result.test.alpha <= 0.05:
+            if result.outcome == "pass" and mean > result.limit:
+                low = result.limit
+            elif result.outcome == "fail" and mean < result.limit:
+                high = math.nextafter(result.limit, -math.inf)
+    return run.model_copy(update={"score": within_gate_bounds(run.score, low, high)})
 
 
 def unchanged(options: GateOptions) -> RuleResult:

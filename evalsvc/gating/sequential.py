@@ -6,18 +6,23 @@ reaches 1 / alpha with probability at most alpha (Waudby-Smith and Ramdas, arXiv
 """
 
 import math
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import stdtrit
 
+from evalsvc.analysis.scores.ranges import Range, widened
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.results.verdict import Outcome
 
 STAKES = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.07, 0.03, 0.01])
 # Scores usually vary far less than their range allows, and then the boldest bet wins soonest.
-LOG_WEIGHTS = np.log([0.5, 0.1, 0.1, 0.08, 0.07, 0.06, 0.05, 0.04])
+WEIGHTS = np.array([0.5, 0.1, 0.1, 0.08, 0.07, 0.06, 0.05, 0.04])
 CERTAIN = math.log(1e300)
-FORECAST_HORIZONS = np.unique(np.geomspace(1, 5e5, 700).round())
+FURTHEST_FORECAST = 500_000
+FORECAST_CHANCE = 0.9
+FORECAST_LEVELS = (np.arange(100) + 0.5) / 100
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,12 +34,15 @@ class Claim:
 
     points: float = 0.0
     share: float = 0.0
-    candidate_range: tuple[float, float]
-    baseline_range: tuple[float, float]
+    paired: bool
+    score_range: Range
+    """Of one episode of either agent. The test widens it if a score leaves it."""
     pass_alpha: float
     fail_alpha: float
     population: int | None = None
     """The number of equally likely episodes, where each is drawn at most once."""
+    earliest: int = 1
+    """No verdict comes after fewer episodes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,45 +53,93 @@ class Decision:
     exact: bool
     pass_evidence: float
     fail_evidence: float
-    more_episodes: int | None
-    """If the scores go on as they have. None when decided, or when no count would do."""
+    score_range: Range
+    """The claim's, widened to hold every score up to the outcome."""
 
 
 def decide(claim: Claim, candidate: Doubles, baseline: Doubles) -> Decision:
-    """Test `claim` on at least one pair of scores, in the order in which they were drawn."""
+    """Test `claim` on at least one pair of scores, in the order in which they were drawn.
+
+    A score outside the range shows that the bets were too bold. They are then all made again,
+    from the first pair, on a range that holds it.
+    """
+    scores = np.stack([candidate, baseline] if claim.paired else [candidate])
+    while True:
+        low, high = claim.score_range
+        outside = np.flatnonzero(((scores < low) | (scores > high)).any(axis=0))
+        inside = int(outside[0]) if len(outside) else len(candidate)
+        if inside:
+            decision = _decide(claim, candidate[:inside], baseline[:inside])
+            if decision.outcome != "undecided" or not len(outside):
+                return decision
+        wider = widened(claim.score_range, scores[:, inside].tolist())
+        claim = replace(claim, score_range=wider, earliest=max(claim.earliest, inside + 1))
+
+
+def forecast(
+    claim: Claim, candidate: Doubles, baseline: Doubles, *, cautious: bool = True
+) -> int | None:
+    """How many more pairs settle an undecided claim nine times in ten; None if too many.
+
+    The pairs so far leave the true mean unsure, and those to come add luck of their own, so each
+    bet's growth is taken across Student's distribution. Unless `cautious`, it goes on as it has.
+    """
+    count = len(candidate)
+    luck = stdtrit(max(count - 1, 1), FORECAST_LEVELS) if cautious else np.zeros(1)
+    log_factors = np.stack(_bets(claim, candidate, baseline))
+    ruined = np.isinf(log_factors).any(axis=1, keepdims=True)
+    log_factors = np.where(ruined, 0, log_factors)
+    growth = np.where(ruined, -np.inf, log_factors.mean(axis=1, keepdims=True))
+    # Luck that helps the bets for the claim harms those against it.
+    swing = (
+        np.outer([1, -1, -1], luck)[..., None]
+        * log_factors.std(axis=1, ddof=int(count > 1))[:, None]
+    )
+
+    def settles(more: int) -> bool:
+        unsure = more * math.sqrt(1 / count + 1 / more)
+        up, *downs = _wealth((count + more) * growth + unsure * swing)
+        settled = (up >= 1 / claim.pass_alpha) | (np.minimum(*downs) >= 1 / claim.fail_alpha)
+        return bool(settled.mean() >= FORECAST_CHANCE)
+
+    more = bisect_left(range(FURTHEST_FORECAST), True, 1, key=settles)
+    if claim.population:
+        return min(more, claim.population - count)
+    return more if more < FURTHEST_FORECAST else None
+
+
+def _decide(claim: Claim, candidate: Doubles, baseline: Doubles) -> Decision:
+    up, *downs = (_wealth(bets.cumsum(axis=0)) for bets in _bets(claim, candidate, baseline))
+    down = np.minimum(*downs)
+    fails = down >= 1 / claim.fail_alpha
+    known = np.flatnonzero((up >= 1 / claim.pass_alpha) | fails)
+    known = known[known + 1 >= claim.earliest]
+    count = int(known[0]) + 1 if len(known) else len(candidate)
+    outcome: Outcome = "undecided"
+    if count == claim.population:
+        holds = candidate.mean() >= threshold(claim, float(baseline.mean()))
+        outcome = "pass" if holds else "fail"
+    elif len(known):
+        outcome = "fail" if fails[count - 1] else "pass"
+    return Decision(
+        outcome=outcome,
+        episodes=count,
+        exact=count == claim.population,
+        pass_evidence=float(up[count - 1]),
+        fail_evidence=float(down[count - 1]),
+        score_range=claim.score_range,
+    )
+
+
+def _bets(claim: Claim, candidate: Doubles, baseline: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+    """Log factors [pairs, bets]: those for the claim, and two sets that must both refute it."""
     # The claim holds if it holds with either sign of the baseline's mean, so the percent margin
     # is never estimated: pass by betting on one contrast at a time, fail by refuting both.
     (up_positive, down_positive), (up_negative, down_negative) = (
         _log_factors(claim, candidate, baseline, 1 - sign * claim.share) for sign in (1, -1)
     )
-    was_positive = _before(baseline) >= 0 if claim.baseline_range[1] > 0 else np.array([False])
-    up = np.where(was_positive[:, None], up_positive, up_negative)
-    pass_wealth = _log_wealth(up)
-    fail_wealth = np.minimum(_log_wealth(down_positive), _log_wealth(down_negative))
-    pass_goal, fail_goal = -math.log(claim.pass_alpha), -math.log(claim.fail_alpha)
-
-    known = np.flatnonzero((pass_wealth >= pass_goal) | (fail_wealth >= fail_goal))
-    count = int(known[0]) + 1 if len(known) else len(candidate)
-    holds = candidate.mean() >= threshold(claim, float(baseline.mean()))
-    exact, more = count == claim.population, None
-    if exact:
-        outcome: Outcome = "pass" if holds else "fail"
-    elif len(known):
-        outcome = "fail" if fail_wealth[count - 1] >= fail_goal else "pass"
-    else:
-        outcome = "undecided"
-        down = down_positive if baseline.mean() >= 0 else down_negative
-        more = _forecast(up, pass_goal) if holds else _forecast(down, fail_goal)
-        if claim.population:
-            more = min(more or claim.population, claim.population - count)
-    return Decision(
-        outcome=outcome,
-        episodes=count,
-        exact=exact,
-        pass_evidence=math.exp(min(pass_wealth[count - 1], CERTAIN)),
-        fail_evidence=math.exp(min(fail_wealth[count - 1], CERTAIN)),
-        more_episodes=more,
-    )
+    was_positive = (_before(baseline) >= 0) & (claim.score_range[1] > 0)
+    return np.where(was_positive[:, None], up_positive, up_negative), down_positive, down_negative
 
 
 def threshold(claim: Claim, baseline_mean: float) -> float:
@@ -96,9 +152,9 @@ def _log_factors(
 ) -> tuple[Doubles, Doubles]:
     """What each pair does to each bet [pairs, bets], for and against one contrast's mean."""
     contrast = candidate - weight * baseline + claim.points
-    weighted = [weight * end for end in claim.baseline_range]
-    lowest = claim.candidate_range[0] - max(weighted) + claim.points
-    highest = claim.candidate_range[1] - min(weighted) + claim.points
+    weighted = [weight * end * claim.paired for end in claim.score_range]
+    lowest = claim.score_range[0] - max(weighted) + claim.points
+    highest = claim.score_range[1] - min(weighted) + claim.points
     # Without replacement, a mean of zero overall fixes the mean of the episodes still unplayed.
     fair = np.zeros(len(contrast))
     if claim.population:
@@ -108,7 +164,6 @@ def _log_factors(
 
 
 def _bet(gain: Doubles, worst_loss: Doubles) -> Doubles:
-    # A loss beyond the range is not clipped: it ruins the bets that could not cover it.
     with np.errstate(divide="ignore"):
         stake = STAKES / np.maximum(worst_loss, 1e-12)[:, None]
         return np.log(np.maximum(1 + stake * gain[:, None], 0))  # type: ignore[no-any-return]
@@ -119,11 +174,6 @@ def _before(values: Doubles) -> Doubles:
     return np.concatenate([[0.0], np.cumsum(values[:-1])])
 
 
-def _log_wealth(log_factors: Doubles) -> Doubles:
-    return np.logaddexp.reduce(LOG_WEIGHTS + np.cumsum(log_factors, axis=0), axis=1)  # type: ignore[no-any-return]
-
-
-def _forecast(log_factors: Doubles, goal: float) -> int | None:
-    totals = (len(log_factors) + FORECAST_HORIZONS)[:, None] * log_factors.mean(axis=0)
-    enough = np.logaddexp.reduce(LOG_WEIGHTS + totals, axis=1) >= goal
-    return int(FORECAST_HORIZONS[enough.argmax()]) if enough.any() else None
+def _wealth(log_totals: Doubles) -> Doubles:
+    """Of all the bets together, from [..., bets]."""
+    return np.asarray((np.exp(np.minimum(log_totals, CERTAIN)) * WEIGHTS).sum(axis=-1))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from evalsvc.report import theme
 from evalsvc.report.rows import draw_bars, print_column, set_rows, shown_actions
 from evalsvc.report.theme import BLUE, MUTED, ORANGE, PALE
-from evalsvc.report.wording import number, return_unit
+from evalsvc.report.wording import cut_short, number, return_unit
 from evalsvc.spec.results.diagnostics import CALIBRATION_LEVELS
 from evalsvc.spec.results.run import Run
 
@@ -44,8 +44,9 @@ def score_chart(run: Run) -> Figure:
         band: dict[str, Any] = {"color": BLUE, "alpha": 0.14, "linewidth": 0, "zorder": 3}
         axes.axvspan(score.ci_low, score.ci_high, label="95% interval", **band)
     if not spread:
-        axes.set_xlim(score.mean - 5, score.mean + 5)
-    axes.set(title="Scores", xlabel="Score (raw reward over the whole game)", ylabel="Episodes")
+        axes.set_xlim(score.mean - 5 - shown, score.mean + 5 + shown)
+    extent = cut_short(score.cut_short) or " over the whole game"
+    axes.set(title="Scores", xlabel=f"Score (raw reward{extent})", ylabel="Episodes")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     theme.legend_above(axes)
     return figure

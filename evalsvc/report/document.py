@@ -41,7 +41,7 @@ def render(runs: Sequence[Run], details: Sequence[Detail], verdicts: Mapping[str
     groups = comparable_groups(runs)
     with theme.themed():
         series = [
-            (group[0], data_uri(theme.encode(figure)))
+            (group[0], any(run.score.cut_short for run in group), data_uri(theme.encode(figure)))
             for group in groups
             for figure in series_charts(group)
         ]

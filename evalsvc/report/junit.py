@@ -3,6 +3,7 @@
 import re
 from xml.etree import ElementTree
 
+from evalsvc.spec.results.score import CUT_SHORT
 from evalsvc.spec.results.verdict import Verdict
 
 # Undecided is an error, not a skip: dashboards show skips as green.
@@ -34,11 +35,12 @@ def junit_xml(verdict: Verdict) -> str:
         case = ElementTree.SubElement(
             suite, "testcase", classname=verdict.candidate.checkpoint.path, name=rule.rule
         )
+        reason = rule.reason + f" Scores were {CUT_SHORT}." * bool(rule.test and verdict.cut_short)
         if tag := TAGS.get(rule.outcome):
-            problem = ElementTree.SubElement(case, tag, type=rule.outcome, message=rule.reason)
-            problem.text = rule.reason
+            problem = ElementTree.SubElement(case, tag, type=rule.outcome, message=reason)
+            problem.text = reason
         else:
-            ElementTree.SubElement(case, "system-out").text = rule.reason
+            ElementTree.SubElement(case, "system-out").text = reason
     ElementTree.indent(suites)
     body = NOT_XML.sub("\ufffd", ElementTree.tostring(suites, encoding="unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'

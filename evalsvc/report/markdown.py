@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from evalsvc.report.wording import cut_short
 from evalsvc.spec.results.verdict import Contender, Verdict
 
 MARKS = {"pass": "✅ pass", "fail": "❌ fail", "undecided": "❔ undecided"}
@@ -20,6 +21,7 @@ FIGURES: dict[str, Callable[[Contender], str]] = {
     "Precision": lambda side: f"{side.precision} ({side.parity.compute_type} on {side.device})",
     "Mean score": lambda side: (
         f"{side.score_mean:.5g} over {side.episodes:,} episode{'s' * (side.episodes > 1)}"
+        f"{cut_short(side.cut_short)}"
     ),
     "Largest Q error": lambda side: f"{side.parity.max_abs_error:.3g}",
     "Actions changed": _changed_actions,

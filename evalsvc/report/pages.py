@@ -15,5 +15,5 @@ def environment(*packages: str) -> Environment:
         lstrip_blocks=True,
     )
     pages.filters |= {"number": wording.number, "percent": wording.percent, "size": wording.size}
-    pages.globals["interval"] = wording.interval
+    pages.globals |= {"interval": wording.interval, "cut_short": wording.cut_short}
     return pages

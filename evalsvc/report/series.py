@@ -10,8 +10,9 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
-from scipy.special import stdtrit
 
+from evalsvc.analysis.scores.contrast import mean_estimate
+from evalsvc.analysis.scores.ranges import UNBOUNDED, known_range
 from evalsvc.report import theme
 from evalsvc.report.charts import DASHED
 from evalsvc.report.rows import set_rows, shorten
@@ -83,9 +84,10 @@ def estimate(runs: Sequence[Run], measure: Measure) -> Estimate:
         return mean, low, high
     if not known:
         return np.nan, np.nan, np.nan
-    means = np.array([figure.mean for figure in known])
-    half = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / np.sqrt(len(means))
-    return means.mean(), means.mean() - half, means.mean() + half
+    limits = known_range(runs[0].protocol) if isinstance(known[0], Score) else UNBOUNDED
+    found = mean_estimate([one.mean or 0.0 for one in known], range(len(known)), limits)
+    mean, low, high = np.array([found.value, found.ci_low, found.ci_high], float)
+    return mean, low, high
 
 
 def _draw_curves(axes: Axes, runs: Sequence[Run], measure: Measure) -> None:

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.numbers import MISSING, number
 from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.score import CUT_SHORT
 
 __all__ = ["MISSING", "number"]
 
@@ -22,6 +23,11 @@ def size(count: int | None) -> str:
 
 def interval(low: float | None, high: float | None) -> str:
     return MISSING if low is None else f"{number(low)} to {number(high)}"
+
+
+def cut_short(episodes: int) -> str:
+    """What follows a score, if a cap ended so many of its episodes before the game did."""
+    return f", {episodes:,} {CUT_SHORT}" if episodes else ""
 
 
 def return_unit(training: TrainingFacts) -> str:

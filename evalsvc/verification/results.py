@@ -3,9 +3,9 @@
 from functools import partial
 from itertools import islice
 
-import numpy as np
-
 from evalsvc.analysis.gap import GapTally
+from evalsvc.analysis.scores.intervals import ratio_interval, student_interval
+from evalsvc.analysis.scores.summary import scores_of
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.rollout.local import LocalPool
@@ -17,6 +17,7 @@ from evalsvc.store.saved_run import SavedRun
 from evalsvc.system.errors import NotFound
 from evalsvc.system.user_code import Code
 from evalsvc.verification.episode import COLUMNS, EpisodeCheck, Mismatch, expect, place
+from evalsvc.verification.summary import expect_figures
 
 EPISODES_A_WORKER = 16
 """At a time, so that memory stays flat and a mismatch ends the check early."""
@@ -82,9 +83,9 @@ def check_replay(
             tally.add(outcome)
         replayed += len(some)
     expect("The number of episodes", len(run.episodes), replayed, "there are states for")
-    gap = tally.result(np.array([episode.duplicate_of is None for episode in run.episodes]))
-    for name in ("mean", "ci_low", "ci_high", "coverage", "mean_q", "mean_return"):
-        expect(f"gap.{name}", getattr(run.gap, name), getattr(gap, name), "the states give")
+    interval = student_interval if run.format_version == 1 else ratio_interval
+    gap = tally.result(scores_of(run.episodes)[1], interval)
+    expect_figures("gap", run.gap, gap, "the states give", skip=("null_reason", "exact"))
     q = "the model gives the stored Q" if player else "Q was not checked against the model"
     return (
         f"Stock Gymnasium gives the same frames, rewards and endings in {replayed:,} episodes of "

@@ -1,8 +1,20 @@
 """Checks that a run's score follows from its episodes."""
 
-from evalsvc.analysis.scores.summary import summarise_scores
+from collections.abc import Sequence
+
+import numpy as np
+
+from evalsvc.analysis.scores.intervals import student_interval
+from evalsvc.analysis.scores.summary import (
+    is_cut_short,
+    scores_of,
+    summarise_scores,
+    within_gate_bounds,
+)
+from evalsvc.spec.results.measurements import Gap
 from evalsvc.spec.results.run import Run
-from evalsvc.verification.episode import Mismatch, expect
+from evalsvc.spec.results.score import Score
+from evalsvc.verification.episode import Mismatch, expect, place
 
 
 def check_summary(run: Run) -> str:
@@ -16,6 +28,27 @@ def check_summary(run: Run) -> str:
         found = (number, None if first == number else first)
         expect("(episode, duplicate_of)", recorded, found, "the list gives")
     expect("steps", run.steps, sum(one.steps for one in run.episodes), "the episodes give")
-    for name, figure in summarise_scores(run.episodes, run.protocol):
-        expect(f"score.{name}", getattr(run.score, name), figure, "the episodes give")
+    score = summarise_scores(run.episodes, run.protocol, run.score.stated_range)
+    score = within_gate_bounds(score, run.score.gate_low, run.score.gate_high)
+    if run.format_version == 1:
+        scores, distinct = scores_of(run.episodes)
+        low, high = student_interval(scores, np.ones(len(scores)), distinct)
+        score = score.model_copy(update={"ci_low": low, "ci_high": high})
+    elif run.protocol.atari:
+        for episode in run.episodes:
+            cut = is_cut_short(episode, run.protocol, None)
+            expect(f"{place(episode)}: cut_short", episode.cut_short, cut, "the protocol gives")
+    expect_figures("score", run.score, score, "the episodes give")
     return "The protocol's hash and the score follow from the settings and the episodes."
+
+
+def expect_figures(
+    name: str, recorded: Score | Gap, found: Score | Gap, source: str, skip: Sequence[str] = ()
+) -> None:
+    # Intervals of format 1 took Student's point from a sum that was good to seven digits.
+    slack = 1e-7 * ((found.ci_high or 0) - (found.ci_low or 0))
+    for field, figure in found:
+        kept = getattr(recorded, field)
+        is_end = field in ("ci_low", "ci_high") and None not in (kept, figure)
+        if field not in skip and not (is_end and abs(kept - figure) <= slack):
+            expect(f"{name}.{field}", kept, figure, source)

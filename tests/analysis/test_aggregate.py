@@ -42,8 +42,13 @@ def test_statistics_match_scipy(ours, theirs):
 
 
 def test_resampling_stays_within_games():
-    estimate = aggregate.stratified_estimate(aggregate.mean, np.tile([0.0, 100.0], (3, 1)))
-    assert (estimate.ci_low, estimate.ci_high) == (50, 50)
+    estimate = aggregate.stratified_estimate(aggregate.mean, np.array([[0.0, 100], [2, 100]]))
+    assert (estimate.ci_low, estimate.ci_high) == (50, 51)
+
+
+def test_runs_that_all_win_do_not_make_the_chance_exact():
+    estimate = aggregate.stratified_estimate(aggregate.improvement, FIVE_RUNS + 99, FIVE_RUNS)
+    assert (estimate.value, estimate.ci_low) == (1, None)
 
 
 def test_one_run_has_no_interval():

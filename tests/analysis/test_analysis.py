@@ -1,14 +1,12 @@
-"""Returns, stalls, intervals and CVaR against closed forms, SciPy and slow plain versions."""
+"""Returns, stalls and CVaR against closed forms, SciPy and slow plain versions."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 from evalsvc.analysis.distributions import cvar, summarise
 from evalsvc.analysis.returns import hidden_tail_steps, realised_returns, td_errors
-from evalsvc.analysis.scores.intervals import ratio_interval
 from evalsvc.analysis.scores.summary import human_normalised
 from evalsvc.analysis.stalls import stalled_states
 from evalsvc.spec.agent import TrainingFacts
@@ -85,33 +83,6 @@ def test_a_stall_starts_where_states_begin_to_repeat():
 )
 def test_not_stalls(played):
     assert not stalled_states(played).any()
-
-
-@given(st.lists(st.integers(-100, 100), min_size=2, max_size=30, unique=True), st.data())
-def test_the_interval_is_students_and_copies_never_narrow_it(scores, data):
-    def interval(values):
-        distinct = np.arange(len(values)) < len(scores)
-        return ratio_interval(np.array(values, float), np.ones(len(values)), distinct)
-
-    low, high = interval(scores)
-    assert (low, high) == pytest.approx(
-        stats.ttest_1samp(scores, 0).confidence_interval(), abs=1e-6 * (high - low)
-    )
-    copied_low, copied_high = interval(scores + data.draw(st.lists(st.sampled_from(scores))))
-    assert copied_high - copied_low >= high - low - 1e-9
-
-
-def test_one_distinct_episode_has_no_interval():
-    assert ratio_interval(np.ones(3), np.ones(3), np.array([True, False, False])) == (None, None)
-
-
-def test_the_gap_interval_covers_the_truth_although_states_are_correlated():
-    generator, covered = np.random.default_rng(0), 0
-    for _ in range(400):
-        steps = generator.integers(100, 1000, 30).astype(float)
-        low, high = ratio_interval(steps * generator.normal(2, 1, 30), steps, np.ones(30, bool))
-        covered += low < 2 < high
-    assert 0.92 < covered / 400 < 0.98
 
 
 def test_cvar_splits_the_boundary_atom():

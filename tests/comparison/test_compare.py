@@ -34,13 +34,16 @@ def pair(tmp_path_factory):
     return result, [store.run(side.run_id) for side in (result.first, result.second)], store
 
 
-def test_the_difference_is_students_paired_interval(pair):
+def test_the_difference_allows_for_a_pair_that_was_not_seen(pair):
     result, runs, _ = pair
     first, second = ([episode.score for episode in run.episodes] for run in runs)
+    weights = np.random.default_rng(0).dirichlet(np.ones(7), 200_000)
     difference = result.score_difference
-    assert (difference.ci_low, difference.ci_high) == pytest.approx(
-        tuple(stats.ttest_rel(second, first).confidence_interval())
-    )
+    for found, end, level in ((difference.ci_low, -500, 0.025), (difference.ci_high, 500, 0.975)):
+        means = weights @ [*np.subtract(second, first), end]
+        assert found == pytest.approx(np.quantile(means, level), abs=4)
+    itself = score_difference(runs[0], runs[0])[0]
+    assert (itself.ci_low, itself.ci_high) == (0, 0)
     wins = stats.mannwhitneyu(second, first).statistic
     assert result.probability_of_improvement == pytest.approx(wins / 36)
 
@@ -87,7 +90,8 @@ def test_runs_on_other_seeds_are_not_paired(pair):
     moved = tuple(one.model_copy(update={"seed": one.seed + 99}) for one in run.episodes)
     difference, pairs = score_difference(run, run.model_copy(update={"episodes": moved}))
     assert pairs == 0
-    assert difference.ci_high == pytest.approx(2**0.5 * (run.score.ci_high - run.score.mean))
+    reaches = np.subtract([run.score.ci_low, run.score.ci_high], run.score.mean)
+    assert difference.ci_high == -difference.ci_low == pytest.approx(np.hypot(*reaches))
 
 
 def test_unlike_protocols_are_refused_by_name(pair):
@@ -115,6 +119,7 @@ def test_groups_take_patterns_and_print_their_aggregates(db, tmp_path):
     groups = [word for name in "ab" for word in ("--group", f"{name}={tmp_path}/{name}*.pt")]
     result = run_cli("compare", *groups, "--episodes", 2, "--workers", 1, "--db", db)
     assert "Chance that b beats a" in result.stdout and "one training seed" in result.stdout
+    assert "95%" not in result.stdout
 
 
 def variant(run, env, score, name):

@@ -9,11 +9,11 @@ import pytest
 
 from benchmarks.gate_simulation import games
 from evalsvc import BadInput, evaluate, gate
-from evalsvc.analysis.scores.ranges import estimated_range
+from evalsvc.analysis.scores.ranges import estimated_range, known_range
 from evalsvc.envs.make import make_stock_game
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.gating.baseline import Side
-from evalsvc.gating.score_gate import ScoreGate, gate_seeds
+from evalsvc.gating.score_gate import PILOT_SEED, ScoreGate, gate_seeds, pilot_seeds
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.gate import gate_options
 from evalsvc.spec.protocol import PlaySettings
@@ -105,13 +105,53 @@ def test_an_unknown_game_takes_its_range_from_other_seeds_whatever_the_blocks(db
     [rule] = gate(always(tmp_path / "also safe.pt", 0, 2.0), workers=1, **rules).rules
     assert rule.outcome == "pass"
     assert f"assumes that no episode can score outside {test.score_low:.4g}" in rule.reason
+    rate = 1 - 0.05 ** (1 / rule.test.episodes)
+    assert f"collapse beyond that in more than {rate * 100:.3g}% of episodes" in rule.reason
+
+
+@pytest.mark.parametrize("first", [0, PILOT_SEED - 999_999, PILOT_SEED, PILOT_SEED + 9, 2**61])
+def test_pilot_seeds_fit_32_bits_and_are_never_tested(first):
+    for seed in pilot_seeds(first):
+        np.random.RandomState(seed)
+        assert seed not in range(first, first + 1_000_000)
+
+
+def scripted(monkeypatch, protocol, scores, workers=1):
+    """A side for each list of scores, which it plays by seed; a pilot gets the first."""
+
+    def episodes(player, seeds):
+        own = player.scores
+        return [Mock(seed=s, score=own[s * (s < len(own))], trace_sha256=str(s)) for s in seeds]
+
+    monkeypatch.setattr("evalsvc.gating.baseline.episodes", episodes)
+    pool = Mock(workers=workers)
+    return [Side(player=Mock(scores=own, protocol=protocol, pool=pool)) for own in scores]
+
+
+def test_a_collapse_that_only_the_stored_run_holds_reopens_the_test(monkeypatch):
+    unknown = next(game for game in games() if "Unknown" in game.name).protocol
+    [side] = scripted(monkeypatch, unknown, [[100.0] * 25 + [-9000.0] + [100.0] * 24])
+    outcomes = [
+        ScoreGate(gate_options(None, rules), side, None, range(50)).run()[0].outcome
+        for rules in ({"min_score": 10}, {"min_score": 10, "max_error": 1})
+    ]
+    assert outcomes == ["pass", "undecided"]
+
+
+@pytest.mark.parametrize(("change", "outcome"), [(swap_actions, "fail"), (shift_values, "pass")])
+def test_the_stored_interval_agrees_with_the_verdict(change, outcome, db, tmp_path):
+    verdict = gate(changed(tmp_path / "new.pt", change), min_score=300, db=db, workers=1)
+    score = Store(db).run(verdict.run_id).score
+    assert verdict.outcome == outcome and 0 <= score.ci_low < score.ci_high <= 500
+    assert score.ci_low >= 300 if verdict.passed else score.ci_high < 300
+    assert run_cli("verify", verdict.run_id, "--db", db, "--workers", 1).exit_code == 0
 
 
 @pytest.mark.parametrize(("game", "lowest"), [("breakout", 0), ("skiing", -9), ("othello", -9)])
 def test_only_games_known_to_take_no_points_away_have_a_floor_of_zero(game, lowest):
     pong = resolve_protocol(PlaySettings(env="ALE/Pong-v5"), Pixels())
     protocol = pong.model_copy(update={"atari": pong.atari.model_copy(update={"game": game})})
-    assert estimated_range(protocol, [3, 9], None, 0) == (lowest, 18)
+    assert estimated_range(known_range(protocol), [3, 9], None, 0) == (lowest, 18)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -119,14 +159,8 @@ def test_a_clear_regression_on_pong_plays_few_pairs_beyond_those_it_uses(workers
     pong, spare = next(game for game in games() if game.protocol.atari), []
     options = gate_options(None, {"baseline": "old.pt", "max_drop": 3})
     for seed in range(20):
-        scores = {"new": [-21.0] * 500, "old": np.random.default_rng(seed).choice(pong.scores, 500)}
-
-        def episodes(player, seeds, scores=scores):
-            return [Mock(seed=s, score=scores[player.who][s], trace_sha256=str(s)) for s in seeds]
-
-        monkeypatch.setattr("evalsvc.gating.baseline.episodes", episodes)
-        pool = Mock(workers=workers)
-        new, old = (Side(player=Mock(who=who, protocol=pong.protocol, pool=pool)) for who in scores)
+        scores = [[-21.0] * 500, np.random.default_rng(seed).choice(pong.scores, 500)]
+        new, old = scripted(monkeypatch, pong.protocol, scores, workers)
         [rule] = ScoreGate(options, new, old, range(500)).run()
         assert rule.outcome == "fail"
         spare.append(len(old.stored) - rule.test.episodes)

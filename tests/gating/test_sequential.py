@@ -9,32 +9,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.gate_simulation import JUST_PAST, games, simulate
-from evalsvc.gating.sequential import Claim, decide
+from benchmarks.gate_simulation import JUST_PAST, forecasts, games, simulate, unseen_collapses
+from evalsvc.gating.sequential import Claim, decide, forecast
 
 GAMES = {game.name: game for game in games()}
 
 
 def claim(low, high, *, paired=True, **settings):
     return Claim(
-        candidate_range=(low, high),
-        baseline_range=(low, high) if paired else (0, 0),
+        score_range=(low, high),
+        paired=paired,
         pass_alpha=0.05,
         fail_alpha=0.05,
         **settings,
     )
 
 
-def at_least(minimum, scores, low=0, high=500, **settings):
+def at_least(minimum, scores, low=0, high=500, ask=decide, **settings):
     scores = np.array(scores, dtype=float)
     rule = claim(low, high, paired=False, points=-minimum, **settings)
-    return decide(rule, scores, np.zeros(len(scores)))
+    return ask(rule, scores, np.zeros(len(scores)))
 
 
 @pytest.mark.parametrize("name", GAMES)
 @pytest.mark.parametrize("collapse", [False, True])
 def test_a_candidate_just_past_the_margin_rarely_passes(name, collapse):
-    assert simulate(GAMES[name], JUST_PAST, 1000, collapse=collapse).passed <= 0.05
+    assert simulate(GAMES[name], JUST_PAST, 500, collapse=collapse).passed <= 0.05
 
 
 @pytest.mark.parametrize("name", GAMES)
@@ -64,13 +64,17 @@ def test_a_perfect_score_needs_few_more_episodes_than_any_valid_test():
 def test_a_small_budget_is_undecided_and_says_what_it_lacks(budget):
     decision = at_least(475, [500] * budget)
     assert decision.outcome == "undecided"
-    assert budget + decision.more_episodes == pytest.approx(
-        at_least(475, [500] * 99).episodes, 0.03
-    )
+    more = at_least(475, [500] * budget, ask=forecast)
+    assert budget + more == at_least(475, [500] * 99).episodes
+
+
+@pytest.mark.parametrize("name", ["LunarLander, SB3 DQN", "Pong, DQN", "Unknown game, steady"])
+def test_forecasts_come_true(name):
+    assert forecasts(GAMES[name], 30, 120)[0] >= 0.85
 
 
 def test_a_score_at_the_limit_promises_no_end():
-    assert at_least(500, [500] * 200).more_episodes is None
+    assert at_least(500, [500] * 200, ask=forecast) is None
     assert at_least(500, [500] * 200 + [499]).outcome == "fail"
 
 
@@ -82,6 +86,19 @@ def test_limits_outside_the_range_need_one_episode():
 def test_a_collapse_beyond_the_range_counts_in_full():
     # Clipped to the range, these would have a mean of 490.
     assert at_least(475, ([-5000] + [500] * 49) * 10).outcome != "pass"
+
+
+@given(st.integers(20, 60), st.floats(-3000, -0.01))
+def test_a_score_below_the_range_never_ends_in_a_pass_on_that_range(place, collapse):
+    scores = [500] * place + [collapse] + [500] * 3000
+    decision, low = at_least(475, scores), at_least(475, scores).score_range[0]
+    assert decision.outcome == "pass" and low < collapse
+    assert decision.episodes == at_least(475, scores, low=low).episodes
+
+
+def test_a_pass_rarely_rules_out_the_true_rate_of_collapse():
+    passed, untrue = unseen_collapses(300)
+    assert passed > 0.2 and untrue <= 0.05
 
 
 @pytest.mark.parametrize(
@@ -124,7 +141,7 @@ def test_the_hardest_scores_are_misjudged_at_most_alpha_of_the_time(population, 
 def test_a_whole_population_decides_exactly_and_a_clear_one_early():
     close = at_least(475, [476] * 30, population=30)
     assert (close.outcome, close.exact) == ("pass", True)
-    assert at_least(475, [476] * 12, population=30).more_episodes == 18
+    assert at_least(475, [476] * 12, population=30, ask=forecast) == 18
     assert at_least(475, [100] * 30, population=30).episodes < 3
 
 

@@ -175,4 +175,4 @@ def test_a_forecast_that_is_always_too_low_has_the_largest_calibration_error(lab
     diagnostics = lab.evaluate(lab.save(low)).diagnostics
     assert diagnostics.calibration_curve == (0,) * 9
     assert diagnostics.calibration_error == pytest.approx(0.5)
-    assert diagnostics.calibration_ci_low == pytest.approx(0.5)
+    assert diagnostics.calibration_ci_low is None

@@ -203,7 +203,7 @@ def test_an_algorithms_interval_is_over_distinct_training_runs(healthy):
 
     runs = [trained("a", 10), trained("b", 14), trained("c", 30), trained("c", 30)]
     expected = stats.ttest_1samp([10, 14, 30], 0).confidence_interval()
-    assert estimate(runs, lambda run: run.score) == pytest.approx((18, *expected))
+    assert estimate(runs, lambda run: run.score) == pytest.approx((18, 0, expected.high))
     with theme.themed():
         [figure] = series_charts([runs[0], runs[2]])
     assert figure.axes[0].get_ylim() == (0, 40)  # their interval, 20 +- 127, would flatten it

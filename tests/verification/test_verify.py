@@ -10,12 +10,13 @@ import gymnasium as gym
 import pytest
 
 from evalsvc import BadInput, evaluate, gate, verify
+from evalsvc.analysis.scores.summary import summarise_scores
 from evalsvc.spec.results.run import Run
 from evalsvc.store.evidence import Evidence
 from evalsvc.store.store import Store
 from evalsvc.system.files import file_sha256
 from tests.gating.agents import GOOD, changed, shift_values
-from tests.support import random_checkpoint, run_cli
+from tests.support import ROOT, random_checkpoint, run_cli
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +51,15 @@ def test_a_run_verifies_from_the_store_and_from_its_files_alone(file, db, tmp_pa
     assert result.exit_code == 0
     assert "SKIPPED   model" in result.stdout and "gives the stored Q" in result.stdout
     assert not list(tmp_path.glob("none.*"))
+
+
+def test_a_run_of_format_1_verifies_with_students_intervals(db, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/verification/format-1", tmp_path / "old")
+    [file] = folder.glob("*.json")
+    checks = {check.name: check.status for check in verify(file, db=db, workers=1).checks}
+    assert (checks["summary"], checks["replay"]) == ("ok", "ok")
+    edit(file, lambda document: document["score"].update(ci_low=70))
+    assert first_mismatch(file, db).startswith("summary: score.ci_low")
 
 
 def test_an_edited_file_is_caught_and_the_edit_is_located(file, db):
@@ -122,7 +132,9 @@ def test_code_that_a_file_names_is_never_imported(file, db, tmp_path, monkeypatc
         document["command"] += " --model named_in_evidence:build"
         document["protocol"]["env_factory"] = "named_in_evidence:build"
         content = {key: value for key, value in document.items() if key != "digest"}
-        document["protocol_id"] = Run.model_validate(content).protocol.protocol_id
+        run = Run.model_validate(content)
+        document["protocol_id"] = run.protocol.protocol_id
+        document["score"] = summarise_scores(run.episodes, run.protocol).model_dump()
 
     edit(file, name_code)
     with pytest.raises(BadInput, match="If you trust it, add --env-factory"):

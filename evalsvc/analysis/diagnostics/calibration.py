@@ -82,5 +82,6 @@ class Calibration:
             draws = np.random.default_rng(0).multinomial(groups, [1 / groups] * groups, RESAMPLES)
             errors = np.abs(draws @ under / (draws @ states)[:, None] - LEVELS).mean(axis=1)
             low, high = np.quantile(errors, [0.025, 0.975]).tolist()
-            figures |= {"calibration_ci_low": low, "calibration_ci_high": high}
+            if not np.isclose(low, high):  # episodes that happen to agree do not make it exact
+                figures |= {"calibration_ci_low": low, "calibration_ci_high": high}
         return figures

@@ -157,7 +157,8 @@ def _no_better_than_random(s: Symptoms) -> Finding | None:
     return Finding(
         code="no_better_than_random",
         message=f"The agent is {'not surely' if above else 'no'} better than random: it scores "
-        f"{_estimate(score)}, and random play scores about {number(random)}.",
+        f"{_estimate(score) if above else number(score.mean)}, and random play scores about "
+        f"{number(random)}.",
         next_step="Play more --episodes to tell."
         if above
         else "If it scored more in training, check the activation, input scale and "

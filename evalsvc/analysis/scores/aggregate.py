@@ -1,5 +1,6 @@
 """Scores over training runs and games, as Agarwal et al. (2021) and their rliable define them."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -49,6 +50,8 @@ def stratified_estimate(
         return Estimate(value=value, ci_low=None, ci_high=None)
     draws = np.concatenate([statistic(*batch) for batch in _resampled(tables, resamples)])
     low, high = np.percentile(draws, [2.5, 97.5])
+    if math.isclose(low, high):  # runs that happen to agree do not make the figure exact
+        return Estimate(value=value, ci_low=None, ci_high=None)
     return Estimate(value=value, ci_low=low, ci_high=high)
 
 

@@ -1,48 +1,94 @@
 """How two agents differ: in score, in the actions they choose, and along their episodes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.analysis.scores.intervals import ratio_interval
-from evalsvc.spec.episode import Doubles, Floats
+from evalsvc.analysis.scores.intervals import Interval, mean_interval, student_interval
+from evalsvc.analysis.scores.ranges import UNBOUNDED, Range, known_range
+from evalsvc.analysis.scores.summary import is_cut_short, score_interval, scores_of
+from evalsvc.spec.episode import Doubles, Episode, Flags, Floats
 from evalsvc.spec.results.comparison import Estimate
 from evalsvc.spec.results.run import Run
-from evalsvc.spec.results.score import Score
 
 
-def mean_estimate(values: Sequence[float], traces: Sequence[object]) -> Estimate:
-    """Values with equal `traces` are copies, which never narrow the interval."""
-    firsts = {trace: index for index, trace in reversed(list(enumerate(traces)))}
-    distinct = np.zeros(len(values), bool)
-    distinct[list(firsts.values())] = True
-    low, high = ratio_interval(np.array(values), np.ones(len(values)), distinct)
-    return Estimate(value=np.mean(values), ci_low=low, ci_high=high)
+def firsts(traces: Sequence[object]) -> Flags:
+    """Which of them repeat no earlier one."""
+    seen: dict[object, int] = {}
+    return np.array([seen.setdefault(trace, index) == index for index, trace in enumerate(traces)])
 
 
-def score_estimate(score: Score) -> Estimate:
-    return Estimate(value=score.mean, ci_low=score.ci_low, ci_high=score.ci_high)
+def mean_estimate(
+    values: Sequence[float], traces: Sequence[object], limits: Range = UNBOUNDED
+) -> Estimate:
+    """Student's interval over training runs. Those with equal `traces` are copies."""
+    low, high = student_interval(np.array(values), np.ones(len(values)), firsts(traces))
+    if low is None or high is None or not np.ptp(values):
+        return _estimate(np.mean(values), (None, None))
+    return _estimate(np.mean(values), (max(low, limits[0]), min(high, limits[1])))
 
 
-def score_difference(first: Run, second: Run) -> tuple[Estimate, int]:
+def score_estimate(run: Run, score_range: Range | None = None) -> Estimate:
+    """Worked out anew, so that old runs and new ones have the same kind of interval."""
+    stated = score_range or run.score.stated_range
+    interval = score_interval(*scores_of(run.episodes), run.protocol, stated)
+    return _estimate(run.score.mean, interval, bool(run.score.cut_short))
+
+
+def fresh_estimate(
+    run: Run, episodes: Iterable[Episode], score_range: Range | None, own_limit: int | None
+) -> Estimate:
+    """From more episodes of the run's agent."""
+    played = [
+        (one.score, one.trace_sha256, is_cut_short(one, run.protocol, own_limit))
+        for one in episodes
+    ]
+    scores, traces, cut_short = zip(*played, strict=True)
+    stated = score_range or run.score.stated_range
+    interval = score_interval(np.array(scores), firsts(traces), run.protocol, stated)
+    return _estimate(np.mean(scores), interval, any(cut_short))
+
+
+def score_difference(
+    first: Run, second: Run, score_range: Range | None = None
+) -> tuple[Estimate, int]:
     """The second less the first, and the number of pairs: 0 if most seeds are not shared."""
+    stated = score_range or first.score.stated_range or second.score.stated_range
+    cut_short = bool(first.score.cut_short or second.score.cut_short)
     by_seed = {episode.seed: episode for episode in first.episodes}
     pairs = [(by_seed[later.seed], later) for later in second.episodes if later.seed in by_seed]
-    if 2 * len(pairs) > min(len(first.episodes), len(second.episodes)):
-        differences = [later.score - earlier.score for earlier, later in pairs]
-        traces = [(earlier.trace_sha256, later.trace_sha256) for earlier, later in pairs]
-        return mean_estimate(differences, traces), len(pairs)
-    value = second.score.mean - first.score.mean
-    reaches = [
-        one.ci_high - one.mean for one in (first.score, second.score) if one.ci_high is not None
-    ]
-    if len(reaches) < 2:
-        return Estimate(value=value, ci_low=None, ci_high=None), 0
-    reach = math.hypot(*reaches)
-    return Estimate(value=value, ci_low=value - reach, ci_high=value + reach), 0
+    if 2 * len(pairs) <= min(len(first.episodes), len(second.episodes)):
+        old, new = (score_estimate(run, stated) for run in (first, second))
+        return _estimate(new.value - old.value, _unpaired(old, new), cut_short), 0
+    differences = np.array([later.score - earlier.score for earlier, later in pairs])
+    distinct = firsts([(earlier.trace_sha256, later.trace_sha256) for earlier, later in pairs])
+    low, high = known_range(first.protocol, stated)
+    same_agent = first.model.sha256 == second.model.sha256 and first.protocol == second.protocol
+    interval: Interval = None, None
+    if same_agent and not differences.any():
+        interval = 0.0, 0.0
+    elif distinct.sum() > 1 or stated:
+        held = all(low <= run.score.min and run.score.max <= high for run in (first, second))
+        limits = (low - high, high - low) if held else UNBOUNDED
+        interval = mean_interval(differences, distinct, limits)
+    return _estimate(differences.mean(), interval, cut_short), len(pairs)
+
+
+def _unpaired(old: Estimate, new: Estimate) -> Interval:
+    """Newcombe's rule, which keeps the lean of each interval."""
+    if old.ci_low is None or old.ci_high is None or new.ci_low is None or new.ci_high is None:
+        return None, None
+    return (
+        new.value - old.value - math.hypot(new.value - new.ci_low, old.ci_high - old.value),
+        new.value - old.value + math.hypot(new.ci_high - new.value, old.value - old.ci_low),
+    )
+
+
+def _estimate(value: Any, interval: Interval, cut_short: bool = False) -> Estimate:
+    return Estimate(value=value, ci_low=interval[0], ci_high=interval[1], cut_short=cut_short)
 
 
 def regrets(first_q: Floats, second_q: Floats) -> Doubles:

@@ -74,7 +74,8 @@ def compare(
 def _estimate(estimate: "Estimate") -> str:
     from evalsvc.cli.summary import with_interval
 
-    return with_interval(estimate.value, estimate.ci_low, estimate.ci_high)
+    label = ", cut short" * estimate.cut_short
+    return with_interval(estimate.value, estimate.ci_low, estimate.ci_high) + label
 
 
 def _entry(entry: "Entry") -> list[str]:

@@ -50,7 +50,9 @@ def list_(
             row.run_id[:12],
             f"{row.created_at:%Y-%m-%d %H:%M}",
             row.env_id,
-            row.episodes,
+            f"{row.episodes}, {row.episodes_cut_short} cut short"
+            if row.episodes_cut_short
+            else row.episodes,
             row.score_mean,
             row.overestimation_gap,
             row.path,

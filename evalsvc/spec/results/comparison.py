@@ -4,13 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalsvc.spec.base import Frozen
+from evalsvc.spec.base import Frozen, added
 
 
 class Estimate(Frozen):
     value: float
     ci_low: float | None = Field(description="95% interval; null where the data cannot give one")
     ci_high: float | None
+    cut_short: bool = added(False, "It rests on scores that a cap on steps cut short")
 
 
 class Entry(Frozen):

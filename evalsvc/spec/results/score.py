@@ -4,24 +4,30 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalsvc.spec.base import Frozen
+from evalsvc.spec.base import Frozen, added
+
+CUT_SHORT = "cut short by the step cap"
 
 
 class Score(Frozen):
-    """Raw reward over whole games."""
+    """Raw reward over whole games, unless a cap cut them short."""
 
     mean: float
-    ci_low: float | None = Field(description="95% interval; null with one distinct episode")
+    ci_low: float | None = Field(description="95% interval; null where the scores give none")
     ci_high: float | None
     median: float
     min: float
     max: float
     distinct_episodes: int
     human_normalised: float | None = Field(description="0 is random play, 1 a human's")
+    cut_short: int = added(0, "Episodes that a cap ended before the game's own rules did")
+    stated_range: tuple[float, float] | None = added(None, "Of one episode, by --score-range")
+    gate_low: float | None = added(None, "A gate showed that the mean is at least this")
+    gate_high: float | None = added(None, "A gate showed that the mean is at most this")
 
 
 class ScoreTest(Frozen):
-    """How a score rule was decided. The settings are fixed before its first episode."""
+    """How a score rule was decided."""
 
     method: Literal["betting", "exact", "identical"] = Field(
         description="A sequential test, a count of every possible episode, or equal models"
@@ -36,7 +42,10 @@ class ScoreTest(Frozen):
     )
     episodes: int = Field(description="Episodes or pairs consumed, in seed order")
     distinct_episodes: int
-    outside_range: int = Field(default=0, description="Those with a score outside the range")
+    outside_range: int = Field(default=0, description="Those that made the range wider")
+    collapse_rate: float | None = added(
+        None, "Where the range is assumed: a larger share of episodes outside it is ruled out"
+    )
     candidate_mean: float | None = None
     baseline_mean: float | None = None
     pass_evidence: float | None = Field(default=None, description="Passes at 1 / alpha")
@@ -44,5 +53,5 @@ class ScoreTest(Frozen):
         default=None, description="Fails at 1 / alpha, or 2 / alpha with two score rules"
     )
     more_episodes: int | None = Field(
-        default=None, description="If undecided, about how many more would settle it"
+        default=None, description="If undecided, how many more would settle it nine times in ten"
     )

@@ -8,7 +8,7 @@ from pydantic import Field
 from evalsvc.spec.agent import Checkpoint
 from evalsvc.spec.base import Frozen, added
 from evalsvc.spec.results.measurements import Parity, Precision
-from evalsvc.spec.results.score import ScoreTest
+from evalsvc.spec.results.score import CUT_SHORT, ScoreTest
 
 Outcome = Literal["pass", "fail", "undecided"]
 EXIT_CODES: dict[Outcome, int] = {"pass": 0, "fail": 1, "undecided": 3}
@@ -35,6 +35,7 @@ class Contender(Frozen):
     latency_p50_ms: float | None = Field(description="Null for a run from an earlier call")
     episodes: int
     score_mean: float
+    cut_short: int = added(0, "Episodes that a cap ended before the game's own rules did")
     parity: Parity
     played_again: bool = added(
         False, "That run no longer held, so `episodes` and `score_mean` are of its model now"
@@ -71,7 +72,15 @@ class Verdict(Frozen):
     @property
     def headline(self) -> str:
         words = {"pass": "passed", "fail": "failed", "undecided": "is undecided"}
-        return f"The gate {words[self.outcome]}: {self.candidate.checkpoint.path} on {self.env_id}"
+        where = f"{self.candidate.checkpoint.path} on {self.env_id}"
+        return (
+            f"The gate {words[self.outcome]}: {where}"
+            + f", with scores {CUT_SHORT}" * self.cut_short
+        )
+
+    @property
+    def cut_short(self) -> bool:
+        return any(side.cut_short for side in (self.candidate, self.baseline) if side)
 
     @property
     def exit_code(self) -> int:
