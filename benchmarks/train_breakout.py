@@ -1,68 +1,127 @@
-"""Training speed on Breakout against Stable-Baselines3, each as a whole process on the CPU.
+"""Training speed on Breakout against Stable-Baselines3, side by side on one device.
 
-Both use the Nature net, batch 32, one update every 4 steps and a warm-up of 1,000. evalsvc's time
-includes its ten checkpoints, its resume saves and the store. Run it on a quiet machine:
+Both use the Nature net, batch 32, one update every 4 steps and a warm-up of 1,000. Each row is a
+process of its own. Its whole rate includes start-up, and for evalsvc ten checkpoints, their resume
+saves and the store. Its steady rate is that of its second half, which a long run tends to. SB3
+has no dueling head, so it trains the smaller, plain net. Run it on a quiet machine:
 
-    python -m benchmarks.train_breakout [--row sb3 --row dqn ...] [--steps N]
+    python -m benchmarks.train_breakout [--device cuda] [--row sb3:8 --row dqn ...] [--steps N]
 """
 
 import json
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from benchmarks.timing import EVALSVC, Timing, print_table, timed
+from benchmarks.timing import print_table, timed
 
 ENV = "ALE/Breakout-v5"
-PEERS = {"sb3": 1, "sb3-8-envs": 8}
-OURS = [
-    f"{algo}{precision}"
-    for algo in ("dqn", "dueling-double", "rainbow")
-    for precision in ("", ":fp32")
-]
-"""With no precision, a row uses the default: bf16 where the CPU has it."""
+TRAIN = (sys.executable, "-c", "from evalsvc_trainer.cli.train import train; train()")
+ROWS = {
+    "cpu": ("sb3:1", "sb3:8", "dqn", "dqn:fp32", "double", "dueling-double", "rainbow"),
+    "cuda": ("sb3:16", "sb3:16:processes", "double", "dueling-double"),
+}
+"""`sb3:ENVS[:processes]`, or `ALGO[:PRECISION]`. The default is bf16 where the device has it."""
+SIZES = {  # steps, SB3's steps, warm-up
+    "small": (192, 192, 64),
+    "cpu": (20_000, 20_000, 1000),
+    "cuda": (100_000, 12_000, 1000),
+}
+SMALL_ROWS = ("sb3:2", "double", "dueling-double")
 
 
-def run_row(row: str, steps: int) -> Timing:
-    task = ("--env", ENV, "--steps", steps)
-    if row in PEERS:
-        return timed(sys.executable, "-m", "benchmarks.train_sb3", *task, "--envs", PEERS[row])
+def measure(
+    device: str, small: bool = False, rows: Sequence[str] = (), steps: int | None = None
+) -> dict[str, Any]:
+    """The figures, ready for JSON. `small` only checks that the benchmark runs."""
+    ours, theirs, warmup = SIZES["small" if small else device]
+    found = {
+        row: _peer(row, device, steps or theirs, warmup)
+        if row.startswith("sb3")
+        else _ours(row, device, steps or ours, warmup)
+        for row in rows or (SMALL_ROWS if small else ROWS[device])
+    }
+    peers = [figures for row, figures in found.items() if row.startswith("sb3")]
+    for figures in found.values() if peers else ():
+        best = max(peer["steady_steps_per_second"] for peer in peers)
+        figures["times_sb3"] = figures["steady_steps_per_second"] / best
+    cost = None
+    if {"double", "dueling-double"} <= found.keys():
+        plain, dueling = found["double"], found["dueling-double"]
+        cost = {
+            "time": plain["steady_steps_per_second"] / dueling["steady_steps_per_second"],
+            "parameters": dueling["parameters"] / plain["parameters"],
+        }
+    return {"env": ENV, "device": device, "rows": found, "dueling_over_plain": cost}
+
+
+def _peer(row: str, device: str, steps: int, warmup: int) -> dict[str, Any]:
+    _, envs, *processes = row.split(":")
+    return _figures(
+        *(sys.executable, "-m", "benchmarks.train_sb3", "--env", ENV, "--steps", steps),
+        *("--device", device, "--warmup", warmup, "--envs", envs),
+        *(["--processes"] if processes else []),
+    )
+
+
+def _ours(row: str, device: str, steps: int, warmup: int) -> dict[str, Any]:
     algo, _, precision = row.partition(":")
     with tempfile.TemporaryDirectory() as folder:
-        places = ("--out", Path(folder, "run"), "--db", Path(folder, "new.duckdb"))
-        arithmetic = ("--device", "cpu", "--set", f"precision={precision or 'auto'}")
-        return timed(*EVALSVC, "train", *task, "--algo", algo, *arithmetic, *places, "--json")
+        return _figures(
+            *(*TRAIN, "--env", ENV, "--steps", steps, "--algo", algo, "--device", device),
+            *("--set", f"warmup={warmup}", "--set", f"precision={precision or 'auto'}"),
+            *("--out", Path(folder, "run"), "--db", Path(folder, "new.duckdb"), "--json"),
+        )
 
 
-def measure(rows: Sequence[str], steps: int) -> Iterator[list[object]]:
-    best_peer = 0.0
-    for row in sorted(rows, key=lambda row: row not in PEERS):
-        timing = run_row(row, steps)
-        run = json.loads(timing.output)
-        rate = run["steps"] / timing.seconds
-        if row in PEERS:
-            best_peer = max(best_peer, rate)
-        yield [
-            row.partition(":")[0],
-            run["precision"],
-            f"{run['parameters']:,}",
-            f"{run['updates']:,}",
-            f"{timing.seconds:.1f}",
-            f"{rate:.0f}",
-            f"{rate / best_peer:.2f}x" if best_peer and row not in PEERS else "",
-            f"{timing.peak_ram_bytes / 1e6:,.0f}",
-        ]
+def _figures(*command: object) -> dict[str, Any]:
+    timing = timed(*command)
+    run = json.loads(timing.output)
+    last = run["curve"][-1]
+    middle = next(point for point in run["curve"] if point["step"] >= last["step"] / 2)
+    steps, seconds = (last[key] - middle[key] for key in ("step", "wall_seconds"))
+    return {key: run[key] for key in ("precision", "parameters", "steps", "updates")} | {
+        "seconds": timing.seconds,
+        "steps_per_second": run["steps"] / timing.seconds,
+        "steady_steps_per_second": steps / seconds,
+        "peak_ram_bytes": timing.peak_ram_bytes,
+        "peak_vram_bytes": run.get("peak_vram_bytes"),
+    }
 
 
 @click.command(help=__doc__)
-@click.option("--row", "rows", multiple=True, type=click.Choice([*PEERS, *OURS]))
-@click.option("--steps", default=20_000, show_default=True)
-def main(rows: tuple[str, ...], steps: int) -> None:
-    header = ["Trainer", "Precision", "Parameters", "Updates", "Seconds", "Steps/s"]
-    print_table([*header, "Against SB3's best", "Peak MB"], measure(rows or [*PEERS, *OURS], steps))
+@click.option("--device", type=click.Choice(list(ROWS)), default="cpu", show_default=True)
+@click.option("--row", "rows", multiple=True, help="sb3:ENVS[:processes] or ALGO[:PRECISION].")
+@click.option("--steps", type=int, help="For every row.")
+def main(device: str, rows: tuple[str, ...], steps: int | None) -> None:
+    result = measure(device, rows=rows, steps=steps)
+    header = ["Trainer", "Precision", "Parameters", "Steps", "Updates", "Seconds"]
+    print_table(
+        [*header, "Steps/s, whole", "Steady", "Against SB3's best", "RAM MB", "VRAM MB"],
+        (
+            [
+                row,
+                run["precision"],
+                *(f"{run[key]:,}" for key in ("parameters", "steps", "updates")),
+                f"{run['seconds']:.1f}",
+                f"{run['steps_per_second']:,.0f}",
+                f"{run['steady_steps_per_second']:,.0f}",
+                f"{run['times_sb3']:.2f}x" if "times_sb3" in run else "",
+                f"{run['peak_ram_bytes'] / 1e6:,.0f}",
+                f"{run['peak_vram_bytes'] / 1e6:,.0f}" if run["peak_vram_bytes"] else "",
+            ]
+            for row, run in result["rows"].items()
+        ),
+    )
+    if cost := result["dueling_over_plain"]:
+        print(
+            f"\nA dueling head takes {cost['time']:.2f} times as long, "
+            f"with {cost['parameters']:.2f} times the parameters."
+        )
 
 
 if __name__ == "__main__":

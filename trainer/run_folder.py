@@ -80,25 +80,37 @@ class RunFolder:
             self._state.unlink(missing_ok=True)
 
     def read_state(self) -> dict[str, Any] | None:
+        """On the CPU. Its `device` says where the tensors were when they were saved."""
         import torch
 
         if not self._state.exists():
             return None
+        origin = {"device": "cpu"}
+
+        def on_cpu(storage: Any, location: str) -> Any:
+            if location != "cpu":
+                origin["device"] = "cuda"
+            return storage
+
         try:
-            state: dict[str, Any] = torch.load(self._state, "cpu", weights_only=True, mmap=True)
+            state: dict[str, Any] = torch.load(self._state, on_cpu, weights_only=True, mmap=True)
             self._check_version(state["format_version"], self._state)
         except (OSError, RuntimeError, pickle.UnpicklingError, KeyError, TypeError):
             raise BadInput(
                 f"{self._state} is damaged. Delete it and add --resume to train again from step 0."
             ) from None
-        return state
+        return state | origin
 
     def write_state(self, state: dict[str, Any]) -> None:
         import torch
+        from torch.utils.serialization import config
 
+        # torch never checks its checksums, and they take most of the time of saving a replay.
+        unsummed = config.patch("save.compute_crc32", False)  # type: ignore[attr-defined]
         with writing_to(self.path), atomic_path(self._state) as partial, partial.open("wb") as file:
             try:
-                torch.save({"format_version": FORMAT_VERSION, **state}, file)
+                with unsummed:
+                    torch.save({"format_version": FORMAT_VERSION, **state}, file)
             except RuntimeError as error:  # torch hides a full disk behind its own complaint
                 raise error.__context__ or error from None
 

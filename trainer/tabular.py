@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from evalsvc_trainer.episodes import TrainingEpisode
+from evalsvc_trainer.episodes import TrainingEpisode, draw_seed
 from evalsvc_trainer.method import Round, next_multiple, round_generators
 from evalsvc_trainer.settings import TabularSettings
 from numpy.typing import NDArray
@@ -54,7 +54,7 @@ class TabularQ:
         self._updates = np.zeros_like(self.tables)
         self._visits = np.zeros(states)
         self._episode = TrainingEpisode(protocol)
-        self._episode.restart(*round_generators(settings.seed, -1, 1))
+        self._episode.reset(draw_seed(*round_generators(settings.seed, -1, 1)))
 
     def play_round(self, start: int, limit: int) -> Round:
         settings, episode = self.settings, self._episode
@@ -63,7 +63,7 @@ class TabularQ:
         scores, totals = [], np.zeros(2)
         for step in range(start, end):
             state = int(episode.game.observation)
-            action, reward, terminated, truncated, _ = episode.step(self._choose(state, step, rng))
+            action, reward, terminated, truncated, *_ = episode.step(self._choose(state, step, rng))
             experience = (state, action, reward, int(episode.game.observation), terminated)
             if settings.synchronous:
                 totals += self._update(rng, *self._every_transition(rng))
@@ -71,7 +71,7 @@ class TabularQ:
                 totals += self._update(rng, *map(np.atleast_1d, experience))
             if terminated or truncated:
                 scores.append(episode.score)
-                episode.restart(rng)
+                episode.reset(draw_seed(rng))
         return Round(
             end=end,
             scores=scores,

@@ -1,6 +1,5 @@
 """Runs a plan to its end, or until told to stop: rounds, checkpoints, saves and the record."""
 
-import logging
 import math
 import os
 import time
@@ -9,9 +8,10 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+from evalsvc_trainer.device import Chosen, choose_device
 from evalsvc_trainer.dqn import hardware
 from evalsvc_trainer.dqn.deep import deep_method
 from evalsvc_trainer.history import History
@@ -69,17 +69,15 @@ def run_training(
         return saved.finished
     store.check()
     with MemoryMeter() as meter:
-        chosen = hardware.choose_device(device)
+        chosen, reason = choose_device(plan, device, (folder.read_state() or {}).get("device"))
         if isinstance(plan.settings, DeepSettings):
             plan = replace(plan, settings=hardware.fitted(plan.settings, chosen))
-        else:
-            chosen = "cpu"
         with _method(plan, chosen) as method, folder.locked():
             _refuse_to_overwrite(folder, resuming=resume and saved is not None)  # now race-free
             folder.write_manifest(plan.manifest())
             session = _Session(plan, method, folder, meter, started)
             status = session.run(watch)
-            record = store.commit(session.record(status, chosen)).record
+            record = store.commit(session.record(status, chosen, reason)).record
             if status == "finished":
                 folder.write_manifest(plan.manifest().model_copy(update={"finished": record}))
     if status == "diverged":
@@ -100,16 +98,9 @@ def _refuse_to_overwrite(folder: RunFolder, *, resuming: bool) -> None:
 
 
 def _method(plan: Plan, device: str) -> AbstractContextManager[Method]:
-    settings = plan.settings
-    if not isinstance(settings, DeepSettings):
-        return nullcontext(TabularQ(settings, plan.protocol, plan.info))
-    if not settings.updates_by(settings.steps):
-        logging.getLogger("evalsvc").warning(
-            "The run ends within its warm-up of %s steps, so it will learn nothing. "
-            "Raise --steps, or use --set warmup=N.",
-            settings.warmup,
-        )
-    return deep_method(settings, plan.protocol, plan.info, device)
+    if isinstance(plan.settings, DeepSettings):
+        return deep_method(plan.settings, plan.protocol, plan.info, device)
+    return nullcontext(TabularQ(plan.settings, plan.protocol, plan.info))
 
 
 class _Session:
@@ -144,7 +135,7 @@ class _Session:
                     return "interrupted"
         return "finished"
 
-    def record(self, status: TrainingStatus, device: Literal["cpu", "cuda"]) -> TrainingRun:
+    def record(self, status: TrainingStatus, device: Chosen, reason: str) -> TrainingRun:
         settings, history = self._plan.settings, self._history
         history.add_point()
         self._note_peaks()
@@ -171,7 +162,7 @@ class _Session:
             out=str(self._folder.path),
             settings=settings.model_dump(mode="json"),
             versions=library_versions() | library_versions(("torch",)),
-            host=host_facts(),
+            host=host_facts() | {"device_reason": reason},
             command=self._plan.command(self._folder.path),
             checkpoints=tuple(history.checkpoints),
             curve=tuple(history.curve),

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 from evalsvc_trainer.dqn.architecture import describe_network
-from evalsvc_trainer.dqn.learner import Learner, captured_update
+from evalsvc_trainer.dqn.hardware import tuned_torch
+from evalsvc_trainer.dqn.learner import Learner
 from evalsvc_trainer.dqn.replay import Transitions
 from evalsvc_trainer.plan import make_plan
 from evalsvc_trainer.presets import DEEP_ALGORITHMS
@@ -41,7 +42,7 @@ def test_updates_equal_a_textbook_loop(algo):
     rows = torch.arange(SIZE)
     for _ in range(5):
         data, weights = random_transitions(rng), rng.random((1, SIZE))
-        outcome = learner.update(*learner.batches(data, weights, rng))
+        outcome = learner.update(learner.batch(data, weights, rng))
 
         with torch.no_grad():
             best = (online if "double" in algo else target)(data.next_observation).argmax(1)
@@ -54,7 +55,7 @@ def test_updates_equal_a_textbook_loop(algo):
         assert torch.nn.utils.clip_grad_norm_(online.parameters(), 0.1) > 0.1
         optimizer.step()
         assert outcome.loss.item() == pytest.approx(loss.item(), rel=1e-4)
-        np.testing.assert_allclose(outcome.error, (q - wanted).abs().detach(), atol=1e-4)
+        np.testing.assert_allclose(outcome.error[0], (q - wanted).abs().detach(), atol=1e-4)
     for name, array in online.to_weights().arrays.items():
         np.testing.assert_allclose(learner.weights().arrays[name], array, atol=1e-4)
 
@@ -68,7 +69,7 @@ def test_bf16_follows_the_fp32_gradient_and_moves_every_weight(algo, changes):
     for dtype in (torch.float32, torch.bfloat16):
         learner, rng = learner_for(algo, dtype, **changes), np.random.default_rng(0)
         before = learner.weights().arrays
-        outcome = learner.update(*learner.batches(random_transitions(rng), np.ones((1, SIZE)), rng))
+        outcome = learner.update(learner.batch(random_transitions(rng), np.ones((1, SIZE)), rng))
         moments.append(learner.state()["mean"])
         assert outcome.taken.dtype == torch.float32
         assert all(
@@ -97,11 +98,13 @@ def test_breakout_defaults(algo, torso, parameters):
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="this build of torch has no CUDA")
 @pytest.mark.parametrize("algo", DEEP_ALGORITHMS)
-def test_a_captured_update_equals_an_eager_one(algo):
-    eager, graphed = (learner_for(algo, device="cuda") for _ in range(2))
-    rng = np.random.default_rng(0)
-    batches = eager.batches(random_transitions(rng, 3 * SIZE), np.ones((3, SIZE)), rng)
-    update = captured_update(graphed, batches[0])
-    for batch in batches:
-        torch.testing.assert_close(update(batch), eager.update(batch), rtol=1e-3, atol=1e-4)
-    torch.testing.assert_close(graphed.state(), eager.state(), rtol=1e-3, atol=1e-4)
+def test_captured_updates_equal_eager_ones_bit_for_bit(algo, monkeypatch):
+    """A resumed run makes eagerly some updates that an unbroken one replays from a graph."""
+    graphed = learner_for(algo, device="cuda")
+    monkeypatch.setattr("evalsvc_trainer.dqn.learner.graphed", lambda function, _: function)
+    eager, rng = learner_for(algo, device="cuda"), np.random.default_rng(0)
+    with tuned_torch(1):
+        for count in (3, 3, 2, 3, 2, 2, 3):
+            batch = eager.batch(random_transitions(rng, count * SIZE), np.ones((count, SIZE)), rng)
+            torch.testing.assert_close(graphed.update(batch), eager.update(batch), rtol=0, atol=0)
+    torch.testing.assert_close(graphed.state(), eager.state(), rtol=0, atol=0)

@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 )
 @click.option("--resume", is_flag=True, help="Go on from the last save in --out, if there is one.")
 @click.option(
-    "--device", type=click.Choice(["auto", "cuda", "cpu"], case_sensitive=False), default="auto"
+    "--device",
+    type=click.Choice(["auto", "cuda", "cpu"], case_sensitive=False),
+    default="auto",
+    help="auto takes the faster one for the network, or the one that a resumed run was on.",
 )
 @db_option
 @click.option(
@@ -98,6 +101,8 @@ def _summary(run: "TrainingRun") -> str:
         f"  {run.steps:,} steps and {run.updates:,} updates in {run.wall_seconds:,.1f} s: "
         f"{run.steps_per_second:,.0f} steps/s on {run.device} in {run.precision}, {memory}",
     ]
+    if reason := run.host.get("device_reason"):
+        lines.append(f"  On {run.device}, because {reason}")
     if returns and run.final_loss is not None:
         lines.append(f"  Last training return {returns[-1]:,.4g}, loss {run.final_loss:.4g}")
     if run.checkpoints:

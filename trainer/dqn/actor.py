@@ -1,35 +1,44 @@
 """Plays several games side by side with one pass of the network, and fills the replay."""
 
+from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+from evalsvc_trainer.cuda import graphed, urgent_stream
 from evalsvc_trainer.dqn.flat_network import FlatNetwork
 from evalsvc_trainer.dqn.replay import ReplayBuffer
-from evalsvc_trainer.episodes import TrainingEpisode
+from evalsvc_trainer.episodes import TrainingEpisode, draw_seed
+from evalsvc_trainer.games import Games, Replies
 from evalsvc_trainer.settings import DeepSettings
 from numpy.typing import NDArray
-
-from evalsvc.spec.protocol import Protocol
+from torch import Tensor
 
 
 class Actor:
     def __init__(
         self,
         settings: DeepSettings,
-        protocol: Protocol,
+        games: Games,
         network: FlatNetwork,
         replay: ReplayBuffer,
         rng: np.random.Generator,
     ) -> None:
         self.settings, self.network, self._replay = settings, network, replay
-        self._episodes = [TrainingEpisode(protocol) for _ in range(settings.games)]
+        self._games = games
+        self._stream = urgent_stream(network.weights.device)
+        self._best_actions = graphed(self._argmax, network.weights.device)
         observation = network.spec.observation
         self._observations = np.empty((settings.games, *observation.shape), observation.dtype)
-        for index, episode in enumerate(self._episodes):
-            episode.restart(rng)
-            self._observations[index] = episode.game.observation
+        self._restart(range(settings.games), rng)
         replay.start(self._observations)
+
+    def load(self, weights: Tensor) -> None:
+        """Play with these weights, and wait for nothing that the GPU is asked to do later."""
+        self.network.load(weights)
+        if self._stream:
+            self._stream.wait_stream(torch.cuda.current_stream())
 
     def epsilon_at(self, step: int) -> float:
         if step < self.settings.warmup:
@@ -42,14 +51,25 @@ class Actor:
         return self._take_turns(turns, self._choose(turns, self.epsilon_at(start), rng), rng)
 
     def state(self) -> list[dict[str, Any]]:
-        return [episode.state() for episode in self._episodes]
+        states = self._games(TrainingEpisode.state, dict.fromkeys(range(self.settings.games), ()))
+        return [state for state, _ in states.values()]
 
     def restore(self, states: list[dict[str, Any]]) -> None:
-        for index, (episode, state) in enumerate(zip(self._episodes, states, strict=True)):
-            episode.restore(state)
-            self._observations[index] = episode.game.observation
+        arguments = {game: (state,) for game, state in enumerate(states)}
+        self._observe(self._games(TrainingEpisode.restore, arguments))
+
+    def _restart(self, games: Iterable[int], rng: np.random.Generator) -> None:
+        seeds = {game: (draw_seed(rng),) for game in games}
+        self._observe(self._games(TrainingEpisode.reset, seeds))
+
+    def _observe(self, replies: Replies) -> None:
+        for game, (_, observation) in replies.items():
+            self._observations[game] = observation
 
     @torch.no_grad()
+    def _argmax(self, inputs: Tensor, noise: Tensor | None, taus: Tensor | None) -> tuple[Tensor]:
+        return (self.network.expectation(self.network.outputs(inputs, noise, taus)).argmax(dim=1),)
+
     def _choose(
         self, turns: NDArray[np.int64], epsilon: float, rng: np.random.Generator
     ) -> NDArray[np.int64]:
@@ -57,31 +77,31 @@ class Actor:
         choices = rng.integers(network.spec.actions, size=len(turns))
         greedy = rng.random(len(turns)) >= epsilon
         if greedy.any():
-            outputs = network.outputs(
-                network.inputs(torch.from_numpy(self._observations[turns])),
-                network.draw_noise(rng, len(turns)),
-                network.draw_taus(rng, len(turns), self.settings.quantiles),
-            )
-            best = network.expectation(outputs).argmax(dim=1).cpu().numpy()
-            choices = np.where(greedy, best, choices)
+            with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+                (best,) = self._best_actions(
+                    network.inputs(torch.from_numpy(self._observations[turns])),
+                    network.draw_noise(rng, len(turns)),
+                    network.draw_taus(rng, len(turns), self.settings.quantiles),
+                )
+                choices = np.where(greedy, best.cpu().numpy(), choices)
         return choices
 
     def _take_turns(
         self, turns: NDArray[np.int64], choices: NDArray[np.int64], rng: np.random.Generator
     ) -> list[float]:
         results, scores, last_observations = [], [], {}
-        for row, (turn, choice) in enumerate(zip(turns.tolist(), choices.tolist(), strict=True)):
-            episode = self._episodes[turn]
-            action, reward, terminated, truncated, life_lost = episode.step(choice)
+        games = turns.tolist()
+        arguments = {game: (choice,) for game, choice in zip(games, choices.tolist(), strict=True)}
+        replies = self._games(TrainingEpisode.step, arguments)
+        self._observe(replies)
+        for row, game in enumerate(games):
+            action, reward, terminated, truncated, life_lost, score = replies[game][0]
             terminal = terminated or (life_lost and self.settings.life_loss_terminal)
             results.append((action, reward, terminal, terminated or truncated))
             if terminated or truncated:
-                scores.append(episode.score)
-                last_observations[row] = np.array(
-                    episode.game.observation, self._observations.dtype
-                )
-                episode.restart(rng)
-            self._observations[turn] = episode.game.observation
+                scores.append(score)
+                last_observations[row] = self._observations[game].copy()
+        self._restart((games[row] for row in last_observations), rng)
         actions, rewards, terminals, restarts = map(np.array, zip(*results, strict=True))
         self._replay.add(
             action=actions,

@@ -1,7 +1,7 @@
 """The backward pass, into one gradient vector.
 
-Nothing in the pass waits for a hidden layer's weight gradient. Given a lane, those are offered to
-it while the caller goes on down the chain; whatever the lane has not begun, the caller takes back.
+Nothing in the pass waits for a hidden layer's weight gradient. Those are offered to a background
+thread while the caller goes on down the chain. Whatever it has not begun, the caller takes back.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from torch import Tensor
 
 
 class Backward:
-    def __init__(self, network: FlatNetwork, lane: BackgroundThread | None) -> None:
+    def __init__(self, network: FlatNetwork, background: BackgroundThread | None) -> None:
         self.gradient = torch.zeros_like(network.weights)
         self._parameters = network.parameters
         self._views = named_views(self.gradient, network.spec)
@@ -24,10 +24,10 @@ class Backward:
         self._offered: list[tuple[Future[None], Callable[[], None]]] = []
         for prefix, layer, shape in network.spec.layers():
             first = shape == network.spec.observation.network_shape  # where the chain ends
-            if lane and not first and layer.activation != "none":
+            if background and not first and layer.activation != "none":
                 names = [name for name in self._own if name.startswith(f"{prefix}.")]
                 self._own = [name for name in self._own if name not in names]
-                offer = partial(self._offer, lane, prefix, names)
+                offer = partial(self._offer, background, prefix, names)
                 hook = partial(self._watch, prefix, offer)
                 network.module.get_submodule(prefix).register_forward_hook(hook)
 
@@ -55,9 +55,9 @@ class Backward:
             output.register_hook(offer)  # type: ignore[no-untyped-call]
 
     def _offer(
-        self, lane: BackgroundThread, prefix: str, names: list[str], gradient: Tensor
+        self, background: BackgroundThread, prefix: str, names: list[str], gradient: Tensor
     ) -> None:
         # The job's own pass through this layer calls the hook again, and finds nothing.
         if (output := self._outputs.pop(prefix, None)) is not None:
             job = partial(self._fill, names, output, gradient)
-            self._offered.append((lane.submit(job, urgent=True), job))
+            self._offered.append((background.submit(job, urgent=True), job))

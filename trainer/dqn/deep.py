@@ -1,15 +1,17 @@
-"""The one loop of the DQN family.
+"""A round of the DQN family, the same on the CPU and on CUDA.
 
 Training goes in rounds. In each, the actor plays with the weights that the round began with, and
 the learner replays what was known when it began. Neither reads what the other writes until the
-round ends, so they can run side by side and still give one result.
+round ends, so they can run side by side and still give one result. On the CPU the actor has a
+thread for that. On CUDA the round's updates are launched first, and it plays while they run.
 """
 
+import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +19,10 @@ from evalsvc_trainer.dqn import hardware
 from evalsvc_trainer.dqn.actor import Actor
 from evalsvc_trainer.dqn.architecture import describe_network
 from evalsvc_trainer.dqn.background import BackgroundThread
-from evalsvc_trainer.dqn.learner import Batch, Learner, Outcome, captured_update
+from evalsvc_trainer.dqn.learner import Learner, Minibatches, Outcome
 from evalsvc_trainer.dqn.priorities import Doubles, Priorities, Slots
 from evalsvc_trainer.dqn.replay import Layout, ReplayBuffer
+from evalsvc_trainer.games import Games, open_games
 from evalsvc_trainer.method import Round, next_multiple, round_generators
 from evalsvc_trainer.settings import DeepSettings
 
@@ -27,19 +30,30 @@ from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.protocol import Protocol
 
-CHUNK_BYTES = 1 << 15
-"""Observations are prepared about this much at a time: many vector batches, or one of frames."""
+CHUNK_BYTES = {"cpu": 1 << 15, "cuda": 1 << 22}
+"""Updates are prepared and launched by about this much of frames: in Atari, one update or 18."""
+MAX_UPDATES_IN_A_GRAPH = 32
+Result = TypeVar("Result")
 
 
 @contextmanager
 def deep_method(
     settings: DeepSettings, protocol: Protocol, info: EnvInfo, device: str
 ) -> Iterator["DeepQ"]:
+    if not settings.updates_by(settings.steps):
+        logging.getLogger("evalsvc").warning(
+            "The run ends within its warm-up of %s steps, so it will learn nothing. "
+            "Raise --steps, or use --set warmup=N.",
+            settings.warmup,
+        )
+    workers = hardware.game_workers(settings, protocol, device)
+    threaded = settings.overlap and device == "cpu"
     with (
+        open_games(protocol, settings.games, workers) as games,
         hardware.tuned_torch(settings.threads),
-        closing(BackgroundThread(torch.device(device), threaded=settings.overlap)) as lane,
+        closing(BackgroundThread()) if threaded else nullcontext() as background,
     ):
-        yield DeepQ(settings, protocol, info, torch.device(device), lane)
+        yield DeepQ(settings, protocol, info, torch.device(device), games, background)
 
 
 class DeepQ:
@@ -49,9 +63,10 @@ class DeepQ:
         protocol: Protocol,
         info: EnvInfo,
         device: torch.device,
-        lane: BackgroundThread,
+        games: Games,
+        background: BackgroundThread | None,
     ) -> None:
-        self.settings, self._lane = settings, lane
+        self.settings, self._background = settings, background
         spec = describe_network(settings, info.observation, len(info.action_names))
         layout = Layout(
             observation=spec.observation,
@@ -66,17 +81,14 @@ class DeepQ:
             Priorities(layout.capacity, settings.priority_alpha) if settings.prioritised else None
         )
         dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
-        # The lane has one CPU thread. It would round unlike a learner with more, and be slower.
-        helps = settings.overlap and settings.threads == 1 and device.type == "cpu"
-        self.learner = Learner(settings, spec, device, dtype, lane if helps else None)
+        # The background has one thread. It would round unlike a learner with more, and be slower.
+        helper = background if settings.threads == 1 else None
+        self.learner = Learner(settings, spec, device, dtype, helper)
         (rng,) = round_generators(settings.seed, -1, 1)
-        self.actor = Actor(settings, protocol, self.learner.online.copy(), self.replay, rng)
-        self._chunk = max(1, CHUNK_BYTES // (settings.batch_size * layout.frame_bytes))
-        self._update: Callable[[Batch], Outcome] = self.learner.update
+        self.actor = Actor(settings, games, self.learner.online.copy(), self.replay, rng)
+        self._chunk = max(1, CHUNK_BYTES[device.type] // (settings.batch_size * layout.frame_bytes))
         if device.type == "cuda":
-            slots = np.zeros((1, settings.batch_size), np.int64)
-            (example,) = self._batches(slots, np.ones(slots.shape), np.random.default_rng(0))
-            self._update = captured_update(self.learner, example)
+            self._chunk = min(self._chunk, MAX_UPDATES_IN_A_GRAPH)
 
     def play_round(self, start: int, limit: int) -> Round:
         settings, learner = self.settings, self.learner
@@ -90,23 +102,23 @@ class DeepQ:
         acting, learning = round_generators(settings.seed, start, 2)
         if start % settings.target_every == 0:
             learner.target.load(learner.online.weights)
-        self.actor.network.load(learner.online.weights)
+        self.actor.load(learner.online.weights)
         learner.learning_rate.fill_(settings.learning_rate_at(start))
         ready = self.replay.ready()
         slots, weights = self._sample(updates, start, learning)
 
-        self._lane.wait_for_main()
+        self.replay.flush()
         chunks = [slice(first, first + self._chunk) for first in range(0, updates, self._chunk)]
         prepared = [
-            self._lane.submit(partial(self._batches, slots[rows], weights[rows], learning))
+            self._schedule(partial(self._batch, slots[rows], weights[rows], learning))
             for rows in chunks
         ]
         played = [
-            self._lane.submit(partial(self.actor.play, first, last, acting))
+            self._schedule(partial(self.actor.play, first, last, acting))
             for first, last in pairwise([*range(start, end, settings.games), end])
         ]
-        outcomes = [self._update(batch) for chunk in prepared for batch in chunk.result()]
-        scores = [score for turn in played for score in turn.result()]
+        outcomes = [learner.update(batch()) for batch in prepared]
+        scores = [score for turn in played for score in turn()]
 
         loss_sum, q_sum, errors = self._totals(outcomes)
         self._reprioritise(slots.ravel(), errors, ready)
@@ -148,14 +160,18 @@ class DeepQ:
         slots = self.priorities.sample(rng, *shape)
         return slots, self.priorities.weights(slots, self.settings.priority_beta_at(step))
 
-    def _batches(self, slots: Slots, weights: Doubles, rng: np.random.Generator) -> list[Batch]:
-        return self.learner.batches(self.replay.transitions(slots.ravel()), weights, rng)
+    def _schedule(self, job: Callable[[], Result]) -> Callable[[], Result]:
+        """Gives the job's result when called. With no background thread, it runs only then."""
+        return self._background.submit(job).result if self._background else job
+
+    def _batch(self, slots: Slots, weights: Doubles, rng: np.random.Generator) -> Minibatches:
+        return self.learner.batch(self.replay.transitions(slots.ravel()), weights, rng)
 
     def _totals(self, outcomes: list[Outcome]) -> tuple[float, float, Doubles]:
         """Loss and mean Q summed over the updates, and each replayed transition's error."""
         if not outcomes:
             return 0.0, 0.0, np.zeros(0)
-        loss, error, taken = (torch.stack(parts) for parts in zip(*outcomes, strict=True))
+        loss, error, taken = (torch.cat(parts) for parts in zip(*outcomes, strict=True))
         q_sum = self.learner.online.expectation(taken).mean(dim=1).sum()
         return loss.sum().item(), q_sum.item(), error.flatten().double().cpu().numpy()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from evalsvc_trainer.cuda import upload
 from torch import Tensor, nn
 
 from evalsvc.networks.layers import Block
@@ -79,7 +80,7 @@ class FlatNetwork:
     def inputs(self, observations: Tensor) -> Tensor:
         """Observations as the game gives them, ready for `outputs`."""
         spec = self.spec.observation
-        observations = observations.to(self._device)
+        observations = observations.to(self._device, non_blocking=True)
         if observations.ndim == 4 and not spec.channels_last:
             observations = observations.contiguous(memory_format=torch.channels_last)
         return scale_observations(observations, spec, self._dtype)
@@ -99,13 +100,13 @@ class FlatNetwork:
         if not self._noise_size:
             return None
         normal = torch.from_numpy(rng.standard_normal((rows, self._noise_size), np.float32))
-        return normal.abs().sqrt_().copysign_(normal).to(self._device)
+        return normal.abs().sqrt_().copysign_(normal).to(self._device, non_blocking=True)
 
     def draw_taus(self, rng: np.random.Generator, rows: int, count: int) -> Tensor | None:
         """Levels [rows, count], if the head is implicit."""
         if self.spec.head.kind != "implicit":
             return None
-        return torch.from_numpy(rng.random((rows, count), np.float32)).to(self._device)
+        return upload(rng.random((rows, count), np.float32), self._device)
 
 
 def _cast_inputs(module: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:

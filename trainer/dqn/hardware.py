@@ -1,32 +1,27 @@
-"""Fitting a deep run to the machine: device, precision, threads and the second lane of work."""
+"""Fitting a deep run to the machine: precision, threads and worker processes."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import psutil
 import torch
 from evalsvc_trainer.settings import DeepSettings
 
 from evalsvc.runtime.hardware import usable_cores
-from evalsvc.spec.options import Device
+from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import MachineError
 
 MAX_THREADS = 16  # a batch of 32 has no work for more
 VRAM_SHARE_FOR_REPLAY = 0.6
 
 
-def choose_device(asked: Device) -> Literal["cpu", "cuda"]:
-    if asked != "cpu" and torch.cuda.is_available():
-        return "cuda"
-    if asked == "cuda":
-        raise MachineError(
-            f"CUDA was asked for, but torch {torch.__version__} finds no GPU here. "
-            "Use --device cpu, or install a CUDA build of torch and check nvidia-smi."
-        )
-    return "cpu"
+def game_workers(settings: DeepSettings, protocol: Protocol, device: str) -> int:
+    """A GPU learns faster than one core emulates, and leaves the other cores free."""
+    spare = min(settings.games, usable_cores() - 1)
+    return spare if device == "cuda" and protocol.atari and spare > 1 else 0
 
 
 def fitted(settings: DeepSettings, device: str) -> DeepSettings:

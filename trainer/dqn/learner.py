@@ -1,10 +1,10 @@
 """One gradient update, for every combination of parts."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from evalsvc_trainer.cuda import graphed, upload
 from evalsvc_trainer.dqn import losses
 from evalsvc_trainer.dqn.background import BackgroundThread
 from evalsvc_trainer.dqn.backward import Backward
@@ -19,8 +19,8 @@ from evalsvc.spec.agent import Weights
 from evalsvc.spec.network import Network
 
 
-class Batch(NamedTuple):
-    """All that an update reads besides the online net. None where a part is off."""
+class Minibatches(NamedTuple):
+    """All that updates read besides the online net, one after another. None where a part is off."""
 
     inputs: Tensor
     action: Tensor
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     discount: Tensor
     next_outputs: Tensor  # the target net's, [B, A, N]
     next_inputs: Tensor | None  # for Double's choice
-    share: Tensor  # each transition's share of the loss
+    share: Tensor  # [updates, B], each transition's share of the loss
     noise: Tensor | None
     next_noise: Tensor | None
     taus: Tensor | None
@@ -36,9 +36,9 @@ class Batch(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    loss: Tensor
-    error: Tensor  # [B], which sets priorities
-    taken: Tensor  # [B, N], the outputs for the replayed actions
+    loss: Tensor  # [updates]
+    error: Tensor  # [updates, B], which sets priorities
+    taken: Tensor  # [updates, B, N], the outputs for the replayed actions
 
 
 class Learner:
@@ -48,7 +48,7 @@ class Learner:
         spec: Network,
         device: torch.device,
         dtype: torch.dtype,
-        lane: BackgroundThread | None = None,
+        background: BackgroundThread | None = None,
     ) -> None:
         self.settings = settings
         self.online = FlatNetwork(spec, initial_weights(spec, settings.seed).to(device), dtype)
@@ -56,12 +56,13 @@ class Learner:
         self.learning_rate = torch.zeros((), device=device)
         self._updates = torch.zeros((), device=device)
         self._mean, self._variance = (torch.zeros_like(self.online.weights) for _ in range(2))
-        self._backward = Backward(self.online, lane)
+        self._backward = Backward(self.online, background)
+        self._graphed_updates = graphed(self._run_updates, device)
 
-    def batches(
+    def batch(
         self, transitions: Transitions, weights: NDArray[np.float64], rng: np.random.Generator
-    ) -> list[Batch]:
-        """Transitions as batches, by importance weights [batches, B].
+    ) -> Minibatches:
+        """Transitions ready for several updates, by their importance weights [updates, B].
 
         The target net stands still between copies, so one pass serves them all. Nothing here
         reads the online net, so it can run beside an update.
@@ -77,38 +78,24 @@ class Learner:
         next_inputs = target.inputs(transitions.next_observation)
         with torch.no_grad():
             next_outputs = target.outputs(next_inputs, target_noise, next_taus)
-        share = (weights.ravel() / size).astype(np.float32)
-        whole = Batch(
+        share = (weights / size).astype(np.float32)
+        return Minibatches(
             inputs=target.inputs(transitions.observation),
-            action=torch.from_numpy(transitions.action).to(device),
-            reward=torch.from_numpy(transitions.reward).to(device),
-            discount=torch.from_numpy(transitions.discount).to(device),
+            action=upload(transitions.action, device),
+            reward=upload(transitions.reward, device),
+            discount=upload(transitions.discount, device),
             next_outputs=next_outputs,
             next_inputs=next_inputs if self.settings.double else None,
-            share=torch.from_numpy(share).to(device),
+            share=upload(share, device),
             noise=noise,
             next_noise=next_noise,
             taus=taus,
             next_taus=next_taus,
         )
-        columns: list[Any] = [
-            [None] * count if part is None else part.chunk(count) for part in whole
-        ]
-        return [Batch(*row) for row in zip(*columns, strict=True)]
 
-    def update(self, batch: Batch) -> Outcome:
-        online = self.online
-        with torch.no_grad():
-            chooser = batch.next_outputs
-            if batch.next_inputs is not None:
-                chooser = online.outputs(batch.next_inputs, batch.next_noise, batch.next_taus)
-            best = losses.of_best_action(batch.next_outputs, online.expectation(chooser))
-        outputs = online.outputs(batch.inputs, batch.noise, batch.taus)
-        taken = losses.of_action(outputs, batch.action)
-        loss, error = self._loss(batch, taken, best)
-        total = loss.dot(batch.share)
-        self._descend(self._backward(total))
-        return Outcome(total.detach(), error.detach(), taken.detach())
+    def update(self, batch: Minibatches) -> Outcome:
+        """Make the batch's updates in turn. On CUDA they are one launch, which returns at once."""
+        return Outcome(*self._graphed_updates(*batch))
 
     def weights(self) -> Weights:
         views = named_views(self.online.weights.cpu(), self.online.spec)
@@ -131,7 +118,27 @@ class Learner:
         self.online.refresh()
         self.target.refresh()
 
-    def _loss(self, batch: Batch, taken: Tensor, best: Tensor) -> tuple[Tensor, Tensor]:
+    def _run_updates(self, *parts: Any) -> tuple[Tensor, ...]:
+        count = len(Minibatches(*parts).share)
+        columns = [[None] * count if part is None else part.chunk(count) for part in parts]
+        outcomes = [self._update_once(Minibatches(*row)) for row in zip(*columns, strict=True)]
+        return tuple(map(torch.stack, zip(*outcomes, strict=True)))
+
+    def _update_once(self, batch: Minibatches) -> tuple[Tensor, Tensor, Tensor]:
+        online = self.online
+        with torch.no_grad():
+            chooser = batch.next_outputs
+            if batch.next_inputs is not None:
+                chooser = online.outputs(batch.next_inputs, batch.next_noise, batch.next_taus)
+            best = losses.of_best_action(batch.next_outputs, online.expectation(chooser))
+        outputs = online.outputs(batch.inputs, batch.noise, batch.taus)
+        taken = losses.of_action(outputs, batch.action)
+        loss, error = self._loss(batch, taken, best)
+        total = loss.dot(batch.share[0])
+        self._descend(self._backward(total))
+        return total.detach(), error.detach(), taken.detach()
+
+    def _loss(self, batch: Minibatches, taken: Tensor, best: Tensor) -> tuple[Tensor, Tensor]:
         settings, levels = self.settings, self.online.levels
         if settings.head == "categorical":
             returns = losses.bellman_returns(batch.reward, batch.discount, levels[None])
@@ -170,26 +177,3 @@ class Learner:
             maximize=False,
         )
         self.online.refresh()
-
-
-def captured_update(learner: Learner, example: Batch) -> Callable[[Batch], Outcome]:
-    """`learner.update` as one CUDA graph, which saves launching its many small kernels."""
-    inputs: list[Any] = [None if part is None else part.clone() for part in example]
-    before = {name: tensor.clone() for name, tensor in learner.state().items()}
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        for _ in range(3):  # cuDNN and cuBLAS must have made their plans before a capture
-            learner.update(Batch(*inputs))
-    with torch.cuda.graph(graph, stream=stream):
-        outcome = learner.update(Batch(*inputs))
-    learner.restore(before)
-
-    def update(batch: Batch) -> Outcome:
-        for fixed, part in zip(inputs, batch, strict=True):
-            if fixed is not None:
-                fixed.copy_(part)
-        graph.replay()
-        return Outcome(*(part.clone() for part in outcome))
-
-    return update

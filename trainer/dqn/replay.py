@@ -10,6 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from evalsvc_trainer.cuda import upload
 from evalsvc_trainer.dqn.priorities import Slots
 from numpy.typing import NDArray
 from torch import Tensor
@@ -69,6 +70,7 @@ class ReplayBuffer:
         dtype = getattr(torch, layout.observation.dtype)
         # Untouched pages cost no memory, so a replay grows as it fills.
         self._frames = torch.empty(self.capacity, *layout.frame_shape, dtype=dtype, device=device)
+        self._waiting_frames: dict[int, NDArray[Any]] = {}  # by slot, not yet on the GPU
         self._steps = np.zeros(self.capacity, STEP)
         self._last_observations: dict[int, Tensor] = {}  # of truncated episodes, by slot
         self._powers = layout.gamma ** np.arange(layout.n_step + 1)
@@ -108,6 +110,14 @@ class ReplayBuffer:
         self._keep_frames(following, next_observations)
         self.count += len(action)
 
+    def flush(self) -> None:
+        """Send new frames to the GPU in one copy. `add` never touches it, so it never waits."""
+        if waiting := self._waiting_frames:
+            device = self._frames.device
+            frames = upload(np.stack(list(waiting.values())), device)
+            self._frames.index_copy_(0, upload(np.array(list(waiting)), device), frames)
+            waiting.clear()
+
     def ready(self) -> range:
         """The steps whose stacks are still whole and whose n-step returns are known."""
         end = max(0, self.count - (self.layout.n_step - 1) * self.layout.games)
@@ -121,6 +131,7 @@ class ReplayBuffer:
         return rng.integers(ready.start, ready.stop, (batches, size)) % self.capacity
 
     def transitions(self, slots: Slots) -> Transitions:
+        self.flush()
         games, n_step = self.layout.games, self.layout.n_step
         window = self._steps.take(slots[:, None] + games * np.arange(n_step), mode="wrap")
         stops = window["terminal"] | window["truncated"]
@@ -143,6 +154,7 @@ class ReplayBuffer:
         )
 
     def state(self) -> dict[str, Any]:
+        self.flush()
         used = min(self.count + self.layout.games, self.capacity)
         return {
             "count": self.count,
@@ -153,6 +165,7 @@ class ReplayBuffer:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        self._waiting_frames.clear()
         used = len(state["frames"])
         self.count = state["count"]
         self._frames[:used] = state["frames"]
@@ -164,7 +177,7 @@ class ReplayBuffer:
     def _keep_frames(self, slots: Slots, observations: NDArray[Any]) -> None:
         frames = observations[:, -1] if self.layout.stack > 1 else observations
         if self._frames.is_cuda:
-            self._frames[torch.from_numpy(slots)] = torch.from_numpy(frames).cuda()
+            self._waiting_frames.update(zip(slots.tolist(), frames.copy(), strict=True))
         else:
             self._frames.numpy()[slots] = frames
 
@@ -182,4 +195,4 @@ class ReplayBuffer:
         return torch.from_numpy(merged).view(*planes.shape[1:], stack).movedim(-1, 1)
 
     def _gather(self, slots: Slots) -> Tensor:
-        return self._frames.index_select(0, torch.from_numpy(slots).to(self._frames.device))
+        return self._frames.index_select(0, upload(slots, self._frames.device))
