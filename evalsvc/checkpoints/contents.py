@@ -1,5 +1,6 @@
 """What a reader finds in a file, before an environment is known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,15 @@ class OnnxModel:
     """`evalsvc export` wrote it."""
 
 
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What a file leaves in doubt. No assumption answers it: a spec must state one of `keys`."""
+
+    message: str
+    keys: Sequence[str]
+    choices: Sequence[dict[str, Any]] = ()
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Contents:
     format: str
@@ -26,6 +36,15 @@ class Contents:
     stated: Reading = field(default_factory=Reading)
     stated_on_atari: Reading = field(default_factory=Reading)
     """What follows from the format once the game turns out to be an Atari game."""
+    stated_off_atari: Reading = field(default_factory=Reading)
+    questions: tuple[Question, ...] = ()
+    questions_on_atari: tuple[Question, ...] = ()
+    wrapper_skips_frames: bool = False
+    """It was trained under a wrapper that skips frames, on top of those that the env id skips."""
+    bounds: tuple[float, float] | None = None
+    """Where all the entries of its observations had the same finite bounds."""
+    lists_only_visited: bool = False
+    """It is a Q-table that may leave out states, whose Q is then 0."""
     needs_factory: str | None = None
     """What its environment was made with, if only the user's own factory can repeat that."""
     odd_activation: str | None = None

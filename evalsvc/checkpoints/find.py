@@ -13,10 +13,11 @@ from evalsvc.system.files import STORE_FOLDER_SUFFIX
 
 _SUFFIXES = {
     *(".pt", ".pth", ".ptm", ".ckpt", ".pkl", ".bin", ".tar", ".dat", ".model", ".zip"),
-    *(".safetensors", ".onnx", ".cleanrl_model", ".h5", ".keras"),
+    *(".safetensors", ".onnx", ".cleanrl_model", ".h5", ".keras", ".pt2", ".d3", ".msgpack"),
 }
-_SIDE_WORDS = {"optimizer", "optim", "buffer", "replay", "vecnormalize", "rms", "resume"}
-_OTHER_SUFFIXES = {".npz", ".tmp", ".temp", ".part", ".partial", ".crdownload", ".bak"}
+_SIDE_WORDS = {"optimizer", "optim", "buffer", "replay", "resume"}
+_SIDE_WORDS |= {"vecnormalize", "normalize", "stats", "rms"}
+_OTHER_SUFFIXES = {".tmp", ".temp", ".part", ".partial", ".crdownload", ".bak"}
 _START = re.compile(rb"(?s)PK\x03\x04.{26}(data|[^/]*/data\.pkl)|\x80.{1,11}\x8a\x0al\xfc")
 """Of a Stable-Baselines3 zip, a torch zip or an old torch file."""
 
@@ -41,6 +42,8 @@ def is_checkpoint(path: Path) -> bool:
         return False
     if words(path.stem) & _SIDE_WORDS and not _holds_a_network(path):
         return False
+    if path.suffix.lower() in (".npy", ".npz"):  # more often scores than a table
+        return bool(words(path.stem) & {"q", "qtable", "table"}) and _holds_a_network(path)
     if path.suffix.lower() in _SUFFIXES:
         return True
     if path.suffix.lower() in _OTHER_SUFFIXES:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.checkpoints.contents import Contents, OnnxModel
+from evalsvc.checkpoints.doubts import check_pixels, check_settled
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
+from evalsvc.checkpoints.formats.tables import with_all_states
 from evalsvc.checkpoints.reading import NETWORK_KEYS, Reading, assumption, read_spec, spec_beside
 from evalsvc.checkpoints.structure.bare import build_weights
 from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
@@ -73,6 +75,7 @@ def make_agent(
     describe: Describe,
 ) -> Agent:
     reading, env = resolve(contents, spec, options, describe)
+    check_settled(contents, spec, reading, env, options)
     body: Weights | UserModule | OnnxGraph
     if options.model is not None:
         from evalsvc.checkpoints.user_module import build_module, count_parameters
@@ -86,7 +89,10 @@ def make_agent(
             body, parameters = wrap_onnx(contents.body, env, reading), contents.body.parameters
     else:
         with parsing():
-            body, parameters = _weights(contents.body, env, reading)
+            tree = contents.body
+            if contents.lists_only_visited and isinstance(tree, dict):
+                tree = with_all_states(tree, env.observation.one_hot or 0)
+            body, parameters = _weights(tree, env, reading)
     checkpoint = Checkpoint(
         checkpoint_id=digest,
         path=str(path),
@@ -96,7 +102,9 @@ def make_agent(
         train_seed=contents.seed,
         parameters=parameters,
     )
-    return _agent(body, checkpoint, reading)
+    agent = _agent(body, checkpoint, reading)
+    check_pixels(agent, contents, reading, env, options)
+    return agent
 
 
 def resolve(
@@ -125,16 +133,20 @@ def resolve(
     reading = stated.under(given)
     on_atari = assumed.under(contents.stated_on_atari).under(reading)
     shaping = PlaySettings(env=on_atari.env, full_action_space=on_atari.full_action_space)
-    env = describe(shaping, on_atari.screen())
+    env = describe(shaping, Pixels() if options.env_factory else on_atari.screen())
     if contents.actions not in (None, len(env.action_names)):
         raise BadInput(
             f"it has {contents.actions} actions, but {reading.env} has {len(env.action_names)}. "
             "Give the environment that it was trained on with --env."
         )
     if env.atari:
-        return on_atari, env
-    # Whatever the file says of Atari's rules, the factory's environment plays by its own.
-    return stated.model_copy(update=dict.fromkeys(_ATARI_RULES)).under(given), env
+        reading = on_atari
+    else:
+        # Whatever the file says of Atari's rules, the factory's environment plays by its own.
+        reading = stated.model_copy(update=dict.fromkeys(_ATARI_RULES)).under(given)
+        if not (options.env_factory and env.observation.dtype == "uint8"):  # which may be Atari
+            reading = contents.stated_off_atari.under(reading)
+    return reading, env
 
 
 def _env_id(stated: str | None, options: EvaluateOptions) -> str:
@@ -203,7 +215,8 @@ def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Ag
     name = f"<{type(module).__name__}>"
     with blaming(name):
         spec = read_spec(options.spec) if options.spec else Reading()
-        reading, env = resolve(Contents(format="module", body={}), spec, options, describe)
+        contents = Contents(format="module", body={})
+        reading, env = resolve(contents, spec, options, describe)
         body: Weights | UserModule
         if isinstance(module, QNetwork):
             body, copy = _weights(module.to_weights(), env, reading)[0], private_copy(module)
@@ -219,7 +232,10 @@ def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Ag
             train_seed=None,
             parameters=count_parameters(copy),
         )
-        return _agent(body, checkpoint, reading)
+        agent = _agent(body, checkpoint, reading)
+        if isinstance(body, UserModule):
+            check_pixels(agent, contents, reading, env, options)
+        return agent
 
 
 def _agent(

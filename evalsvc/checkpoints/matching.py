@@ -1,18 +1,20 @@
 """Finds in a file the arrays that the user's own module asks for."""
 
+import re
 from typing import Any
 
 from evalsvc.checkpoints.reading import Reading
-from evalsvc.checkpoints.structure.layers import check_parameters
-from evalsvc.checkpoints.structure.names import is_under, listed, parent_of
+from evalsvc.checkpoints.structure.layers import NOISE, check_parameters
+from evalsvc.checkpoints.structure.names import is_under, listed, parent_of, words
 from evalsvc.checkpoints.structure.state import flatten, is_target, is_weight, join, online_copy
+from evalsvc.checkpoints.structure.unexplained import check_scalers, may_change_q
 from evalsvc.checkpoints.tree import Array
 from evalsvc.spec.network import Shape
 from evalsvc.system.errors import BadInput
 
 
 def match_arrays(
-    wanted: dict[str, Shape], tree: dict[str, Any], reading: Reading
+    wanted: dict[str, Shape], tree: dict[str, Any], observation: Shape, reading: Reading
 ) -> dict[str, Array]:
     """An array for each key of `wanted`. The two sides may differ by a prefix."""
     state = flatten(tree)
@@ -52,8 +54,10 @@ def match_arrays(
         name
         for name, array in arrays.items()
         if is_under(name, prefix)
-        and is_weight(name, array)
-        and name not in sources.values()
+        and (is_weight(name, array) or (name in state.arrays and may_change_q(name, array)))
+        and not words(name.rpartition(".")[2]) & NOISE
+        # A batch norm that goes by each input's own statistics has no use for its running ones.
+        and re.sub(r"running_(mean|var)$", "weight", name) not in sources.values()
         and not is_target(name.removeprefix(prefix))
         and not any(is_under(name, ignored) for ignored in reading.ignore or ())
     ]
@@ -62,5 +66,7 @@ def match_arrays(
             f"the module has no place for {listed(unused)}. Add those layers, or list them "
             "under ignore in a spec."
         )
+    state.outside = {name: x for name, x in state.outside.items() if name not in sources.values()}
+    check_scalers(state, observation, reading)
     check_parameters(sum(arrays[source].size for source in sources.values()))
     return {key: arrays[source] for key, source in sources.items()}

@@ -23,6 +23,7 @@ _Activation = Annotated[Activation, _AnySpelling]
 _Numbers = Annotated[tuple[float, ...], Field(min_length=1), _Listed]
 _Names = Annotated[tuple[str, ...], _Listed]
 _Count = Annotated[int, Field(ge=1, le=10_000)]
+SCALING_KEYS = ("scaling", "offset", "divisor")
 _PIXEL_KEYS = {"pixels": "pipeline"} | {key: key for key in ("size", "stack", "crop", "grey")}
 
 
@@ -68,11 +69,15 @@ class Reading(PlaySettings):
     value_stream: _Names | None = None
     q_stream: _Names | None = None
     embedding: str | None = None
+    lookup: bool | None = None
     # What weights cannot tell
     activation: Annotated[tuple[_Activation, ...], Field(min_length=1), _Listed] | None = None
     feature_activation: _Activation | None = None
+    lookup_activation: _Activation | None = None
+    output_activation: _Activation | None = None
     strides: Annotated[tuple[_Count, ...], Field(min_length=1), _Listed] | None = None
     padding: Annotated[tuple[Annotated[int, Field(ge=0, le=64)], ...], _Listed] | None = None
+    flatten: Annotated[Literal["chw", "hwc"], AnyCase] | None = None
     norm_position: Annotated[Literal["before", "after"], AnyCase] | None = None
     centring: Annotated[Centring, AnyCase] | None = None
     head: Annotated[HeadKind, AnyCase] | None = None

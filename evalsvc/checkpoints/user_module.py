@@ -18,7 +18,7 @@ from evalsvc.checkpoints.observation import is_image, scaled_observation
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32
 from evalsvc.checkpoints.structure.names import words
-from evalsvc.networks.user import ScaledModule, private_copy, users_code
+from evalsvc.networks.user import ScaledModule, example_inputs, private_copy, users_code
 from evalsvc.spec.agent import UserModule, Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.system.errors import BadInput
@@ -36,7 +36,8 @@ def build_module(code: Code, contents: Contents, env: EnvInfo, reading: Reading)
         built = factory if isinstance(factory, nn.Module) else factory(**_arguments(factory, env))
     module = private_copy(built)
     wanted = {key: x for key, x in module.state_dict().items() if isinstance(x, Tensor)}
-    arrays = match_arrays({key: tuple(x.shape) for key, x in wanted.items()}, tree, reading)
+    shapes = {key: tuple(x.shape) for key, x in wanted.items()}
+    arrays = match_arrays(shapes, tree, env.observation.shape, reading)
     for key, array in arrays.items():
         # Buffers may hold anything; the check of Q below catches those that matter.
         wanted[key].copy_(torch.tensor(np.array(array, np.float64)))
@@ -48,20 +49,30 @@ def adopt_module(module: Any, env: EnvInfo, reading: Reading) -> UserModule:
     module = private_copy(module)
     for name, parameter in module.named_parameters():
         as_float32(name, parameter.detach().numpy())
+    tables = (part for part in module.modules() if isinstance(part, nn.Embedding))
+    if any(table.num_embeddings == env.observation.one_hot for table in tables):
+        module = _TakesIndex(module)
     self_scaling = is_image(env.observation) and _scales_pixels(module, env)
     observation = scaled_observation(env, reading, self_scaling=self_scaling)
     if is_image(observation) and not (self_scaling or reading.scaling or reading.divisor):
         log.warning('The module gets pixels / 255. For 0 to 255, set scaling = "none" in a spec.')
     body = UserModule(module, observation, len(env.action_names))
-    blank = torch.from_numpy(np.zeros((1, *observation.shape), observation.dtype))
+    scaled, examples = ScaledModule(body, torch.float32), example_inputs(observation)
     with users_code("its module"), torch.no_grad():
-        first, second = (ScaledModule(body, torch.float32)(blank) for _ in range(2))
+        first, second = (scaled(examples[0]) for _ in range(2))
+        paths = {_values_read(scaled, example) for example in examples}
     if not first.isfinite().all():
         raise BadInput("its module gives NaN or infinite Q. Evaluate an earlier checkpoint.")
     if not torch.equal(first, second):
         raise BadInput(
             "its module gives two answers for one state. In eval mode, have it use mean "
             "weights and fixed taus, and keep no state between calls."
+        )
+    if len(paths) > 1:
+        raise BadInput(
+            "its module takes a Python value from the observation, as `if x.max() > 1` or "
+            "`.item()` does, and an export would keep one such value for every state. Write that "
+            "step with tensor operations, such as torch.where."
         )
     return body
 
@@ -99,6 +110,39 @@ def _arguments(factory: Callable[..., Any], env: EnvInfo) -> dict[str, Any]:
                 "no arguments, or observation_shape and actions."
             )
     return arguments
+
+
+class _TakesIndex(nn.Module):
+    """Gives a module that begins with an `nn.Embedding` the index of each one-hot state."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner, self.training = inner, False
+
+    def forward(self, one_hot: Tensor) -> Any:
+        return self.inner(one_hot.argmax(dim=1))
+
+
+class _PythonValues(TorchFunctionMode):
+    """Notes each value that leaves torch, which tracing would write into the graph."""
+
+    _EXITS = frozenset({"__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy"})
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: list[str] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if getattr(func, "__name__", "") in self._EXITS:
+            self.values.append(repr(result))
+        return result
+
+
+def _values_read(module: nn.Module, example: Tensor) -> tuple[str, ...]:
+    with _PythonValues() as read:
+        module(example)
+    return tuple(read.values)
 
 
 class _FirstLayerInput(TorchFunctionMode):

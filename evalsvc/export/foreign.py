@@ -1,33 +1,37 @@
 """Export and reference for networks that evalsvc cannot describe: modules and ONNX graphs."""
 
 import io
+import re
 import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evalsvc.export.builder import Builder
+from evalsvc.export.proto import ModelProto, TensorProto
 from evalsvc.spec.agent import OnnxGraph, UserModule
 from evalsvc.spec.episode import Doubles
+from evalsvc.spec.results.measurements import Precision
 from evalsvc.system.errors import BadInput
 
 TRACED_OPSET = 20
+_INTEGER_OPERATOR = re.compile("[Qq]uantize|QLinear|Integer")
 
 
 def module_to_onnx(body: UserModule) -> bytes:
     """A graph with input `observation` and output `q`. Parity shows whether tracing was true."""
     import torch
 
-    from evalsvc.networks.user import ScaledModule, users_code
+    from evalsvc.networks.user import ScaledModule, example_inputs, users_code
 
-    example = np.zeros((1, *body.observation.shape), body.observation.dtype)
     file = io.BytesIO()
     torch._C._jit_set_onnx_log_output_stream("stderr")  # a failure prints the whole graph
     with users_code("Exporting the module"), warnings.catch_warnings(action="ignore"):
         # The tracing exporter is several times faster than dynamo's and takes more kinds of code.
         torch.onnx.export(
             ScaledModule(body, torch.float32),
-            (torch.from_numpy(example),),
+            (example_inputs(body.observation)[0],),
             file,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=TRACED_OPSET,
@@ -40,8 +44,6 @@ def module_to_onnx(body: UserModule) -> bytes:
 
 def _with_plain_names(serialized: bytes, actions: int) -> bytes:
     """Frees the names of the outputs that export adds, and fixes the width of `q`."""
-    from evalsvc.export.proto import ModelProto
-
     model = ModelProto.FromString(serialized)
     graph, taken = model.graph, {"value": "module/value", "advantage": "module/advantage"}
     del graph.value_info[:]
@@ -52,6 +54,16 @@ def _with_plain_names(serialized: bytes, actions: int) -> bytes:
     return bytes(model.SerializeToString(deterministic=True))
 
 
+def stored_precision(serialized: bytes) -> Precision:
+    """The lowest precision of a graph's weights, whatever `--precision` says."""
+    graph = Builder(serialized).model.graph
+    if any(_INTEGER_OPERATOR.search(node.op_type) for node in graph.node):
+        return "int8"
+    constants = (one.t for node in graph.node for one in node.attribute if one.name == "value")
+    matrices = (tensor for tensor in (*graph.initializer, *constants) if len(tensor.dims) > 1)
+    return "fp16" if any(x.data_type == TensorProto.FLOAT16 for x in matrices) else "fp32"
+
+
 def reference_q(body: UserModule | OnnxGraph, observations: NDArray[Any]) -> Doubles:
     """Q [B, A], one state at a time, since much code is right only at batch size 1."""
     rows = np.split(observations, len(observations))
@@ -60,7 +72,6 @@ def reference_q(body: UserModule | OnnxGraph, observations: NDArray[Any]) -> Dou
 
 
 def _onnx_q(body: OnnxGraph, rows: list[NDArray[Any]]) -> list[NDArray[Any]]:
-    from onnx import ModelProto
     from onnx.reference import ReferenceEvaluator
 
     model = ModelProto.FromString(body.serialized)

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from evalsvc.networks.q_network import scale_observations
 from evalsvc.spec.agent import UserModule
+from evalsvc.spec.network import Observation
 from evalsvc.system.errors import BadInput, EvalsvcError
 
 
@@ -61,6 +62,18 @@ def private_copy(module: Any, dtype: torch.dtype = torch.float32) -> nn.Module:
         duplicate: nn.Module = copy.deepcopy(module, copies)
         duplicate.eval()
     return duplicate
+
+
+def example_inputs(observation: Observation, count: int = 8) -> list[Tensor]:
+    """Batches of one. On zeros, a module may take a path that play never does."""
+    generator, shape = np.random.default_rng(0), (count, 1, *observation.shape)
+    values: Any
+    if observation.dtype == "float32":
+        scales = np.logspace(-2, 1, count).reshape(-1, *[1] * (len(shape) - 1))
+        values = generator.standard_normal(shape) * scales
+    else:
+        values = generator.integers(observation.one_hot or 256, size=shape)
+    return list(torch.from_numpy(values.astype(observation.dtype)))
 
 
 class InFloat64(TorchFunctionMode):

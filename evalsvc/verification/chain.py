@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+from evalsvc.checkpoints.formats.detect import checkpoint_sha256
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.evaluation.reading import read_agent
@@ -83,13 +84,14 @@ class _Chain:
     def checkpoint(self) -> str:
         if not self._path.is_file():
             raise Skipped(f"{self._path} is not here. Give --checkpoint FILE.")
-        return _same_hash(self._path, self._run.checkpoint.checkpoint_id)
+        found = checkpoint_sha256(self._path)
+        return _same_hash(self._path, found, self._run.checkpoint.checkpoint_id)
 
     def kept_model(self) -> str:
         file = self._saved.store.model_path(self._run.model.sha256)
         if not file.is_file():
             raise Skipped(f"{self._saved.store.db} does not keep the ONNX model.")
-        shown = _same_hash(file, self._run.model.sha256)
+        shown = _same_hash(file, file_sha256(file), self._run.model.sha256)
         self._scratch.keep_model(file.read_bytes())
         self.player = resume(self._run, self._options, self._scratch, self._pool)
         return shown
@@ -146,8 +148,8 @@ class _Chain:
             raise Mismatch(str(error)) from None
 
 
-def _same_hash(file: Path, recorded: str) -> str:
-    if (found := file_sha256(file)) != recorded:
+def _same_hash(file: Path, found: str, recorded: str) -> str:
+    if found != recorded:
         raise Mismatch(f"{file} has the hash {found}, but the run recorded {recorded}.")
     return f"{file} has the recorded hash."
 

@@ -51,10 +51,9 @@ def weights(**changes):
 BAD_FILES = {
     "is empty": lambda: b"",
     "git lfs pull": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n",
-    "Keras or other HDF5": lambda: b"\x89HDF\r\n\x1a\n" + bytes(99),
-    "a Keras file": lambda: zipped({"config.json": "{}", "model.weights.h5": ""}),
-    "JAX (Flax)": lambda: b"\x81\xa6params\x81\xa7Dense_0\x82\xa6kernel",
-    "JAX or Keras": lambda: pickle.dumps({"Dense_0": {"kernel": np.ones((4, 2))}}),
+    "damaged (OSError": lambda: b"\x89HDF\r\n\x1a\n" + bytes(99),
+    "pickle of JAX or Keras": lambda: b"\x80\x02cjax._src.array\n_reconstruct_array\n.",
+    "no Q-table": lambda: pickle.dumps({"scores": [1.0, 2.0]}),
     "a web page": lambda: b"\n<!DOCTYPE html><html>",
     "not a checkpoint": lambda: b"hello",
     "Unpack it": lambda: zipped({"model.pt": torch_bytes(weights())}),

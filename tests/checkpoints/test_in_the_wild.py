@@ -50,10 +50,6 @@ LAYOUTS = {
         "hyper_parameters": {"eps_start": 1.0},
     },
     "TorchRL": lambda q, t: q.state_dict(prefix="module.0.module.") | {"__device": None},
-    "d3rlpy": lambda q, t: {
-        "q_funcs": q.state_dict(prefix="0._encoder."),
-        "targ_q_funcs": t.state_dict(prefix="0._encoder."),
-    },
     "the paper's names": lambda q, t: {"Q_hat": t.state_dict(), "Q": q.state_dict()},
     "names run together": lambda q, t: {"targetnet": t.state_dict(), "qnet": q.state_dict()},
     "torch.compile, whole": lambda q, t: torch.compile(q, backend="eager"),
@@ -123,7 +119,7 @@ def test_a_norm_of_the_observation_is_not_given_to_the_first_layer(tmp_path, nam
 
 
 @pytest.mark.parametrize("whole", [False, True])
-def test_features_that_end_in_a_bare_layer_are_pointed_out(tmp_path, caplog, whole):
+def test_features_that_end_in_a_bare_layer_need_a_spec(tmp_path, whole):
     def save(features):
         net = nn.ModuleDict({"f": features, "v": mlp(8, 8, 8, 1), "a": mlp(8, 8, 8, 2)})
         q = dueling(net.v(features(X)), net.a(features(X)))
@@ -133,9 +129,7 @@ def test_features_that_end_in_a_bare_layer_are_pointed_out(tmp_path, caplog, who
     assert_q(standard(path), STATES, q)
     path, q = save(mlp(4, 8, 8))
     assert_q(standard(path, feature_activation="none"), STATES, q)
-    assert not caplog.text
-    standard(path)
-    assert "No activation module follows f.2" in caplog.text
+    assert "which activation follows f.2" in refusal(standard, path)
 
 
 def test_a_policy_head_beside_a_value_head_is_no_dueling_network(tmp_path):

@@ -24,6 +24,7 @@ READINGS = {
     "torch/xjh_c51_lunarlander.pth": {"spec": {"head": "categorical", "v_min": -100, "v_max": 100}},
     "torch/kek_dueling_selu_lunarlander.pt": {"spec": {"activation": "selu"}},
     "torch/mehdi_dqn_minmax_mountaincar.pth": {"spec": {"scaling": "minmax"}},
+    "keras/keon_dqn_cartpole.h5": STANDARD,
     "tianshou/dqn_cartpole_policy.pth": STANDARD,
     "tianshou/qrdqn_cartpole_policy.pth": STANDARD,
     "tianshou/rainbow_cartpole_checkpoint.pth": STANDARD,
@@ -70,7 +71,6 @@ def test_returns(warm, tmp_path, name):
     assert same.mean() >= 0.8
 
 
-def test_the_files_that_no_spec_describes_say_so():
+def test_the_file_that_no_spec_describes_says_so():
     options = {"env": "CartPole-v1", **STANDARD}
-    assert "Keras" in refusal(read, shared("keras/keon_dqn_cartpole.h5"), **options)
     assert "--model" in refusal(read, shared("tianshou/fqf_cartpole_policy.pth"), **options)

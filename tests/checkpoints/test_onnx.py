@@ -9,6 +9,7 @@ from torch import nn
 
 import evalsvc
 from evalsvc.api.export import export
+from evalsvc.export.foreign import stored_precision
 from evalsvc.spec.network import Head, midpoints
 from tests.checkpoints.kit import (
     CARTPOLE,
@@ -105,6 +106,44 @@ def test_a_graph_exported_in_training_mode_is_refused(tmp_path):
     assert "eval mode" in refusal(read, exported(tmp_path, net, X[:1], **how), env=CARTPOLE)
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+def test_a_batch_norm_exported_in_training_mode_is_refused(tmp_path, opset):
+    net = nn.Sequential(nn.Linear(4, 9), nn.BatchNorm1d(9), nn.Linear(9, 2))
+    how = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
+    path = exported(tmp_path, net, X, opset_version=opset, **how)
+    assert "training mode" in refusal(read, path, env=CARTPOLE)
+
+
+def test_a_window_of_one_observation(tmp_path):
+    net = mlp(4, 9, 2)
+    for module in (net, nn.Sequential(nn.Flatten(), net)):
+        assert_q(read(exported(tmp_path, module, X[:1, None]), env=CARTPOLE), STATES, net(X))
+
+
+def test_external_data_is_read_and_is_part_of_the_checkpoints_id(tmp_path):
+    ids = set()
+    for net in (mlp(4, 9, 2), mlp(4, 9, 2)):
+        path = exported(tmp_path, net, X[:1])
+        (tmp_path / "net.onnx.data").unlink(missing_ok=True)
+        how = {"location": "net.onnx.data", "size_threshold": 0}
+        onnx.save(onnx.load(path), path, save_as_external_data=True, **how)
+        assert_q(agent := read(path, env=CARTPOLE), STATES, net(X))
+        ids.add(agent.checkpoint.checkpoint_id)
+    assert len(ids) == 2
+    (tmp_path / "elsewhere").mkdir()
+    moved = (tmp_path / "net.onnx.data").rename(tmp_path / "elsewhere" / "net.onnx.data")
+    assert "Put that file beside it" in refusal(read, path, env=CARTPOLE)
+    (tmp_path / "net.onnx.data").symlink_to(moved)
+    assert "only a .data file beside it" in refusal(read, path, env=CARTPOLE)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_a_graph_shows_its_real_precision(tmp_path, db, precision):
+    source = random_checkpoint(tmp_path / "net.pt")
+    export(source, tmp_path / "net.onnx", db=db, precision=precision, workers=1)
+    assert stored_precision((tmp_path / "net.onnx").read_bytes()) == precision
+
+
 def test_choosing_the_output(tmp_path):
     net = mlp(4, 9, 2)
     many = Around(net, after=lambda q: (q - 1, q.argmax(1), q))
@@ -168,7 +207,7 @@ def matrix(value=1.0):
 
 
 @pytest.mark.parametrize("place", ["initializer", "constant", "branch"])
-def test_external_data_is_never_read(tmp_path, monkeypatch, place):
+def test_no_other_file_is_read_as_external_data(tmp_path, monkeypatch, place):
     monkeypatch.chdir(tmp_path)
     weight, product = matrix(), helper.make_node("MatMul", ["x", "w"], ["y"])
     (tmp_path / "other.bin").write_bytes(weight.raw_data)

@@ -150,9 +150,9 @@ def test_sb3_atari_sees_its_own_pixels(tmp_path, kind, game, seed, settings):
     assert_q(agent, np.array(sample).transpose(0, 3, 1, 2), sb3_q(model, np.array(sample)))
 
 
-def test_the_zoo_folder_names_the_env_and_settles_the_rewards(tmp_path):
+def test_the_zoo_folder_names_the_env_and_rewards_are_raw_outside_atari(tmp_path):
     _, path = save_sb3(tmp_path, DQN, "LunarLander-v3", name="best_model")
-    assert read(path, env="LunarLander-v3").training.reward_clip is None
+    assert read(path, env="LunarLander-v3").training.reward_clip is False  # not Atari
     write_zoo(tmp_path, "LunarLander-v2", policy_kwargs="dict(net_arch=[64, 64])")
     agent = read(path)
     assert (agent.play.env, agent.training.reward_clip) == ("LunarLander-v3", False)

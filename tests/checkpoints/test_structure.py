@@ -232,9 +232,8 @@ def test_cleanrl_on_atari(tmp_path):
 
 @pytest.mark.parametrize("first", [0, 1])
 def test_iqn_needs_to_know_its_first_cosine(tmp_path, first):
-    net = nn.ModuleDict(
-        {"body": mlp(4, 8, 8), "cos_embedding": nn.Linear(8, 8), "head": mlp(8, 8, 2)}
-    )
+    body = mlp(4, 8, 8).append(nn.ReLU())
+    net = nn.ModuleDict({"body": body, "cos_embedding": nn.Linear(8, 8), "head": mlp(8, 8, 2)})
     taus = (torch.arange(32) + 0.5) / 32
     embedding = relu(
         net.cos_embedding(torch.cos(torch.pi * taus[:, None] * (torch.arange(8) + first)))

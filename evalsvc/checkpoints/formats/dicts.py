@@ -3,7 +3,9 @@
 from typing import Any
 
 from evalsvc.checkpoints.contents import Contents, count
+from evalsvc.checkpoints.formats.d3rlpy import is_d3rlpy_weights, read_d3rlpy_weights
 from evalsvc.checkpoints.formats.sb3 import is_saved_policy, read_saved_policy
+from evalsvc.checkpoints.formats.skrl import is_skrl, read_skrl
 from evalsvc.checkpoints.native import is_native, read_native
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.system.errors import BadInput
@@ -34,6 +36,10 @@ def read_dict(tree: dict[str, Any], container: str) -> Contents:
         return _read_cleanrl(tree["model_weights"], tree["args"])
     if is_saved_policy(tree):
         return read_saved_policy(tree, container)
+    if is_skrl(tree):
+        return read_skrl(tree)
+    if is_d3rlpy_weights(tree):
+        return read_d3rlpy_weights(tree)
     steps = (count(tree.get(key)) for key in _STEP_KEYS)
     return Contents(
         format=container,
@@ -71,6 +77,7 @@ def _read_cleanrl(weights: dict[str, Any], args: dict[str, Any]) -> Contents:
         format="cleanrl",
         body=weights,
         stated=Reading.checked({"env": args.get("env_id"), "gamma": args.get("gamma")}, "its args"),
+        wrapper_skips_frames="env_id" in args,
         algorithm="c51" if "n_atoms" in args else None,
         step=count(args.get("total_timesteps")),
         seed=count(args.get("seed")),

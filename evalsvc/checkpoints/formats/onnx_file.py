@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
 from evalsvc.checkpoints.contents import Contents, OnnxModel
-from evalsvc.checkpoints.limits import MAX_PARAMETERS
+from evalsvc.checkpoints.limits import MAX_PARAMETERS, check_size
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32, check_parameters
 from evalsvc.spec.agent import TrainingFacts
@@ -41,8 +42,49 @@ def read_onnx(data: bytes) -> Contents:
     return Contents(
         format="onnx",
         body=OnnxModel(model, parameters, takes_raw=takes_raw, own=False),
-        describes_itself=takes_raw or len(dimensions(ports[0])) <= 2,
+        describes_itself=takes_raw or sum(size != 1 for size in dimensions(ports[0])[1:]) <= 1,
     )
+
+
+def with_external_data(data: bytes, path: Path) -> bytes:
+    """The model in one piece. Only a data file beside `path` is ever opened."""
+    model = ModelProto.FromString(data)
+    outside = [tensor for tensor in _tensors(model) if tensor.external_data]
+    size = len(data)
+    for tensor in outside:
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        source = _data_file(place["location"], path)
+        offset = int(place.get("offset", 0))
+        length = max(int(place.get("length", source.stat().st_size - offset)), 0)
+        check_size(size := size + length, "with its external data takes")
+        with source.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+        if len(tensor.raw_data) != length:
+            raise BadInput(f"{source} is cut short. Copy it again.")
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    return bytes(model.SerializeToString(deterministic=True)) if outside else data
+
+
+def _data_file(name: str, path: Path) -> Path:
+    source = path.parent / name
+    named_so = name.endswith("data") or name.startswith(f"{path.stem}.")
+    if Path(name).name != name or not named_so or source.resolve().parent != path.resolve().parent:
+        raise BadInput(
+            f"it keeps weights in another file, {name:.100}, and evalsvc opens only a .data file "
+            "beside it. Make one file of it: onnx.save(onnx.load(FILE), NEW_FILE)."
+        )
+    if not source.is_file():
+        raise BadInput(f"it keeps its weights in {name:.100}. Put that file beside it.")
+    return source
+
+
+def _tensors(model: ModelProto) -> list[TensorProto]:
+    parts = list(graphs(model.graph))
+    attributes = [one for graph in parts for node in graph.node for one in node.attribute]
+    held = [tensor for one in attributes for tensor in (one.t, *one.tensors) if tensor.ByteSize()]
+    return [tensor for graph in parts for tensor in graph.initializer] + held
 
 
 def inputs(model: ModelProto) -> list[ValueInfoProto]:
@@ -94,19 +136,20 @@ def _check(model: ModelProto) -> int:
                 f"it draws random numbers ({node.op_type}), so one state would have many Q. "
                 "Export it in eval mode, with mean weights and fixed taus."
             )
+        if _uses_batch_statistics(node):
+            raise BadInput(
+                "it was exported in training mode, so its batch norm would mix the states of a "
+                "batch. Call .eval() on the network, and export it again."
+            )
         if node.op_type in _UNBOUNDED or node.domain not in ("", "ai.onnx"):
             raise BadInput(
                 f"it uses {node.domain:.40} {node.op_type:.40}. Export it with standard ONNX "
                 "operators only, and no loops."
             )
     attributes = [attribute for node in nodes for attribute in node.attribute]
-    tensors = [tensor for graph in graphs(model.graph) for tensor in graph.initializer]
-    tensors += [tensor for a in attributes for tensor in (a.t, *a.tensors) if tensor.ByteSize()]
+    tensors = _tensors(model)
     if any(tensor.external_data or tensor.data_location for tensor in tensors):
-        raise BadInput(
-            "it keeps weights in another file, which evalsvc never opens. Export it with "
-            "external_data=False, or make one file of it: onnx.save(onnx.load(FILE), NEW_FILE)."
-        )
+        raise ValueError("a tensor's data is nowhere")
     sparse = any(a.HasField("sparse_tensor") or a.sparse_tensors for a in attributes)
     if sparse or any(graph.sparse_initializer for graph in graphs(model.graph)):
         raise BadInput("it holds sparse tensors. Export it with dense weights.")
@@ -119,6 +162,12 @@ def _check(model: ModelProto) -> int:
         if tensor.data_type in FLOATS and tensor.dims:  # a scalar may be Clip's infinite bound
             as_float32(tensor.name, numpy_helper.to_array(tensor))
     return parameters
+
+
+def _uses_batch_statistics(node: NodeProto) -> bool:
+    """Before opset 14, only its further outputs mark a batch norm as training."""
+    training = any(one.name == "training_mode" and one.i for one in node.attribute)
+    return node.op_type == "BatchNormalization" and (training or len(node.output) > 1)
 
 
 def check_sizes(model: ModelProto) -> None:

@@ -103,6 +103,9 @@ def _wrapped(
         shape = tuple(shape[axis] for axis in permutation)
     if len(dimensions(port)) == len(shape):  # exported without a batch axis
         x = graph.op("Reshape", x, graph.integers(*shape))
+    elif _has_window(port, shape):
+        shape = (1, *shape)
+        x = graph.reshape(x, *shape)
     if copies > 1:
         x = graph.op("Expand", x, graph.integers(copies, *shape))
     graph.op("Cast", x, name=_PREFIX + port.name, to=element)
@@ -125,10 +128,17 @@ def _set_names_apart(model: ModelProto) -> None:
                 names[:] = [name and _PREFIX + name for name in names]
 
 
+def _has_window(port: ValueInfoProto, shape: Shape) -> bool:
+    """Whether it takes a window of one observation, as keras-rl's models do."""
+    sizes = dimensions(port)
+    return len(sizes) == len(shape) + 2 and sizes[1] == 1
+
+
 def _permutation(port: ValueInfoProto, shape: Shape, reading: Reading) -> tuple[int, ...]:
     """How to reorder an observation's axes for the graph; empty to leave them."""
     sizes = dimensions(port)
     wanted = sizes[1:] if len(sizes) == len(shape) + 1 else sizes
+    wanted = sizes[2:] if _has_window(port, shape) else wanted
     layouts: dict[str | None, tuple[int, ...]] = {reading.layout: ()}
     if len(shape) == 3:
         first = shape[0] <= shape[2]
@@ -167,7 +177,7 @@ def _q_output(model: ModelProto, actions: int, reading: Reading) -> str:
         for port in ports
         if reading.output in (None, port.name)
         and port.type.tensor_type.elem_type in FLOATS
-        and len(dimensions(port)) <= 2
+        and set(dimensions(port)[1:-1]) <= {1}
         and dimensions(port)[-1:] in ([actions], [None], [])
         and makers.get(port.name) not in _NOT_Q
     ]

@@ -96,8 +96,13 @@ class Rebuilder:
             case "numpy", "scalar":
                 scalar = self._array(args[1], args[0], [])
                 return None if scalar is None else scalar.item()
+            case "numpy", "_reconstruct" if not state[1] and isinstance(state[4], list):
+                return state[4][0]  # how np.save wraps a dict
             case "numpy", "_reconstruct":
                 return self._array(state[4], state[2], state[1], "F" if state[3] else "C")
+            case "numpy", "_frombuffer" if args[3] == "K":  # a transposed view
+                array = self._array(*args[:3])
+                return None if array is None else array.transpose(args[4])
             case "numpy", "_frombuffer":
                 return self._array(*args[:4])
         record = Record(origin)
@@ -126,9 +131,14 @@ class Rebuilder:
 
 
 def _tensor(storage: Storage, offset: int, shape: list[int], strides: list[int]) -> Array:
-    values = storage.values
-    if values is None or len(shape) > _MAX_AXES or len(shape) != len(strides):
-        raise ValueError("a tensor has no data, or an impossible shape")
+    if storage.values is None:
+        raise ValueError("a tensor has no data")
+    return strided(storage.values, offset, shape, strides)
+
+
+def strided(values: Array, offset: int, shape: list[int], strides: list[int]) -> Array:
+    if len(shape) > _MAX_AXES or len(shape) != len(strides):
+        raise ValueError("a tensor has an impossible shape")
     if not all(isinstance(n, int) and 0 <= n < 2**40 for n in (offset, *shape, *strides)):
         raise ValueError("a tensor has an impossible shape")
     if 0 in shape:

@@ -2,29 +2,42 @@
 
 import base64
 import json
+import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evalsvc.checkpoints.contents import Contents, count
+import numpy as np
+
+from evalsvc.checkpoints.contents import Contents, Question, count
 from evalsvc.checkpoints.formats.containers import read_member, read_pickle, read_torch
+from evalsvc.checkpoints.formats.vecnormalize import LastObservation
 from evalsvc.checkpoints.formats.zoo import read_surroundings
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.modules import TORCH_ACTIVATIONS
-from evalsvc.checkpoints.structure.state import is_target
+from evalsvc.checkpoints.structure.state import is_target, join
 from evalsvc.system.errors import BadInput
 
 _ALGORITHMS = {"q_net": "dqn", "quantile_net": "qr-dqn"}
 _TORCHS = "torch.nn.modules.activation."
 _RELU = f"{_TORCHS}ReLU"
 _QUANTILES = {"head": "quantile", "order": "quantile_major"}
+_RAW_REWARDS = Reading(reward_clip=False, life_loss_terminal=False)
+"""Only SB3's Atari wrapper clips rewards or ends an episode at a lost life."""
+_OTHER_WRAPPERS = Question(
+    "its frames were not stacked by VecFrameStack, so it may not have had SB3's Atari wrapper. In "
+    'a spec, set pixels = "gymnasium" and serve = "none" for Gymnasium\'s AtariPreprocessing, or '
+    'pixels = "sb3" for AtariWrapper.',
+    ("pixels",),
+    ({"pixels": "gymnasium", "serve": "none"}, {"pixels": "sb3"}),
+)
 _OWN_POLICIES = ("stable_baselines3.dqn.policies", "sb3_contrib.qrdqn.policies")
 
 
 def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     data = json.loads(read_member(archive, "data"))
-    policy = read_torch(read_member(archive, "policy.pth"))
+    policy = {join("", k): x for k, x in read_torch(read_member(archive, "policy.pth")).items()}
     online = next(
         (net for net in _ALGORITHMS if any(k.startswith(f"{net}.") for k in policy)), None
     )
@@ -37,7 +50,7 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     weights = {name: array for name, array in policy.items() if name.startswith(f"{online}.")}
     settings = data.get("policy_kwargs") or {}
     activation = settings.get("activation_fn", _RELU).removeprefix("<class '").removesuffix("'>")
-    space = read_pickle(base64.b64decode(data["observation_space"][":serialized:"]))
+    space = _value(data["observation_space"])
     if space.origin.name in ("Dict", "Tuple"):
         raise BadInput("it takes Dict observations; export its Q-network to ONNX with one input.")
     shape = space.get("_shape") or space.get("shape") or []
@@ -45,7 +58,7 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     image = image and not space["low"].any() and (space["high"] == 255).all()
 
     stated: dict[str, Any] = {
-        "gamma": _number(data.get("gamma")),
+        "gamma": _value(data.get("gamma")),
         "scaling": "standard" if image and settings.get("normalize_images", True) else "none",
         "layout": "nchw" if image else None,
         "activation": _activations(activation, [*weights]),
@@ -55,7 +68,12 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     on_atari: dict[str, Any] = {"pixels": "sb3", "serve": "sb3"}
     if image and shape[1] == shape[2]:
         on_atari |= {"stack": shape[0], "size": shape[1]}
-    around = read_surroundings(path)
+    around = read_surroundings(path, _last_observation(data, space))
+    planes, about_frames = shape[0] if image else 1, []
+    if planes % 3 == 0 and around.frame_stack != str(planes):
+        about_frames.append(_colour_question(planes))
+    if planes > 1 and _stacked_by_the_env(archive, data):
+        about_frames.append(_OTHER_WRAPPERS)
     stock = data["policy_class"].get("__module__") in _OWN_POLICIES
     stock = stock and "'stable_baselines3." in settings.get(
         "features_extractor_class", "'stable_baselines3."
@@ -67,12 +85,51 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
         describes_itself=stock,
         stated=Reading.checked(stated | around.stated, "its data"),
         stated_on_atari=Reading.checked(on_atari | around.stated_on_atari, "its data"),
+        stated_off_atari=Reading() if "reward_clip" in around.stated else _RAW_REWARDS,
+        questions=around.questions,
+        questions_on_atari=tuple(about_frames),
+        wrapper_skips_frames=bool(data.get("num_timesteps")),
+        bounds=_common_bounds(space),
         needs_factory=around.needs_factory,
         odd_activation=None if stated["activation"] else activation,
-        actions=count(_number(data["action_space"].get("n"))),
+        actions=count(_value(data["action_space"].get("n"))),
         algorithm=_ALGORITHMS[online],
         step=count(data.get("num_timesteps")),
         seed=count(data.get("seed")),
+    )
+
+
+def _last_observation(data: dict[str, Any], space: dict[str, Any]) -> LastObservation | None:
+    seen, raw = (_value(data.get(key)) for key in ("_last_obs", "_last_original_obs"))
+    if isinstance(seen, np.ndarray) and isinstance(raw, np.ndarray) and "low" in space:
+        return LastObservation(seen, raw, space["low"], space["high"]) if raw.ndim == 2 else None
+    return None
+
+
+def _common_bounds(space: dict[str, Any]) -> tuple[float, float] | None:
+    lows, highs = (np.unique(space.get(key, ())) for key in ("low", "high"))
+    common = len(lows) == len(highs) == 1 and np.abs([lows, highs]).max() < 1e30
+    return (float(lows[0]), float(highs[0])) if common else None
+
+
+def _stacked_by_the_env(archive: zipfile.ZipFile, data: dict[str, Any]) -> bool:
+    """SB3's own stack is channels-last, and NumPy 2.3 pickles its transposed view as such."""
+    has_notes = "system_info.txt" in archive.namelist()
+    notes = read_member(archive, "system_info.txt") if has_notes else b""
+    version = re.search(rb"Numpy: (\d+)\.(\d+)", notes)
+    if not version or (int(version[1]), int(version[2])) < (2, 3):
+        return False
+    last = _value(data.get("_last_obs"))
+    return isinstance(last, np.ndarray) and last.flags.c_contiguous
+
+
+def _colour_question(planes: int) -> Question:
+    frames = "one RGB frame" if planes == 3 else f"{planes // 3} RGB frames"
+    return Question(
+        f"its {planes} channels may be {frames} or {planes} grey ones. For colour, build the "
+        "environment as in training and name it with --env-factory MODULE:FACTORY. For grey "
+        f"frames, set stack = {planes} in a spec.",
+        ("stack",),
     )
 
 
@@ -97,8 +154,8 @@ def read_saved_policy(tree: dict[str, Any], container: str) -> Contents:
     )
 
 
-def _number(field: Any) -> Any:
-    """SB3 pickles a numpy scalar, or inside an object keeps it as text."""
+def _value(field: Any) -> Any:
+    """SB3 pickles what JSON cannot hold, or inside an object keeps a number as text."""
     if isinstance(field, dict):
         return read_pickle(base64.b64decode(field[":serialized:"]))
     return float(field) if isinstance(field, str) else field

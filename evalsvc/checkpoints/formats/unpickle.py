@@ -108,6 +108,11 @@ def unpickle(stream: IO[bytes], persistent: Callable[[Any], Any] = lambda _: Non
 
 def as_key(key: Any) -> str:
     """Text for a key, without hashing or printing a structure of unknown depth."""
+    if isinstance(key, tuple) and len(key) == 2 and not any(isinstance(x, tuple) for x in key):
+        return f"({as_key(key[0])}, {as_key(key[1])})"  # a Q-table's state and action
+    match key:
+        case Call(Name(_, "scalar"), (Call(_, ("i8" | "i4", *_)), bytes(value))):  # from numpy
+            return str(int.from_bytes(value[:8], "little", signed=True))
     return str(key) if isinstance(key, str | int | float) else f"<{type(key).__name__}>"
 
 

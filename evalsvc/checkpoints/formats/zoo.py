@@ -1,22 +1,20 @@
 """Reads what lies beside an SB3 zip: an RL Zoo folder, or VecNormalize's statistics."""
 
-import logging
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from evalsvc.checkpoints.formats.containers import read_pickle
-from evalsvc.checkpoints.limits import check_size
+from evalsvc.checkpoints.contents import Question
+from evalsvc.checkpoints.formats.vecnormalize import (
+    USUAL_NAMES,
+    LastObservation,
+    read_normalisation,
+)
 from evalsvc.system.errors import BadInput
-
-log = logging.getLogger("evalsvc")
 
 MAX_YAML_BYTES = 100_000
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
-_STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")
 _WORDS = {"null": None, "~": None, "true": True, "false": False}
 
 
@@ -24,11 +22,13 @@ _WORDS = {"null": None, "~": None, "true": True, "false": False}
 class Surroundings:
     stated: dict[str, Any] = field(default_factory=dict)
     stated_on_atari: dict[str, Any] = field(default_factory=dict)
+    questions: tuple[Question, ...] = ()
+    frame_stack: str | None = None
     needs_factory: str | None = None
     """What training did to the environment that evalsvc cannot do by itself."""
 
 
-def read_surroundings(path: Path) -> Surroundings:
+def read_surroundings(path: Path, last: LastObservation | None) -> Surroundings:
     around, folder = Surroundings(), _zoo_folder(path)
     config: dict[str, Any] = {}
     if folder:
@@ -36,14 +36,12 @@ def read_surroundings(path: Path) -> Surroundings:
         around.stated["env"] = args.get("env") or re.sub("^ALE-", "ALE/", folder.name)
         if (folder / "config.yml").is_file():
             _apply_config(around, config, args.get("env_kwargs") or config.get("env_kwargs") or {})
-    # CheckpointCallback saves `run_vecnormalize_500_steps.pkl` with `run_500_steps.zip`.
-    own = path.with_name(re.sub(r"(_\d+_steps)?$", r"_vecnormalize\1.pkl", path.stem, count=1))
-    places = [own, *((folder or path.parent) / name for name in _STATISTICS)]
-    if statistics := next((place for place in places if place.is_file()), None):
-        _apply_normalisation(around, statistics)
-    elif config.get("normalize"):
+    statistics, around.questions = read_normalisation(path, folder or path.parent, last)
+    around.stated |= statistics or {}
+    if config.get("normalize") and statistics is None:
+        missing = (folder or path.parent) / USUAL_NAMES[0]
         raise BadInput(
-            f"it was trained with VecNormalize, but {places[1]} is missing. Copy it there."
+            f"it was trained with VecNormalize, but {missing} is missing. Copy it there."
         )
     return around
 
@@ -90,7 +88,7 @@ def _typed(table: dict[str, Any]) -> dict[str, Any]:
 def _apply_config(around: Surroundings, config: dict[str, Any], kwargs: dict[str, Any]) -> None:
     wrappers = _wrappers(config.get("env_wrapper")) | _wrappers(config.get("vec_env_wrapper"))
     kwargs = {key: value for key, value in _typed(kwargs).items() if key != "render_mode"}
-    unknown = []
+    unknown, around.frame_stack = [], config.get("frame_stack", "1")
     if (atari := wrappers.pop(_ATARI_WRAPPER, None)) is not None:
         around.stated_on_atari = _atari_rules(atari, kwargs)
         own_skip = "1" if "NoFrameskip" in around.stated["env"] else "4"
@@ -125,24 +123,3 @@ def _atari_rules(wrapper: dict[str, Any], kwargs: dict[str, Any]) -> dict[str, A
         "sticky_prob": float(wrapper.get("action_repeat_probability", 0)) or own_sticky,
         "full_action_space": kwargs.pop("full_action_space", None),
     }
-
-
-def _apply_normalisation(around: Surroundings, path: Path) -> None:
-    check_size(path.stat().st_size, f"has a {path.name} of")
-    try:
-        wrapper = read_pickle(path.read_bytes())
-        if wrapper["norm_obs"]:
-            moments = wrapper["obs_rms"]
-            if moments["mean"].ndim != 1:
-                raise BadInput(f"{path} normalises images, which evalsvc cannot apply.")
-            around.stated |= {
-                "offset": moments["mean"].tolist(),
-                "divisor": np.sqrt(np.abs(moments["var"]) + wrapper["epsilon"]).tolist(),
-                "clip": None if wrapper["clip_obs"] == np.inf else wrapper["clip_obs"],
-            }
-            log.warning("Observations are normalised as %s says.", path)
-        if wrapper["norm_reward"]:
-            around.stated |= {"gamma": None, "reward_clip": None}
-            log.warning("It learned Q in normalised rewards, so its gap cannot be measured.")
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise BadInput(f"{path} is damaged or is not VecNormalize's. Copy it again.") from None

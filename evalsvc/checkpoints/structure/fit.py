@@ -148,6 +148,8 @@ def _misfit(layers: list[FoundLayer], shape: Shape, geometry: Geometry) -> BadIn
     convs = tuple(layer for layer in layers if layer.is_conv)
     if not any(geometry.advance(shape, (), layer) for layer in convs or layers):
         stack = f", or set stack = {convs[0].shape[1]}" if convs and len(shape) == 3 else ""
+        if stack and convs[0].shape[1] % 3 == 0:
+            stack += " if those are grey frames and not colours"
         return BadInput(
             f"{found} do not take {env}'s observations, of shape {list(shape)}. "
             f"Give the environment that it was trained on with --env{stack}. If it saw them "

@@ -17,7 +17,6 @@ IMPLICIT_QUANTILES = 32
 _SUPPORT = {"support", "supports", "atoms", "z"}
 _TAUS = {"tau", "taus", "quantiles", "density"}
 _EMBEDDING = {"cos", "cosine", "cosines", "tau", "taus", "embed", "embedding"}
-_SCALES = {"scale", "mean", "std", "var", "temperature", "weight", "min", "max", "offset"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,19 +83,9 @@ def make_head(clues: HeadClues, width: int, reading: Reading) -> Head:
     return Head(kind="categorical", support=tuple(np.linspace(ends[0], ends[1], width).tolist()))
 
 
-def check_strays(parts: Parts) -> None:
-    """An array that no layer explains may change Q, unless it is a counter or the like."""
-    unexplained = [
-        name
-        for name, array in parts.strays.items()
-        if not _levels({name: array}, _SUPPORT | _TAUS)
-        and (array.size > 1 or words(name.rpartition(".")[2]) & _SCALES)
-    ]
-    if unexplained:
-        raise BadInput(
-            f"no dense, convolutional, noisy or norm layer explains {listed(unexplained)}. If "
-            f'Q does not depend on it, set ignore = ["{unexplained[0]:.80}"]; else {USE_MODEL}.'
-        )
+def is_levels(name: str, array: Array) -> bool:
+    """Whether it is a distributional head's support or taus."""
+    return bool(_levels({name: array}, _SUPPORT | _TAUS))
 
 
 def _levels(arrays: dict[str, Array], names: set[str]) -> tuple[float, ...]:
@@ -127,7 +116,7 @@ def _embedding(layers: list[FoundLayer], reading: Reading) -> FoundLayer | None:
         layer
         for layer in dense
         if (words(layer.name) & _EMBEDDING or re.search(r"\bphi(\.0)?$", layer.name))
-        and layer is not layers[0]
+        and not (layer is layers[0] or layer.is_lookup)
         and (has_convs or widths.count(layer.units) > 1)
     ]
     return named[0] if len(named) == 1 else None
@@ -151,5 +140,5 @@ def embedding_arrays(embedding: FoundLayer, reading: Reading) -> dict[str, Array
     return {"embedding.weight": weight, "embedding.bias": bias}
 
 
-def is_tianshou_embedding(embedding: FoundLayer) -> bool:
-    return embedding.name.endswith("embed_model.net.0")
+def is_tianshou_embedding(embedding: FoundLayer | None) -> bool:
+    return embedding is not None and embedding.name.endswith("embed_model.net.0")

@@ -15,7 +15,8 @@ from evalsvc.spec.network import Network
 from evalsvc.system.errors import BadInput
 
 USE_MODEL = "give your own module with --model MODULE:FACTORY"
-_NOISE = {"epsilon", "eps", "noise"}
+NOISE = {"epsilon", "eps", "noise"}
+_OBSERVATION = {"obs", "observation", "rms", "normalizer", "normaliser", "scaler"}
 _PAIR = ("mu", "sigma")
 _NORM_ARRAYS = {"weight", "bias", "running_mean", "running_var"}
 
@@ -28,6 +29,7 @@ class FoundLayer:
     position: int
     arrays: dict[str, Array] = field(repr=False)
     norm: "FoundLayer | None" = None
+    is_lookup: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -131,7 +133,7 @@ def find_parts(state: StateDict) -> Parts:
 def _role(key: str) -> str | None:
     """What `weight_mu`, `mu_W`, `sigma_bias`, `eps_p` and their kin are."""
     parts = words(key)
-    if parts & _NOISE:
+    if parts & NOISE:
         return "noise"
     kind = "weight" if parts & {"weight", "w"} else "bias" if parts & {"bias", "b"} else None
     rest = parts - {"weight", "w", "bias", "b"}
@@ -170,6 +172,9 @@ def _is_norm(group: dict[str, Array]) -> bool:
 
 def _owner(norm: FoundLayer, layers: list[FoundLayer], ordered: bool) -> FoundLayer:
     """The layer whose output `norm` takes."""
+    comes_first = ordered and bool(layers) and norm.position < layers[0].position
+    if words(norm.name) & _OBSERVATION or (comes_first and layers[0].shape[1] == norm.units):
+        layers = []
     if place := slot(norm.name):
         earlier = {
             at[1]: layer

@@ -25,7 +25,8 @@ TORCH_ACTIVATIONS: dict[str, Activation] = {
 }
 _PASSIVE = {"Flatten", "Unflatten", "Dropout", "Dropout2d", "AlphaDropout", "Identity"}
 _NORMS = {"BatchNorm1d", "BatchNorm2d", "LayerNorm"}
-_OTHERS = {"Linear", "Conv2d", "Sequential", "ModuleList", "ModuleDict", "DataParallel"}
+_LAYERS = {"Linear", "Conv2d", "Embedding"}
+_CONTAINERS = {"Sequential", "ModuleList", "ModuleDict", "DataParallel"}
 _DEFAULTS: dict[str, Any] = {
     "negative_slope": 0.01,
     "alpha": 1.0,
@@ -33,6 +34,7 @@ _DEFAULTS: dict[str, Any] = {
     "eps": 1e-5,
     "dilation": [1, 1],
     "groups": 1,
+    "max_norm": None,
     "padding_mode": "zeros",
 }
 
@@ -60,13 +62,17 @@ class Modules:
         """Refuses a pickled module that does something which `Network` cannot describe."""
         if len(self._listed) > MAX_MODULES:
             raise BadInput(f"it holds over {MAX_MODULES:,} modules. {SAVE_ALONE}")
-        known = {*TORCH_ACTIVATIONS, *_PASSIVE, *_NORMS, *_OTHERS}
+        known = {*TORCH_ACTIVATIONS, *_PASSIVE, *_NORMS, *_LAYERS, *_CONTAINERS}
         known |= {"Softmax", "LogSoftmax"} if distributional else set()
         for name, module in self._torch.items():
             odd = [key for key, usual in _DEFAULTS.items() if module.get(key, usual) != usual]
             if module.origin.name not in known or odd:
                 setting = f" with its own {odd[0]}" if odd else ""
                 raise BadInput(f"{name} is a {module.origin.name:.40}{setting}; {USE_MODEL}.")
+
+    def kind(self, layer: FoundLayer) -> str | None:
+        """Its class, if it was pickled whole."""
+        return self._torch[layer.name].origin.name if layer.name in self._torch else None
 
     def usual_activation(self) -> Activation | None:
         """What follows a layer whose activation is not shown; null if the file leaves doubt."""

@@ -11,7 +11,7 @@ import numpy as np
 from evalsvc.checkpoints.limits import SAVE_ALONE
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.names import is_under, listed, words
-from evalsvc.checkpoints.tree import Array, Record
+from evalsvc.checkpoints.tree import Array, Name, Record
 from evalsvc.system.errors import BadInput
 
 _WRAPPERS = {"module", "_orig_mod"}
@@ -32,6 +32,10 @@ class StateDict:
     """Arrays saved beside the network, not in it."""
     modules: dict[str, Record | None] = field(default_factory=dict)
     """Submodules that the file lists; with their settings where it pickled them whole."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Text, flags and numbers saved beside the arrays; a class or a function by its name."""
+    prefix: str = ""
+    """Of the network that was chosen among several."""
     ordered: bool = True
     """False where the keys were sorted, which loses the order of declaration."""
 
@@ -56,6 +60,13 @@ def flatten(tree: dict[str, Any]) -> StateDict:
         children = dict(enumerate(node)) if isinstance(node, list) else node
         if "param_groups" in children:
             continue
+        if isinstance(node, dict):
+            visits += len(node)
+            state.settings |= {
+                join(name, key): value.name if isinstance(value, Name) else value
+                for key, value in node.items()
+                if isinstance(value, str | bool | float | Name)
+            }
         if is_module := all(isinstance(children.get(part), dict) for part in _MODULE_PARTS):
             state.modules[name] = node
             loose = {key: value for key, value in node.items() if isinstance(value, np.ndarray)}
@@ -91,7 +102,8 @@ def online_state(tree: dict[str, Any], reading: Reading) -> StateDict:
     if not state.arrays:
         raise BadInput(_no_network(tree, state))
     for prefix in (reading.network or "", *(reading.ignore or ())):
-        if not any(is_under(name, join("", prefix)) for name in state.arrays | state.outside):
+        names = (*state.arrays, *state.outside, *state.modules)
+        if not any(is_under(name, join("", prefix)) for name in names):
             raise BadInput(f"it has no weights under {prefix!r}, only {listed([*state.arrays])}.")
     for prefix in reading.ignore or ():
         state.arrays = _without(state.arrays, prefix)
@@ -100,7 +112,7 @@ def online_state(tree: dict[str, Any], reading: Reading) -> StateDict:
     if chosen is None:
         state.arrays = _without_targets(state.arrays)
         chosen = _one_copy(state.arrays)
-    others = _without(state.arrays, chosen)
+    state.prefix, others = join("", chosen), _without(state.arrays, chosen)
     state.arrays = {name: array for name, array in state.arrays.items() if name not in others}
     state.outside |= {name: array for name, array in others.items() if not is_weight(name, array)}
     return state
@@ -117,7 +129,10 @@ def _without_targets(arrays: dict[str, Array]) -> dict[str, Array]:
     # By its owner's name only: `tau_hat` belongs to no target network.
     rest = {k: array for k, array in arrays.items() if not is_target(k.rpartition(".")[0], common)}
     shapes = {array.shape for array in rest.values()}
-    return rest if all(array.shape in shapes for array in arrays.values()) else arrays
+    is_copy = all(array.shape in shapes for array in arrays.values())
+    # One layer called `next` or `prime` is a part of the network, not a copy of it.
+    kept, whole = (sum(is_weight(*item) for item in part.items()) for part in (rest, arrays))
+    return rest if is_copy and (whole - kept != 1 or kept == 1) else arrays
 
 
 def _one_copy(arrays: dict[str, Array]) -> str:
@@ -151,8 +166,6 @@ def is_target(name: str, ignoring: Collection[str] = ()) -> bool:
 
 def _no_network(tree: dict[str, Any], state: StateDict) -> str:
     seen = {word for name in [*tree, *state.outside][:1000] for word in words(name)}
-    if seen & {"kernel"}:
-        return "it holds JAX or Keras weights. Export the network to ONNX and evaluate that."
     if seen & {"observations", "obs", "states", "state"} and seen & {"rewards", "reward", "rew"}:
         return "it is a replay buffer, with no network in it. Give the model saved beside it."
     return f"it holds no network weights, only {listed([*tree]) or 'an empty dict'}. {SAVE_ALONE}"

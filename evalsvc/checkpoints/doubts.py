@@ -1,0 +1,83 @@
+"""Stops where a file and its environment allow two readings that would score differently."""
+
+import numpy as np
+
+from evalsvc.checkpoints.contents import Contents
+from evalsvc.checkpoints.reading import SCALING_KEYS, Reading, Undecided, either
+from evalsvc.spec.agent import Agent, Weights
+from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code
+
+_DARKEST_PIXELS = 64
+"""An image with nothing brighter than this more likely holds codes or counts than pixels."""
+_SAMPLED_STEPS = 20
+
+
+def check_settled(
+    contents: Contents, spec: Reading, reading: Reading, env: EnvInfo, options: EvaluateOptions
+) -> None:
+    """`spec` is what the user stated, and `reading` that with all else that is known."""
+    for question in contents.questions + (contents.questions_on_atari if env.atari else ()):
+        if not spec.stated().keys() & question.keys:
+            raise Undecided(question.message, question.choices)
+    if env.atari and contents.wrapper_skips_frames and reading.frame_skip is None:
+        _check_frame_skip(contents.stated.env or reading.env or "")
+    if contents.bounds and env.low and options.env_factory is None:
+        _check_bounds(contents.bounds, env, reading)
+
+
+def _check_frame_skip(trained_on: str) -> None:
+    if "noframeskip" not in trained_on.lower():
+        raise Undecided(
+            f"its frame skip is in doubt. {trained_on} skips frames itself, so under its library's "
+            "wrapper a step took about 16. If it was trained so, build that environment and name "
+            "it with --env-factory MODULE:FACTORY. If it was trained with frameskip=1 or on a "
+            "NoFrameskip id, set frame_skip = 4 in a spec.",
+            either("frame_skip", 4, 16),
+        )
+
+
+def _check_bounds(bounds: tuple[float, float], env: EnvInfo, reading: Reading) -> None:
+    if not (np.allclose(env.low, bounds[0]) and np.allclose(env.high, bounds[1])):
+        raise BadInput(
+            f"its observations ran from {bounds[0]:g} to {bounds[1]:g}, and {reading.env}'s do "
+            "not, so a wrapper rescaled them. Build the same environment in a function of your "
+            "own, and name it with --env-factory MODULE:FACTORY."
+        )
+
+
+def check_pixels(
+    agent: Agent, contents: Contents, reading: Reading, env: EnvInfo, options: EvaluateOptions
+) -> None:
+    """Standard divides an image by 255, which is wrong for a grid of small codes."""
+    stated = reading.stated().keys() & SCALING_KEYS or isinstance(contents.body, Weights)
+    if stated or env.atari or agent.observation.divisor != (255,):
+        return
+    if (largest := _largest_entry(reading.env or "", options.env_factory)) >= _DARKEST_PIXELS:
+        return
+    raise Undecided(
+        f"the uint8 observations of {reading.env} run from 0 to {largest}, so they may be codes "
+        'and not pixels. In a spec, set scaling = "none" if the network saw them as they are, or '
+        'scaling = "standard" if it saw them divided by 255.',
+        either("scaling", "none", "standard"),
+    )
+
+
+def _largest_entry(env_id: str, factory: Code | None) -> int:
+    """Over the first observations of one episode, as far as is needed to see pixels."""
+    from evalsvc.envs.open_env import open_env
+    from evalsvc.envs.registry import env_spec
+
+    with open_env("" if factory else env_spec(env_id).id, factory) as env:
+        env.action_space.seed(0)
+        largest = int(np.max(env.reset(seed=0)[0]))
+        for _ in range(_SAMPLED_STEPS):
+            if largest >= _DARKEST_PIXELS:
+                break
+            observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            largest = max(largest, int(np.max(observation)))
+            if terminated or truncated:
+                break
+    return largest

@@ -1,0 +1,96 @@
+"""Works out which activation follows each layer, or refuses where the file leaves doubt."""
+
+import logging
+
+from evalsvc.checkpoints.reading import Reading, Undecided, either
+from evalsvc.checkpoints.structure.heads import HeadClues, is_tianshou_embedding
+from evalsvc.checkpoints.structure.layers import FoundLayer
+from evalsvc.checkpoints.structure.modules import Modules
+from evalsvc.checkpoints.structure.names import listed, slot
+from evalsvc.checkpoints.structure.wiring import Chain, Wiring
+from evalsvc.spec.network import Activation
+from evalsvc.system.errors import BadInput
+
+log = logging.getLogger("evalsvc")
+
+
+def find_activations(
+    wiring: Wiring, clues: HeadClues, reading: Reading, modules: Modules
+) -> dict[FoundLayer, Activation]:
+    hidden = wiring.torso + wiring.value_stream[:-1] + wiring.q_stream[:-1]
+    stated = reading.activation or ()
+    if len(stated) not in (0, 1, len(hidden)):
+        raise BadInput(f"activation lists {len(stated)} names. Give one, or {_each(hidden)}.")
+    chosen: dict[FoundLayer, Activation] = {}
+    for index, layer in enumerate(hidden):
+        if reading.feature_activation and wiring.torso[-1:] == (layer,):
+            chosen[layer] = reading.feature_activation
+        elif len(stated) == len(hidden):
+            chosen[layer] = stated[index]
+        elif layer.is_lookup:
+            chosen[layer] = reading.lookup_activation or _after_lookup(layer, hidden, modules)
+        else:
+            chosen[layer] = _after_hidden(layer, hidden, wiring, clues, reading, modules)
+    for last in (*wiring.value_stream[-1:], wiring.q_stream[-1]):
+        chosen[last] = reading.output_activation or _after_output(last, clues, modules)
+    return chosen
+
+
+def _each(hidden: Chain) -> str:
+    return f"one for each of {listed([layer.name for layer in hidden], 12)}"
+
+
+def _after_hidden(
+    layer: FoundLayer,
+    hidden: Chain,
+    wiring: Wiring,
+    clues: HeadClues,
+    reading: Reading,
+    modules: Modules,
+) -> Activation:
+    ends_torso = wiring.torso[-1:] == (layer,)
+    choices = either("feature_activation", "none", "relu") if ends_torso else []
+    advice = 'set feature_activation, to "none" if none does'
+    if ends_torso and not layer.is_conv and is_tianshou_embedding(clues.embedding):
+        # Tianshou's feature net ends in a bare linear layer if it was given an output size.
+        if ends := modules.ends_its_sequential(layer):
+            return "none"
+        doubt = ends is None
+    else:
+        # `forward` may or may not call an activation where a Sequential holds none.
+        doubt = modules.lacks_activation_module(layer, hidden)
+    shown = modules.activation_after(layer) or modules.usual_activation()
+    found = reading.activation[0] if reading.activation else shown
+    if doubt or found is None:
+        raise Undecided(
+            f"it does not show which activation follows {layer.name}, if any. In a spec, "
+            f"{advice if doubt and ends_torso else f'list activation, {_each(hidden)}'}.",
+            choices,
+        )
+    return found
+
+
+def _after_lookup(layer: FoundLayer, hidden: Chain, modules: Modules) -> Activation:
+    if shown := modules.activation_after(layer):
+        return shown
+    place = slot(layer.name)
+    if place and (place[0], place[1] + 1) in {slot(other.name) for other in hidden}:
+        return "none"
+    raise Undecided(
+        f"{layer.name} is an nn.Embedding, and nothing shows whether an activation follows it. In "
+        'a spec, set lookup_activation = "none", as is usual, or "relu".',
+        either("lookup_activation", "none", "relu"),
+    )
+
+
+def _after_output(last: FoundLayer, clues: HeadClues, modules: Modules) -> Activation:
+    shown = modules.activation_after(last)
+    hidden_module = modules.ends_its_sequential(last) is False and not modules.kind(last)
+    if shown is None and clues.kind == "scalar" and hidden_module:
+        # Usually an Identity, and any rising function would leave the actions as they are.
+        log.warning(
+            "A module with no weights follows %s. Unless it is an Identity, set "
+            "output_activation in a spec.",
+            last.name,
+        )
+    return shown or "none"

@@ -1,0 +1,241 @@
+"""Keras, Flax, torch.export, Q-tables, skrl and d3rlpy."""
+
+import collections
+import io
+import json
+import os
+import pickle
+
+import msgpack
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import DQN
+from torch import nn
+from torch.nn import functional as F
+
+from tests.checkpoints.kit import (
+    CARTPOLE,
+    PONG,
+    SCREENS,
+    STATES,
+    assert_q,
+    dueling,
+    mlp,
+    q_of,
+    read,
+    refusal,
+    saved,
+    small_convs,
+    standard,
+)
+from tests.checkpoints.test_peers import save_sb3, sb3_q
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+X, PIXELS = torch.tensor(STATES), torch.tensor(SCREENS) / 255
+LAKE, CELLS = "FrozenLake-v1", np.arange(16)
+TABLE = np.random.default_rng(0).random((16, 4)) * (CELLS < 14)[:, None]
+
+
+@pytest.fixture
+def keras(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ | {"KERAS_BACKEND": "torch"})
+    monkeypatch.setitem(os.environ, "KERAS_HOME", str(tmp_path))
+    keras = pytest.importorskip("keras")
+    keras.utils.set_random_seed(0)
+    return keras
+
+
+def chain(keras, shape, *layers, functional=False):
+    if not functional:
+        return keras.Sequential([keras.Input(shape), *layers])
+    x = source = keras.Input(shape)
+    for layer in layers:
+        x = layer(x)
+    return keras.Model(source, x)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+@pytest.mark.parametrize("name", ["net.keras", "net.h5"])
+def test_a_keras_model_describes_itself(tmp_path, keras, name, functional):
+    layers, bias = keras.layers, {"bias_initializer": "random_normal"}
+    model = chain(
+        keras,
+        (4,),
+        layers.Dense(8, "tanh", name="z", **bias),
+        layers.Dense(8, name="dense_9", use_bias=False),
+        layers.Activation("elu"),
+        layers.Dropout(0.5),
+        layers.Dense(8, **bias),
+        layers.Dense(2, name="a", **bias),
+        functional=functional,
+    )
+    model.compile("adam", "mse")
+    model.train_on_batch(STATES, STATES[:, :2])
+    model.save(tmp_path / name)
+    assert_q(read(tmp_path / name, env=CARTPOLE), STATES, model(STATES))
+
+
+@pytest.mark.parametrize("name", ["net.keras", "net.weights.h5"])
+def test_keras_flattens_channels_last(tmp_path, keras, name):
+    layers = keras.layers
+    convs = [layers.Conv2D(*sizes, activation="relu") for sizes in ((3, 8, 4), (5, 4, 2), (6, 3))]
+    dense = [layers.Flatten(), layers.Dense(9, "relu"), layers.Dense(6)]
+    model = chain(keras, (84, 84, 4), layers.Rescaling(1 / 255), *convs, *dense)
+    path = tmp_path / name
+    if name == "net.keras":
+        model.save(path)
+    else:
+        model.save_weights(path)
+        assert "--assume standard" in refusal(read, path, env=PONG)
+    assert_q(standard(path, PONG), SCREENS, model(SCREENS.transpose(0, 2, 3, 1)))
+
+
+def test_what_a_keras_model_does_besides_is_refused(tmp_path, keras):
+    layers, source = keras.layers, keras.Input((4,))
+    hidden = layers.Dense(2)(source)
+    models = {
+        "Lambda": chain(keras, (4,), layers.Lambda(lambda x: x / 2), layers.Dense(2)),
+        "softmax": chain(keras, (4,), layers.Dense(2, "softmax")),
+        "one chain": keras.Model(source, [hidden, layers.Dense(2)(source)]),
+    }
+    for cause, model in models.items():
+        model.save(tmp_path / "net.keras")
+        assert cause in refusal(standard, tmp_path / "net.keras")
+
+
+def test_an_hdf5_file_cannot_read_another_file(tmp_path):
+    import h5py
+
+    (tmp_path / "other").write_bytes(bytes(32))
+    with h5py.File(tmp_path / "net.h5", "w") as file:
+        file.create_dataset("dense/kernel", (4, 2), "f4", external=[(tmp_path / "other", 0, 32)])
+    assert "not one that Keras wrote" in refusal(standard, tmp_path / "net.h5")
+
+
+def flax_bytes(tree):
+    """As flax.serialization.to_bytes writes it."""
+
+    def pack(array):
+        return msgpack.ExtType(1, msgpack.packb((array.shape, array.dtype.name, array.tobytes())))
+
+    return msgpack.packb(tree, default=pack)
+
+
+def flax_layers(kind, layers, axes):
+    return {
+        f"{kind}_{index}": {
+            "bias": layer.bias.detach().numpy(),
+            "kernel": layer.weight.detach().permute(axes).numpy(),
+        }
+        for index, layer in enumerate(layers)
+    }
+
+
+@pytest.mark.parametrize("write", [flax_bytes, pickle.dumps])
+def test_flax(tmp_path, write):
+    convs, head = small_convs()[:-1], mlp(294, 9, 9, 6)
+    params = flax_layers("Conv", convs[::2], (2, 3, 1, 0)) | flax_layers("Dense", head[::2], (1, 0))
+    state = {"params": {"params": params}, "opt_state": {"mu": params}, "step": 7}
+    (tmp_path / "net").write_bytes(write(state))
+    assert "--assume standard" in refusal(read, tmp_path / "net", env=PONG)
+    agent = standard(tmp_path / "net", PONG)
+    assert_q(agent, SCREENS, head(convs(PIXELS).permute(0, 2, 3, 1).flatten(1)))
+    assert agent.checkpoint.train_steps == 7
+
+
+class Dueling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(4, 3, 8, 4, 1), nn.BatchNorm2d(3)
+        self.hidden = nn.Sequential(nn.Linear(300, 9), nn.LayerNorm(9), nn.SiLU(), nn.Dropout())
+        self.value, self.advantage, self.gain = nn.Linear(9, 1), nn.Linear(9, 6), torch.rand(6)
+
+    def forward(self, x):
+        x = F.max_pool2d(F.leaky_relu(self.norm(self.conv(x.float() / 255)), 0.2), 2)
+        x = self.hidden(x.view(x.size(0), -1))
+        return dueling(self.value(x).expand(-1, 6), self.advantage(x)) * self.gain
+
+
+@pytest.mark.parametrize("dynamic", [None, ({0: torch.export.Dim("batch")},)])
+def test_torch_export(tmp_path, dynamic):
+    net, screens, path = Dueling(), torch.tensor(SCREENS), tmp_path / "net.pt2"
+    torch.export.save(torch.export.export(net, (screens,), dynamic_shapes=dynamic), path)
+    assert "training mode" in refusal(read, path, env=PONG)
+    net(screens)
+    torch.export.save(torch.export.export(net.eval(), (screens,), dynamic_shapes=dynamic), path)
+    assert_q(read(path, env=PONG), SCREENS, net(screens))
+
+
+def test_an_unknown_exported_operator_is_named(tmp_path):
+    net = mlp(4, 5, 2, activation=nn.Hardswish)
+    torch.export.save(torch.export.export(net, (X,)), tmp_path / "net.pt2")
+    assert "hardswish" in refusal(read, tmp_path / "net.pt2", env=CARTPOLE)
+
+
+VISITED = dict(enumerate(TABLE[:14]))
+TABLES = {
+    "npy": lambda file: np.save(file, np.asfortranarray(TABLE)),
+    "npz": lambda file: np.savez_compressed(file, q_table=TABLE, visits=TABLE * 9, rewards=CELLS),
+    "unnamed npz": lambda file: np.savez(file, TABLE),
+    "dict in npy": lambda file: np.save(file, VISITED),
+    "array": lambda file: pickle.dump(TABLE, file),
+    "lists": lambda file: pickle.dump({"Q": TABLE, "env_id": LAKE}, file),
+    "rows": lambda file: pickle.dump({np.int64(s): row for s, row in VISITED.items()}, file),
+    "pairs": lambda file: pickle.dump(
+        collections.defaultdict(float, {at: q for at, q in np.ndenumerate(TABLE) if q}), file
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_q_tables(tmp_path, kind):
+    with (tmp_path / "table").open("wb") as file:
+        TABLES[kind](file)
+    assert_q(read(tmp_path / "table", env=LAKE), CELLS, TABLE)
+
+
+def test_a_table_keeps_a_lead_too_small_for_float32(tmp_path):
+    np.save(tmp_path / "q.npy", np.ones((16, 4)) + np.eye(4)[2] * 1e-12)
+    assert set(q_of(read(tmp_path / "q.npy", env=LAKE), CELLS).argmax(axis=1)) == {2}
+
+
+def test_a_table_needs_its_own_discrete_states(tmp_path):
+    np.save(tmp_path / "q.npy", TABLE[:4, :2])
+    assert "no discrete states" in refusal(read, tmp_path / "q.npy", env=CARTPOLE)
+    np.save(tmp_path / "q.npy", TABLE)
+    assert "64 discrete states" in refusal(read, tmp_path / "q.npy", env="FrozenLake8x8-v1")
+
+
+@pytest.mark.parametrize("key", ["observation_preprocessor", "state_preprocessor"])
+def test_skrl_applies_its_scaler(tmp_path, key):
+    net, scaler = mlp(4, 8, 2), {"running_mean": X[0], "running_variance": X[1] ** 2 / 9}
+    agent = standard(saved(tmp_path, {"q_network": net.state_dict(), key: scaler}))
+    assert_q(agent, STATES, net(((X - X[0]) / X[1].abs() * 3).clamp(-5, 5)))
+
+
+def test_d3rlpy_applies_its_scaler_or_asks_for_it(tmp_path):
+    net, file = mlp(4, 8, 8, 2, activation=nn.SiLU), io.BytesIO()
+    weights = {key: net.state_dict(prefix="0.") for key in ("q_funcs", "targ_q_funcs")}
+    assert "d3rlpy's save_model" in refusal(standard, saved(tmp_path, weights))
+    torch.save(weights, file)
+    parts = {
+        "observation_scaler": ("min_max", {"minimum": [0] * 4, "maximum": [4] * 4}),
+        "reward_scaler": ("none", {}),
+        "encoder_factory": ("default", {"activation": "swish"}),
+        "q_func_factory": ("mean", {}),
+    }
+    params = {key: {"type": kind, "params": more} for key, (kind, more) in parts.items()}
+    config = {"type": "dqn", "params": params | {"gamma": 0.9, "n_critics": 1}}
+    document = {"torch": file.getvalue(), "version": "2.8.1"}
+    document["config"] = json.dumps({"action_size": 2, "config": config})
+    (tmp_path / "model.d3").write_bytes(pickle.dumps(document))
+    assert_q(read(tmp_path / "model.d3", env=CARTPOLE), STATES, net(X / 2 - 1))
+
+
+def test_a_compiled_policy_in_an_sb3_zip(tmp_path):
+    model, path = save_sb3(tmp_path, DQN, CARTPOLE)
+    q = sb3_q(model, STATES)
+    model.policy = torch.compile(model.policy, backend="eager")
+    model.save(path)
+    assert_q(read(path, env=CARTPOLE), STATES, q)
