@@ -14,7 +14,10 @@ from evalsvc.service.routes import jobs, pages, runs
 
 _PROBLEM = {"content": {"application/json": {"schema": Refusal.model_json_schema()}}}
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"description": "400 bad input, 401 token, 404, 413 too large, 429 busy", **_PROBLEM},
+    "4XX": {
+        "description": "400 bad input, 401 token, 404, 408 stalled, 413 too large, 429 busy",
+        **_PROBLEM,
+    },
     "503": {"description": "The machine: a full disk, a locked store", **_PROBLEM},
 }
 
@@ -45,6 +48,7 @@ def create_app(context: ServerContext) -> FastAPI:
         Guard,
         token=context.token,
         max_upload_bytes=context.settings.max_upload_mb << 20,
+        stall_seconds=context.settings.stall_seconds,
         require_room=context.queue.require_room,
     )
     return app

@@ -1,5 +1,6 @@
-"""Refuses a request that lacks the token or is too large, before any of its body is read."""
+"""Refuses a request that lacks the token or is too large, and ends one whose body stalls."""
 
+import asyncio
 import hmac
 from collections.abc import Callable
 
@@ -15,6 +16,8 @@ from evalsvc.service.html import wants_page
 OPEN_PATHS = frozenset({"/health", "/login", "/static/login.js"})
 UPLOAD_PATHS = frozenset({"/api/evaluations", "/api/gates"})
 MAX_OTHER_BODY_BYTES = 1 << 20
+PROGRESS_BYTES = 16 << 10
+"""A body earns more time by this much, so that a trickle counts as a stall."""
 
 PAGE_HEADER = "x-evalsvc-page"
 """A browser sends the cookie whoever made the request, but only our page can add a header."""
@@ -41,12 +44,18 @@ def session_cookie(token: str) -> tuple[str, str]:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, token: str, max_upload_bytes: int, require_room: Callable[[], None]
+        self,
+        app: ASGIApp,
+        token: str,
+        max_upload_bytes: int,
+        stall_seconds: float,
+        require_room: Callable[[], None],
     ) -> None:
         self._app = app
         self._token = token
         self._cookie = session_cookie(token)
         self._max_upload_bytes = max_upload_bytes
+        self._stall_seconds = stall_seconds
         self._require_room = require_room
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,13 +64,23 @@ class Guard:
         request = Request(scope)
         upload = request.method == "POST" and scope["path"] in UPLOAD_PATHS
         limit = self._max_upload_bytes if upload else MAX_OTHER_BODY_BYTES
-        received = 0
+        received, now = 0, asyncio.get_running_loop().time
+        deadline: float | None = now() + self._stall_seconds
 
         async def counted_receive() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
+            nonlocal received, deadline
+            try:
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+            except TimeoutError:
+                stalled = f"The upload stalled for {self._stall_seconds:g} s. Send it again."
+                raise HTTPException(408, stalled, {"connection": "close"}) from None
+            before, received = received, received + len(message.get("body", b""))
             _require_within(received, limit)
+            if not message.get("more_body"):
+                deadline = None
+            elif received // PROGRESS_BYTES > before // PROGRESS_BYTES:
+                deadline = now() + self._stall_seconds
             return message
 
         async def safe_send(message: Message) -> None:

@@ -1,5 +1,6 @@
 """Starts the server, and stops it cleanly."""
 
+import asyncio
 import gc
 import re
 import secrets
@@ -8,6 +9,7 @@ import socket
 from collections.abc import Callable
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from evalsvc.service.app import create_app
 from evalsvc.service.context import ServerContext
@@ -30,6 +32,7 @@ def serve(settings: ServerSettings, token: str | None, tell: Callable[[str], Non
         create_app(context),
         log_level="warning",
         lifespan="off",
+        http=_impatient(settings.stall_seconds),
         ws="none",
         server_header=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
@@ -47,6 +50,24 @@ def serve(settings: ServerSettings, token: str | None, tell: Callable[[str], Non
             uvicorn.Server(config).run([listener])
         except KeyboardInterrupt:
             tell("Stopped. Unfinished jobs go on at the next start.")
+
+
+def _impatient(seconds: float) -> type[H11Protocol]:
+    """uvicorn would wait for ever for a request's headers, or for the rest of a refused body."""
+
+    class ImpatientProtocol(H11Protocol):
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self._check(idle_after=self)
+
+        def _check(self, idle_after: object) -> None:
+            idle = self.cycle is None or self.cycle.response_complete
+            if idle and self.cycle is idle_after:
+                self.transport.close()
+            elif not self.transport.is_closing():
+                self.loop.call_later(seconds, self._check, self.cycle if idle else self)
+
+    return ImpatientProtocol
 
 
 def _listen(settings: ServerSettings) -> socket.socket:

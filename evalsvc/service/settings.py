@@ -19,6 +19,7 @@ class ServerSettings(Frozen):
     cluster: str | None = None
     jobs: Annotated[int, Field(ge=1, le=64)] = 1
     max_upload_mb: PositiveInt = 1024
+    stall_seconds: Annotated[float, Field(gt=0, le=3600)] = 30
     max_queue: PositiveInt = 100
     max_episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 10_000
     sql_seconds: Annotated[float, Field(gt=0, le=3600)] = 10

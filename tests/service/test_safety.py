@@ -1,6 +1,8 @@
 """What the server refuses."""
 
 import http.client
+import select
+import socket
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
@@ -16,6 +18,7 @@ from evalsvc.service.settings import ServerSettings
 from evalsvc.service.task_process import TaskProcess
 from evalsvc.spec.gate import GateOptions
 from evalsvc.system.errors import BadInput
+from tests.service.processes import Server
 from tests.support import run_cli
 
 
@@ -171,3 +174,27 @@ def test_a_weak_token_a_taken_port_and_a_second_server(server, db, monkeypatch):
     monkeypatch.setenv("EVALSVC_TOKEN", "secret")
     weak = run_cli(*local, 0, "--db", db)
     assert weak.exit_code == 2 and "16 to 512" in weak.stderr
+
+
+def test_a_request_that_stalls_loses_its_connection_and_a_slow_one_does_not(db):
+    with Server(db, "--stall-seconds", 1) as server:
+        start = (
+            "POST /api/evaluations HTTP/1.1\r\nHost: localhost\r\nContent-Length: 200000\r\n"
+            "Content-Type: multipart/form-data; boundary=b\r\n"
+        )
+        part = '--b\r\nContent-Disposition: form-data; name="other"; filename="a"\r\n\r\n'
+        upload = f"{start}Authorization: Bearer {server.token}\r\n\r\n{part}"
+
+        def answer(opening, then=b""):
+            with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), 60) as client:
+                client.sendall(opening.encode())
+                for _ in range(200):
+                    if select.select([client], [], [], 0.3)[0]:
+                        return client.recv(1000)
+                    client.sendall(then)
+                pytest.fail("The connection is still open.")
+
+        assert answer(upload).startswith(b"HTTP/1.1 408")
+        assert answer(upload, then=b"x").startswith(b"HTTP/1.1 408")
+        assert answer(start) == b""
+        assert answer(upload, then=b"x" * 30_000).startswith(b"HTTP/1.1 400")

@@ -20,6 +20,7 @@ from evalsvc.system.errors import MachineError
 @click.option("--cluster", metavar="ADDRESS", help="Play on this Dask scheduler's workers.")
 @click.option("--jobs", type=int, help="How many run at once.  [default: 1]")
 @click.option("--max-upload-mb", type=int, help="Of one request.  [default: 1024]")
+@click.option("--stall-seconds", type=float, help="Before a stalled request ends.  [default: 30]")
 @click.option("--max-queue", type=int, help="Unfinished jobs.  [default: 100]")
 @click.option("--max-episodes", type=int, help="Of one job.  [default: 10000]")
 @click.option("--sql-seconds", type=float, help="For one query.  [default: 10]")
