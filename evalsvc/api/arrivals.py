@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,14 +10,15 @@ from evalsvc.checkpoints.find import find_checkpoints, is_checkpoint
 from evalsvc.checkpoints.reading import specs_beside
 from evalsvc.system.files import STORE_FOLDER_SUFFIX
 
-Signature = tuple[int, ...]
+Signature = tuple[tuple[int, int, int], ...]
 
 
 class Arrivals:
     """Polls, because network file systems and container mounts send no events."""
 
-    def __init__(self, folder: Path, settle_seconds: float) -> None:
-        self._folder, self._settle_seconds = folder, settle_seconds
+    def __init__(self, folder: Path, settle_seconds: float, rules: Sequence[Path] = ()) -> None:
+        """Every checkpoint is offered again when one of the files in `rules` changes."""
+        self._folder, self._settle_seconds, self._rules = folder, settle_seconds, rules
         self._given: dict[Path, Signature] = {}
         self._settling: dict[Path, tuple[Signature, float]] = {}
 
@@ -30,17 +31,25 @@ class Arrivals:
         now, earlier = time.monotonic(), self._settling
         self._settling, still = {}, {}
         for path in self._files():
-            if (signature := _signature(path)) and signature != self._given.get(path):
+            if (signature := self._signature(path)) and signature != self._given.get(path):
                 before, since = earlier.get(path, ((), now))
                 self._settling[path] = (signature, since if signature == before else now)
                 if signature == before and now - since >= self._settle_seconds:
                     still[path] = signature
         checkpoints = set(filter(_is_checkpoint, still))
         for path in [*find_checkpoints(sorted(checkpoints)), *still.keys() - checkpoints]:
-            if _signature(path) == still[path]:  # Those before it may have taken minutes.
+            if self._signature(path) == still[path]:  # Those before it may have taken minutes.
                 self._given[path] = self._settling.pop(path)[0]
                 if path in checkpoints:
                     yield path
+
+    def _signature(self, path: Path) -> Signature:
+        """Changes with the file, the spec beside it or the rules. Empty if the file has gone."""
+        with suppress(OSError):
+            files = (path, *specs_beside(path), *filter(Path.is_file, self._rules))
+            # A copy can keep the time of modification, but not that of the last change.
+            return tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in map(Path.stat, files))
+        return ()
 
     def _files(self) -> Iterator[Path]:
         for parent, folders, names in os.walk(self._folder):
@@ -56,12 +65,3 @@ def _is_checkpoint(path: Path) -> bool:
     with suppress(OSError):
         return is_checkpoint(path)
     return False
-
-
-def _signature(path: Path) -> Signature:
-    """Changes with the file or the spec beside it. Empty if the file has gone."""
-    with suppress(OSError):
-        stat = path.stat()
-        edited = (spec.stat().st_mtime_ns for spec in specs_beside(path))
-        return (stat.st_ino, stat.st_size, stat.st_mtime_ns, *edited)
-    return ()

@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,20 @@ from evalsvc.envs.catalog import describe_env
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.record import record
+from evalsvc.evaluation.repeat import actions_still_hold
 from evalsvc.evaluation.sources import open_side, reading_for, refuse_unlike
 from evalsvc.gating.score_gate import possible_episodes
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.protocol import PlaySettings, Protocol
+from evalsvc.spec.protocol import ENV_IDENTITY, PlaySettings, Protocol
 from evalsvc.spec.results.comparison import Comparison, Ranking
 from evalsvc.spec.results.run import Run
 from evalsvc.store.saved_run import SavedRun
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import code_name
 
 Names = Iterable[str | Path]
 Opened = SavedRun | Path
@@ -51,18 +54,36 @@ def compare(
         raise BadInput("With --group, put every checkpoint or run in a group, and leave out --by.")
     if not all(grouped.values()) or not (grouped or len(sides) >= 2):
         raise BadInput("Give two or more checkpoints or runs, or groups: --group NAME=SOURCE.")
-    settings = _on_the_same_seeds(settings, sides)
+    is_pair = len(sides) == 2 and not by_algorithm
+    notes = [
+        f"A gate stopped run {side.run.run_id} early, so its mean is biased"
+        f"{'' if is_pair else ' and it is left out'}. Evaluate {side.run.checkpoint.path}."
+        for side in chain(sides, *grouped.values())
+        if isinstance(side, SavedRun) and side.run.stopped_early
+    ]
+    if not is_pair:
+        sides, grouped = _in_full(sides), {name: _in_full(own) for name, own in grouped.items()}
+        if not all(grouped.values()) or not (grouped or len(sides) >= 2):
+            raise BadInput(f"Too few runs are left to compare. {' '.join(notes[:3])}")
+    settings = _on_the_same_seeds(settings, _in_full(sides))
+    found: Comparison
     with open_pool(settings, progress) as pool:
         if grouped:
-            return compare_groups(
-                {name: _runs(own, settings, store, pool) for name, own in grouped.items()}
-            )
-        if by_algorithm:
-            return compare_groups(_by_algorithm(_runs(sides, settings, store, pool)))
-        saved = _alike_runs(sides, settings, store, pool)
-        if len(saved) == 2:
-            return compare_pair(saved[0], saved[1], settings, pool)
-        return _ranking(sides, [side.run for side in saved], settings, store, pool)
+            runs = {name: _runs(own, settings, store, pool) for name, own in grouped.items()}
+            found = compare_groups(runs)
+        elif by_algorithm:
+            found = compare_groups(_by_algorithm(_runs(sides, settings, store, pool)))
+        elif is_pair:
+            first, second = _alike_runs(sides, settings, store, pool)
+            found = compare_pair(first, second, settings, pool)
+        else:
+            saved = _alike_runs(sides, settings, store, pool)
+            found = _ranking(sides, [side.run for side in saved], settings, store, pool)
+    return found.model_copy(update={"notes": (*found.notes, *notes)})
+
+
+def _in_full(sides: Sequence[Opened]) -> list[Opened]:
+    return [side for side in sides if isinstance(side, Path) or not side.run.stopped_early]
 
 
 def _open_all(names: Names, store: Store) -> list[Opened]:
@@ -94,14 +115,16 @@ def _alike_runs(
 ) -> list[SavedRun]:
     """Every side as a run. One under another protocol is refused before it plays."""
     seen: list[tuple[str, Protocol]] = []
+    stored = [side for side in sides if isinstance(side, SavedRun)]
 
     def admit(name: str, protocol: Protocol) -> None:
         seen.append((name, protocol))
-        refuse_unlike((seen[0][0], name), seen[0][1], protocol)
+        refuse_unlike(
+            (seen[0][0], name), seen[0][1], protocol, ignore=() if stored else ENV_IDENTITY
+        )
 
-    for side in sides:
-        if isinstance(side, SavedRun):
-            admit(f"run {side.run.run_id}", side.run.protocol)
+    for one in stored:
+        admit(f"run {one.run.run_id}", one.run.protocol)
     saved = []
     for side in sides:
         if isinstance(side, Path):
@@ -110,7 +133,21 @@ def _alike_runs(
             admit(prepared.name, prepared.protocol)
             side = SavedRun(record(prepared, options.seeds, store), store)
         saved.append(side)
+    if options.env_factory or len(stored) < len(sides):  # The environment is at hand.
+        for one in stored:
+            _refuse_outdated(one, options)
     return saved
+
+
+def _refuse_outdated(saved: SavedRun, options: EvaluateOptions) -> None:
+    """The user's environment can change where no hash looks, so a run of it is replayed."""
+    run, factory = saved.run, options.env_factory
+    named_alike = run.protocol.env_factory == (code_name(factory) if factory else None)
+    if run.protocol.own_env and named_alike and not actions_still_hold(saved, factory):
+        raise BadInput(
+            f"The environment no longer plays the episodes of run {run.run_id}, so its score is "
+            f"of another task. Name its checkpoint instead: {run.checkpoint.path}"
+        )
 
 
 def _by_algorithm(runs: Sequence[Run]) -> dict[str, list[Run]]:

@@ -56,10 +56,13 @@ def report(
 
 
 def every_run(db: Path | str = DEFAULT_DB) -> list[str]:
-    """The latest run of each checkpoint under each protocol and precision, oldest first."""
+    """The latest run of each checkpoint under each protocol and precision, oldest first.
+
+    One that a gate stopped early stands in only where there is no other.
+    """
     found = Store(Path(db)).query(
-        "SELECT arg_max(run_id, created_at) FROM runs "
-        "GROUP BY checkpoint_id, protocol_id, precision ORDER BY max(created_at)"
+        "SELECT run_id FROM runs QUALIFY row_number() OVER (PARTITION BY checkpoint_id, "
+        "protocol_id, precision ORDER BY stopped_early, created_at DESC) = 1 ORDER BY created_at"
     )
     return [run_id for (run_id,) in found.rows]
 

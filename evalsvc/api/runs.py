@@ -9,6 +9,7 @@ from typing import NamedTuple
 from evalsvc.spec.results.run import Run
 from evalsvc.store import cache, importing, intake, lookup
 from evalsvc.store.errors import writing_to
+from evalsvc.store.history import baseline_run
 from evalsvc.store.importing import Imported
 from evalsvc.store.store import Store
 from evalsvc.system.errors import NotFound
@@ -31,6 +32,7 @@ class RunRow(NamedTuple):
     score_ci_high: float | None
     overestimation_gap: float | None
     episodes_cut_short: int
+    stopped_early: bool
 
 
 class EvidenceFiles(NamedTuple):
@@ -73,6 +75,11 @@ def list_runs(
 
 def get_run(ref: str, db: Path) -> Run:
     return Store(db).run(ref)
+
+
+def baseline_run_id(ref: str, db: Path) -> str:
+    """The run that a gate would take as its baseline now."""
+    return baseline_run(Store(db), ref).run_id
 
 
 def evidence_files(ref: str, db: Path, kind: str | None = None) -> EvidenceFiles:

@@ -5,17 +5,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from evalsvc.api.arrivals import Arrivals
 from evalsvc.api.evaluate import Failure
-from evalsvc.checkpoints.reading import spec_beside
 from evalsvc.evaluation.command import evaluate_command
 from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.record import record
-from evalsvc.gating.run import gate_command, run_gate, settled
+from evalsvc.evaluation.repeat import still_holds
+from evalsvc.gating.inputs import NAMES, read_inputs, settled
+from evalsvc.gating.run import decide
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.gate import GateOptions, gate_options
@@ -23,10 +24,9 @@ from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.errors import StoreLocked
-from evalsvc.store.history import Earlier, history
+from evalsvc.store.history import history
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
-from evalsvc.system.files import file_sha256
 
 log = logging.getLogger("evalsvc")
 
@@ -38,7 +38,7 @@ LOCKED_PAUSE_SECONDS = 1.0
 @dataclass(frozen=True, slots=True)
 class AlreadyDone:
     path: Path
-    earlier: Earlier
+    earlier: Run | Verdict
 
 
 def watch(
@@ -59,17 +59,22 @@ def watch(
     store = Store(checked.db, checked.evidence)
     store.check()
     _await_folder(Path(folder), 0 if once else FOLDER_PATIENCE_SECONDS)
-    done = _history(store, patient=not once)
     evaluation = checked
     if isinstance(checked, GateOptions):
         checked = settled(checked, store)
         evaluation = checked.evaluation(episodes=checked.budget)
-    arrivals = Arrivals(Path(folder), settle)
+    # One answer for the whole folder must be under the rules as they are at its end.
+    named = [
+        Path(value) for key, value in checked if key in NAMES and isinstance(value, str | Path)
+    ]
+    arrivals = Arrivals(Path(folder), settle, named if once else ())
     with open_pool(evaluation, progress) as pool:
         while True:
+            busy = False
             for path in arrivals.ready():
+                busy = True
                 try:
-                    yield _judge(path, checked, done, store, pool)
+                    yield _judge(path, checked, store, pool, patient=not once)
                 except (BadInput, FileNotFoundError) as error:
                     if not path.exists():
                         log.warning("%s was removed before it could be read.", path)
@@ -78,6 +83,8 @@ def watch(
                     else:
                         raise
             store.take_in(quiet=True)
+            if busy:
+                continue  # A file may have been replaced meanwhile.
             if once and not arrivals.expects_more:
                 return
             time.sleep(max(0.05, min(settle / 2, 5)))
@@ -100,9 +107,10 @@ def _await_folder(folder: Path, patience: float) -> None:
         raise BadInput(f"{folder} is not a folder. Name the one that the trainer writes to.")
 
 
-def _history(store: Store, *, patient: bool) -> list[Earlier]:
+def _history(prepared: PreparedAgent, store: Store, *, patient: bool) -> list[Run | Verdict]:
+    checkpoint_id = prepared.agent.checkpoint.checkpoint_id
     try:
-        return history(store)
+        return history(store, checkpoint_id)
     except StoreLocked as error:
         if not patient:
             raise
@@ -110,45 +118,31 @@ def _history(store: Store, *, patient: bool) -> list[Earlier]:
     while True:
         time.sleep(LOCKED_PAUSE_SECONDS)
         with suppress(StoreLocked):
-            return history(store)
+            return history(store, checkpoint_id)
 
 
 def _judge(
-    path: Path, options: EvaluateOptions, done: list[Earlier], store: Store, pool: Pool
+    path: Path, options: EvaluateOptions, store: Store, pool: Pool, *, patient: bool
 ) -> Run | Verdict | AlreadyDone:
-    if earlier := _same_work(path, options, done):
-        return AlreadyDone(path, earlier)
-    result: Run | Verdict
+    """The file is read first, so that what is looked up is what would be played."""
     if isinstance(options, GateOptions):
-        result = run_gate(path, options, store, pool)
-    else:
-        result = record(prepare(path, options, store, pool), options.seeds, store)
-    done.append(Earlier.of(result))
-    return result
+        started, inputs = time.perf_counter(), read_inputs(path, options, store, pool)
+        for earlier in _history(inputs.candidate, store, patient=patient):
+            if isinstance(earlier, Verdict) and inputs.gave(earlier, store):
+                return AlreadyDone(path, earlier)
+        return decide(inputs, store, started)
+    prepared = prepare(path, options, store, pool)
+    for earlier in _history(prepared, store, patient=patient):
+        if isinstance(earlier, Run) and _is_run_of(earlier, prepared):
+            return AlreadyDone(path, earlier)
+    return record(prepared, options.seeds, store)
 
 
-def _same_work(path: Path, options: EvaluateOptions, done: list[Earlier]) -> Earlier | None:
-    """The same bytes under the same options, since the files that those name last changed."""
-    try:
-        checkpoint_id = file_sha256(path)
-    except OSError:
-        return None  # Reading it will say why.
-    own_spec = spec_beside(path)
-    named = [own_spec, *(value for name, value in options if name not in ("db", "evidence"))]
-    files = [Path(value) for value in named if isinstance(value, str | Path)]
-    edited = max((file.stat().st_mtime for file in files if file.is_file()), default=0)
-    for earlier in reversed(done):
-        if (
-            earlier.checkpoint_id == checkpoint_id
-            and earlier.command == _command(earlier.path, options)
-            and earlier.created_at >= datetime.fromtimestamp(edited, UTC)
-            and (own_spec is None or Path(earlier.path).name == path.name)
-        ):
-            return earlier
-    return None
-
-
-def _command(checkpoint: str, options: EvaluateOptions) -> str:
-    if isinstance(options, GateOptions):
-        return gate_command(checkpoint, options)
-    return evaluate_command(checkpoint, options, options.seeds)
+def _is_run_of(run: Run, prepared: PreparedAgent) -> bool:
+    options = prepared.options
+    return (
+        (run.model, run.protocol, run.training)
+        == (prepared.model, prepared.protocol, prepared.agent.training)
+        and run.command == evaluate_command(run.checkpoint.path, options, options.seeds)
+        and still_holds(run, prepared)
+    )

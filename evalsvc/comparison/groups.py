@@ -10,12 +10,13 @@ from evalsvc.analysis.scores import aggregate
 from evalsvc.analysis.scores.aggregate import RESAMPLES, stratified_estimate
 from evalsvc.evaluation.sources import refuse_unlike
 from evalsvc.spec.episode import Doubles
+from evalsvc.spec.protocol import ENV_IDENTITY
 from evalsvc.spec.results.comparison import Estimate, Group, GroupComparison, Improvement
 from evalsvc.spec.results.run import Run
 from evalsvc.system.errors import BadInput
 
 IMPROVEMENT_RESAMPLES = 10_000
-OF_THE_GAME = ("env_id", "env_factory", "game", "max_steps")
+OF_THE_GAME = ("env_id", "env_factory", "env_kwargs", "game", "max_steps", *ENV_IDENTITY)
 
 
 def compare_groups(groups: Mapping[str, Sequence[Run]]) -> GroupComparison:

@@ -7,15 +7,16 @@ from functools import cache
 import gymnasium as gym
 
 from evalsvc.envs.atari_actions import action_set
-from evalsvc.envs.open_env import observation_of, open_env, step_limit
+from evalsvc.envs.identity import is_stock, open_identified
+from evalsvc.envs.open_env import Env, observation_of, open_env, step_limit
 from evalsvc.envs.protocols import FRAME_SKIP, resolve_protocol
-from evalsvc.envs.registry import current_env_id
+from evalsvc.envs.registry import current_env_id, env_spec
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
-from evalsvc.spec.protocol import PlaySettings
+from evalsvc.spec.protocol import EnvIdentity, PlaySettings
 from evalsvc.system.errors import BadInput
-from evalsvc.system.user_code import Code
+from evalsvc.system.user_code import Code, running
 
 __all__ = ["current_env_id", "describe_env"]
 
@@ -31,10 +32,15 @@ ACTION_NAMES = {
 
 def describe_env(play: PlaySettings, pixels: Pixels, env_factory: Code | None = None) -> EnvInfo:
     if env_factory is not None:
-        return _describe(open_env("", env_factory), "The factory's environment")
+        return _describe("The factory's environment", *open_identified(env_factory))
     protocol = resolve_protocol(PlaySettings(frame_skip=FRAME_SKIP).overridden_by(play), pixels)
     if protocol.atari is None:
-        return _describe_id(protocol.env_id)
+        spec = env_spec(protocol.env_id)
+        return (
+            _describe_stock(spec.id)
+            if is_stock(spec)
+            else _describe(spec.id, *open_identified(spec))
+        )
     actions = action_set(protocol.atari.game, protocol.atari.full_action_space)
     return EnvInfo(
         observation=Observation(shape=(pixels.stack, pixels.size, pixels.size), dtype="uint8"),
@@ -47,14 +53,15 @@ def describe_env(play: PlaySettings, pixels: Pixels, env_factory: Code | None = 
 
 
 @cache
-def _describe_id(env_id: str) -> EnvInfo:
-    return _describe(open_env(env_id), env_id)
+def _describe_stock(env_id: str) -> EnvInfo:
+    return _describe(env_id, open_env(env_id))
 
 
-def _describe(env: gym.Env[object, object], name: str) -> EnvInfo:
-    actions, space = env.action_space, env.observation_space
-    meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", tuple)()
-    env.close()
+def _describe(name: str, env: Env, identity: EnvIdentity | None = None) -> EnvInfo:
+    with running(name):
+        actions, space = env.action_space, env.observation_space
+        meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", tuple)()
+        env.close()
     if not isinstance(actions, gym.spaces.Discrete):
         raise BadInput(
             f"{name} has actions {actions}, but a Q-network chooses among discrete ones. "
@@ -69,4 +76,5 @@ def _describe(env: gym.Env[object, object], name: str) -> EnvInfo:
         high=tuple(box.high.tolist()) if box is not None else (),
         atari=False,
         step_limit=step_limit(env),
+        identity=identity,
     )

@@ -40,7 +40,7 @@ def make_stock_game(protocol: Protocol, env_factory: Code | None = None) -> Game
 
 
 def _gym_game(protocol: Protocol, env_factory: Code | None, render: bool) -> Game:
-    if protocol.env_factory is None:
+    if protocol.env_factory is None and not (protocol.env_identity and env_factory):
         build = partial(open_env, env_spec(protocol.env_id).id, render=render)
         return GymGame(build, protocol.max_steps)
     if env_factory is None:

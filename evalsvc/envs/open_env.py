@@ -6,40 +6,36 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from evalsvc.envs.whole_game import Env, layers, whole_game
 from evalsvc.spec.network import Observation
 from evalsvc.system.errors import BadInput
-from evalsvc.system.user_code import Code, code_name, load_code
+from evalsvc.system.user_code import Code, code_name, load_code, running
 
-Env = gym.Env[Any, Any]
-NO_BOX2D = (
-    "Box2D is missing; it has no wheel for Python 3.14 or Linux on ARM. Install SWIG and a C++ "
-    'compiler, then run this in the project\'s folder: pip install ".[box2d]"'
-)
+__all__ = ["Env", "observation_of", "open_env", "step_limit"]
 
 
 def open_env(env_id: str, factory: Code | None = None, *, render: bool = False) -> Env:
     if factory is None:
-        try:
-            env = gym.make(env_id, disable_env_checker=True)
-            if render and "rgb_array" in env.metadata.get("render_modes", ()):
-                for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
-                    os.environ.setdefault(driver, "dummy")  # or pygame looks for a display
-                return gym.make(env_id, disable_env_checker=True, render_mode="rgb_array")
-            return env
-        except (gym.error.Error, ImportError) as error:
-            cause = NO_BOX2D if "Box2D is not installed" in str(error) else error
-            raise BadInput(f"Cannot make {env_id}: {cause}") from None
-    build = load_code(factory)
-    try:
+        with running(f"Making {env_id}"):
+            return whole_game(_registered(env_id, render))
+    build, name = load_code(factory), code_name(factory)
+    with running(name, "An env factory takes no arguments and returns a Gymnasium environment."):
         env = build()
-    except Exception as error:
-        raise BadInput(
-            f"{code_name(factory)} raised {type(error).__name__}: {error}. "
-            "An env factory takes no arguments and returns a Gymnasium environment."
-        ) from error
     if not isinstance(env, gym.Env):
-        raise BadInput(f"{code_name(factory)} must return a gymnasium.Env, not {type(env)}.")
-    return env
+        raise BadInput(f"{name} must return a gymnasium.Env, not {type(env)}.")
+    return whole_game(env)
+
+
+def _registered(env_id: str, render: bool) -> Env:
+    try:
+        env = gym.make(env_id, disable_env_checker=True)
+        if render and "rgb_array" in env.metadata.get("render_modes", ()):
+            for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+                os.environ.setdefault(driver, "dummy")  # or pygame looks for a display
+            return gym.make(env_id, disable_env_checker=True, render_mode="rgb_array")
+        return env
+    except (gym.error.Error, ImportError) as error:
+        raise BadInput(f"Cannot make {env_id}: {error}") from None
 
 
 def observation_of(space: gym.Space[Any]) -> Observation:
@@ -57,9 +53,5 @@ def observation_of(space: gym.Space[Any]) -> Observation:
 
 def step_limit(env: Env) -> int | None:
     """The tightest `TimeLimit` among its wrappers."""
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(limits, default=None)
+    limits = (one for one in layers(env) if isinstance(one, gym.wrappers.TimeLimit))
+    return min((limit._max_episode_steps for limit in limits), default=None)

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from evalsvc.envs.identity import env_maker
 from evalsvc.evaluation.play import sample_states
 from evalsvc.evaluation.prepared import Costs, Playable, PreparedAgent, Source
 from evalsvc.evaluation.reading import protocol_and_env, read_agent
@@ -86,10 +87,10 @@ def _playable(
         head=model.head,
         noise_size=model.noise_size,
         keep_distributions=options.distributions and model.head.kind != "scalar",
-        env_factory=options.env_factory,
+        env_factory=env_maker(protocol, options.env_factory),
     )
     # A factory's code can change under the same name, so its episodes are never reused.
-    unrepeatable = os.urandom(8).hex() if protocol.env_factory else ""
+    unrepeatable = os.urandom(8).hex() if protocol.own_env else ""
     key = f"{info.sha256} {protocol.digest()} {engine.digest()} {rollout.keep_distributions}"
     folder = store.cache_folder(hashlib.sha256((key + unrepeatable).encode()).hexdigest())
     return Playable(

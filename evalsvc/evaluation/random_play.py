@@ -33,7 +33,7 @@ def random_score(prepared: PreparedAgent, score: Score) -> tuple[float | None, f
         frames = min(atari.max_frames, protocol.max_steps * atari.frame_skip)
         if (published := reference_scores(atari.game)) and frames >= PUBLISHED_FRAMES:
             return published[0], 0.0
-    if (atari or protocol.env_factory) and not thorough:  # such steps may be costly
+    if (atari or protocol.own_env) and not thorough:  # such steps may be costly
         return None, 0.0
     scores: list[float] = []
     steps, most_steps = _play(_game(prepared), prepared), STEPS_ON_REQUEST if thorough else STEPS

@@ -43,7 +43,7 @@ def protocol_and_env(agent: Agent, options: EvaluateOptions) -> tuple[Protocol, 
             f"{agent.checkpoint.path} has {agent.actions} actions, but under this protocol "
             f"{protocol.env_id} has {len(names)}. Check the protocol's env and full_action_space."
         )
-    return protocol, env
+    return protocol.model_copy(update={"env_identity": env.identity}), env
 
 
 def _named(options: EvaluateOptions) -> PlaySettings:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evalsvc.checkpoints.load import describes_itself
 from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
-from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.protocol import ENV_IDENTITY, Protocol
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.evidence import Record, read_evidence
@@ -58,6 +58,9 @@ def refuse_unlike(
     }
     if "env_id" in differences:  # all else follows from it
         differences = {"env_id": (first.env_id, second.env_id)}
+    advice = "Play both under one protocol, with --protocol or that setting's flag."
+    if differences.keys() & ENV_IDENTITY:
+        advice = "Name the checkpoints instead, so that both play the environment as it is now."
     if differences:
         settings = "; ".join(
             f"{key} is {ours} in the first and {theirs} in the second"
@@ -65,5 +68,5 @@ def refuse_unlike(
         )
         raise BadInput(
             f"Cannot compare {names[0]} with {names[1]}: {settings}, so the scores measure "
-            "different tasks. Play both under one protocol, with --protocol or that setting's flag."
+            f"different tasks. {advice}"
         )

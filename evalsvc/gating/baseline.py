@@ -1,20 +1,22 @@
 """A gate's baseline: episodes that it can play, that were stored, or both."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.prepared import Playable, PreparedAgent, Source
+from evalsvc.evaluation.repeat import actions_still_hold, needs_replay, still_holds
 from evalsvc.evaluation.sources import reading_for, refuse_unlike
 from evalsvc.gating.score_rule import Played
 from evalsvc.spec.gate import GateOptions
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.protocol import ENV_IDENTITY
 from evalsvc.spec.results.run import Run
 from evalsvc.store.saved_run import SavedRun
 from evalsvc.store.store import Store
-from evalsvc.system.errors import BadInput
+from evalsvc.system.errors import BadInput, NotFound
 
 
 @dataclass(kw_only=True)
@@ -25,6 +27,8 @@ class Side:
     """None for a run whose model this store does not keep."""
     run: Run | None = None
     stored: dict[int, Played] = field(default_factory=dict)
+    outdated: bool = False
+    """The run's episodes may no longer hold, so its model plays them again."""
 
     def scores(self, seeds: Sequence[int]) -> list[Played]:
         """In the order of `seeds`, up to the first that is neither stored nor playable."""
@@ -34,6 +38,14 @@ class Side:
                 self.stored[episode.seed] = Played(episode.score, episode.trace_sha256)
         known = next((n for n, seed in enumerate(seeds) if seed not in self.stored), len(seeds))
         return [self.stored[seed] for seed in seeds[:known]]
+
+    def departs_from_run(self, seeds: Sequence[int]) -> bool:
+        """Whether it was played again on these seeds, and not seen to repeat the run."""
+        if not (self.run and self.outdated):
+            return False
+        before = {one.seed: Played(one.score, one.trace_sha256) for one in self.run.episodes}
+        shared = [seed for seed in seeds if seed in before]
+        return not shared or self.scores(shared) != [before[seed] for seed in shared]
 
     def is_same_model(self, candidate: PreparedAgent) -> bool:
         other = self.run or self.player
@@ -51,16 +63,51 @@ def open_baseline(
     """A checkpoint plays in fp32; with none named, that checkpoint is the candidate's own."""
     exact = options.evaluation(precision="fp32", diagnostics=False, distributions=False)
     if isinstance(named, SavedRun):
-        run = named.run
-        refuse_unlike((candidate.name, f"run {run.run_id}"), candidate.protocol, run.protocol)
-        stored = {one.seed: Played(one.score, one.trace_sha256) for one in run.episodes}
-        side = Side(player=None, run=run, stored=stored)
-        with suppress(BadInput):
-            side.player = resume(run, exact, store, candidate.pool)
-        return side
+        return _stored_baseline(named, candidate, exact, store)
     source: Source = named or candidate.agent
     if named:
         exact = reading_for(named, exact, candidate.protocol.env_id)
     player = prepare(source, exact, store, candidate.pool)
-    refuse_unlike((candidate.name, player.name), candidate.protocol, player.protocol)
+    names = (candidate.name, player.name)
+    refuse_unlike(names, candidate.protocol, player.protocol, ignore=ENV_IDENTITY)  # Both play now.
     return Side(player=player)
+
+
+def _stored_baseline(
+    saved: SavedRun, candidate: PreparedAgent, options: EvaluateOptions, store: Store
+) -> Side:
+    run, ours = saved.run, candidate.protocol
+    # Other arguments are another task, but other code may be the same task mended.
+    ignore = ("env_code",) if run.protocol.env_identity else ENV_IDENTITY
+    refuse_unlike((candidate.name, f"run {run.run_id}"), ours, run.protocol, ignore=ignore)
+    stored = {one.seed: Played(one.score, one.trace_sha256) for one in run.episodes}
+    now = run.protocol.model_copy(update={"env_identity": ours.env_identity})
+    try:
+        player = resume(run.model_copy(update={"protocol": now}), options, store, candidate.pool)
+    except BadInput:
+        if needs_replay(run, candidate):
+            _require_replay(saved, candidate)
+        return Side(player=None, run=run, stored=stored)
+    if still_holds(run, player):
+        return Side(player=player, run=run, stored=stored)
+    return Side(player=player, run=run, outdated=True)
+
+
+def _require_replay(saved: SavedRun, candidate: PreparedAgent) -> None:
+    """With no model to play again, only the stored actions can show that the run still holds."""
+    run, device = saved.run, candidate.engine.device
+    edited = run.protocol.env_identity != candidate.protocol.env_identity
+    cause = f"it was played on {run.engine.device}, and the candidate plays on {device}"
+    if run.engine.device == device:
+        try:
+            if actions_still_hold(saved, candidate.options.env_factory, every=edited):
+                return
+            cause = "its actions no longer give its episodes"
+        except NotFound as error:
+            own = candidate.protocol.own_env
+            why = "the environment is your own" if own else "it is from another machine or version"
+            cause = f"{why}, so it must be replayed, and {str(error).rstrip('.')}"
+    raise BadInput(
+        f"Run {run.run_id} cannot be the baseline: {cause}. Since its model is not in this "
+        f"store to play again, name its checkpoint: --baseline {run.checkpoint.path}"
+    )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from evalsvc.spec.results.verdict import RuleResult
+from evalsvc.spec.results.verdict import Contender, RuleResult
 from evalsvc.store.query import Row, select
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput, MachineError
@@ -12,7 +12,7 @@ LOCK_PATIENCE_SECONDS = 30
 
 
 def check_sql(
-    store: Store, queries: Mapping[str, str], run_ids: Mapping[str, str | None]
+    store: Store, queries: Mapping[str, str], run_id: str, baseline: Contender | None
 ) -> Iterator[RuleResult]:
     """A rule holds if it gives rows, and the first column is true in each."""
     if queries and not store.take_in(LOCK_PATIENCE_SECONDS, quiet=True):
@@ -20,21 +20,28 @@ def check_sql(
             f"{store.db} is locked, so SQL rules cannot see the run. Close the program that has "
             "it open and run the gate again; its episodes are kept."
         )
+    run_ids = {"run_id": run_id, "baseline_run_id": baseline.run_id if baseline else None}
     for name, query in queries.items():
         used = {key: id_ for key, id_ in run_ids.items() if re.search(rf"\${key}\b", query)}
         try:
             if "baseline_run_id" in used:
-                _require_baseline(store, used["baseline_run_id"])
+                _require_baseline(store, baseline)
             holds, reason = _answer(store, query, used)
         except BadInput as error:
             raise BadInput(f"In the rule {name}: {error}") from None
         yield RuleResult(rule=name, outcome="pass" if holds else "fail", reason=reason)
 
 
-def _require_baseline(store: Store, run_id: str | None) -> None:
+def _require_baseline(store: Store, baseline: Contender | None) -> None:
     """Or a rule such as NOT EXISTS (...) would hold for lack of rows."""
-    if run_id is None:
+    if baseline is None:
         raise BadInput("$baseline_run_id needs a baseline. Give --baseline and --max-drop.")
+    run_id = baseline.run_id
+    if baseline.played_again:
+        raise BadInput(
+            f"The baseline's run {run_id} no longer holds, so SQL would read old episodes. "
+            f"Name its checkpoint instead: --baseline {baseline.checkpoint.path}"
+        )
     if not store.query("SELECT 1 FROM runs WHERE run_id = $run", {"run": run_id}).rows:
         raise BadInput(
             f"The baseline's run {run_id} is not in {store.db}, so SQL cannot see it. "

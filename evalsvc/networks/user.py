@@ -26,7 +26,7 @@ def users_code(name: str) -> Iterator[None]:
             yield
     except EvalsvcError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise BadInput(
             f"{name} raised {type(error).__name__}: {error!s:.500}. The module must map a "
             "float batch of observations to Q [batch, actions]."

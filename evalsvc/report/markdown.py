@@ -30,7 +30,7 @@ FIGURES: dict[str, Callable[[Contender], str]] = {
     "Latency, p50": lambda side: (
         "not measured now" if side.latency_p50_ms is None else f"{side.latency_p50_ms:.3g} ms"
     ),
-    "Run": lambda side: side.run_id,
+    "Run": lambda side: side.run_id + ", its model played again" * side.played_again,
 }
 
 

@@ -28,9 +28,12 @@ MARKERS = "osD^vPX*"
 
 
 def comparable_groups(runs: Sequence[Run]) -> list[list[Run]]:
-    """Runs share a chart only if they played the same task at the same precision."""
+    """Runs share a chart only if they played the same task at the same precision.
+
+    A run that a gate stopped early is in none: its scores chose its length, which biases its mean.
+    """
     groups: list[list[Run]] = []
-    for run in runs:
+    for run in (run for run in runs if not run.stopped_early):
         for group in groups:
             same_task = not group[0].protocol.differences(run.protocol)
             if same_task and group[0].model.precision == run.model.precision:

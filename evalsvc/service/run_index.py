@@ -35,7 +35,10 @@ class RunFilter(RequestFields):
     env: Text = Field(default="", description="Part of the env id, in any case")
     algorithm: Text = Field(default="", description="The whole name, in any case")
     path: Text = Field(default="", description="Part of the checkpoint's path, in any case")
-    order: Order = Field(default="newest", description="Largest first")
+    order: Order = Field(
+        default="newest",
+        description="Largest first; score leaves out runs that a gate stopped early",
+    )
     limit: Annotated[int, Field(ge=1, le=1000)] = 50
     offset: Annotated[int, Field(ge=0, le=10**9)] = 0
 
@@ -105,10 +108,12 @@ class RunIndex:
             (row.env_id.lower(), (row.algorithm or "").lower(), row.path.lower(), row)
             for row in rows
         ]
-        self._orders = {
+        orders = {
             order: sorted(entries, key=lambda entry: key(entry[3]), reverse=True)
             for order, key in _SORT_KEYS.items()
         }
+        orders["score"] = [entry for entry in orders["score"] if not entry[3].stopped_early]
+        self._orders = dict(orders.items())
 
     def _file_version(self) -> object:
         files = (self._db, self._db.with_name(f"{self._db.name}.wal"))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from evalsvc.spec.network import Observation
+from evalsvc.spec.protocol import EnvIdentity
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,3 +17,5 @@ class EnvInfo:
     atari: bool
     step_limit: int | None = None
     """Where the game's own rules end an episode, if they do."""
+    identity: EnvIdentity | None = None
+    """None for a stock game."""

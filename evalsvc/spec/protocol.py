@@ -26,6 +26,10 @@ EnvId = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_name
 Risk = Annotated[str, AnyCase, AfterValidator(_known_risk)]
 
 
+ENV_IDENTITY = ("env_arguments", "env_code")
+"""The parts of an `EnvIdentity`, as `Protocol.differences` names them."""
+
+
 class EnvIdentity(Frozen):
     """Hashes of what makes an environment that is not a stock game."""
 

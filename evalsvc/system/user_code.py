@@ -2,11 +2,12 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from evalsvc.system.errors import BadInput
+from evalsvc.system.errors import BadInput, EvalsvcError
 
 Code = str | Callable[..., Any]
 """The user's own code: `MODULE:FACTORY`, or from Python the callable itself."""
@@ -22,7 +23,7 @@ def load_code(code: Code) -> Callable[..., Any]:
         sys.path.append(folder)
     try:
         factory: Callable[..., Any] = pkgutil.resolve_name(code)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise BadInput(
             f"Cannot load {code}: {type(error).__name__}: {error}. "
             "Run from the folder that holds the module, or install it."
@@ -30,6 +31,17 @@ def load_code(code: Code) -> Callable[..., Any]:
     if not callable(factory):
         raise BadInput(f"{code} is not callable. Name a function or a class.")
     return factory
+
+
+@contextmanager
+def running(name: str, advice: str = "Fix it, and run the command again.") -> Iterator[None]:
+    """A failure of the user's code is bad input. So is an exit, which could look like a pass."""
+    try:
+        yield
+    except EvalsvcError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BadInput(f"{name} raised {type(error).__name__}: {error!s:.500}. {advice}") from error
 
 
 def code_name(code: Code) -> str:

@@ -11,7 +11,7 @@ from evalsvc.api.evaluate import Failure
 from evalsvc.api.watch import watch
 from evalsvc.system.files import file_sha256
 from tests.store.outside import contents, held, stock, whole_runs
-from tests.support import random_checkpoint, run_cli
+from tests.support import ROOT, random_checkpoint, run_cli
 
 
 @pytest.fixture
@@ -137,3 +137,35 @@ def test_evidence_names_files_as_they_were_given(folder, tmp_path, monkeypatch):
     assert sorted(kind for kind, *_ in records) == ["evaluation", "evaluation", "gate"]
     assert tmp_path.name not in str(records)
     assert not any(tmp_path.name.encode() in file for file in contents(tmp_path / "ci").values())
+
+
+def test_a_gate_that_ended_with_no_verdict_is_run_again(folder, db, once):
+    random_checkpoint(folder / "a.pt")
+    for _ in range(2):
+        assert once("--episodes", 2, "--sql", "SELECT nonsense")[0].exit_code == 2
+    assert stock(db, "SELECT count(*) FROM verdicts") == [(0,)]
+
+
+def test_a_file_replaced_during_its_gate_is_gated_as_it_now_is(folder, db):
+    file = random_checkpoint(folder / "a.pt")
+    first, times = file_sha256(file), file.stat()
+    other = random_checkpoint(folder.parent / "other" / "a.pt", seed=1).read_bytes()
+    rule = f"SELECT checkpoint_id = '{first}' FROM runs WHERE run_id = $run_id"
+    outcomes = []
+    for verdict in watch(folder, once=True, settle=0, episodes=2, workers=1, db=db, sql=rule):
+        outcomes.append(verdict.outcome)
+        if len(outcomes) == 1:
+            file.write_bytes(other)
+            os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert outcomes == ["pass", "fail"]
+
+
+def test_a_baseline_replaced_by_an_older_file_is_a_new_gate(folder, tmp_path, once):
+    baseline = shutil.copy(random_checkpoint(folder / "a.pt"), tmp_path / "baseline.pt")
+    rules = ("--baseline", baseline, "--max-drop", 1, "--max-steps", 60)
+    assert once(*rules)[0].exit_code == 0
+    result, again = once(*rules)
+    assert (result.exit_code, again) == (0, [])
+    shutil.copy(ROOT / "examples" / "cartpole.pt", baseline)
+    os.utime(baseline, (0, 0))
+    assert once(*rules)[0].exit_code == 1

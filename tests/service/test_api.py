@@ -63,6 +63,16 @@ def test_a_gate_against_a_stored_run(server, run_id, agent):
     assert outcomes == {"max-drop": "pass", "max-error": "fail"}
 
 
+def test_a_second_try_against_latest_is_refused(server, run_id, agent):
+    fields = {"baseline_run": "latest", "max_drop": "10%", "max_steps": 60, "max_error": 0}
+    server.finished(server.start(agent, episodes=2, max_steps=60))
+    job = server.finished(server.start(agent, "gates", **fields))
+    assert job["outcome"] == "fail", job
+    again = server.post("gates", {"checkpoint": agent}, **fields)
+    assert again.status_code == 400
+    assert "did not pass" in again.json()["message"]
+
+
 def test_progress_a_full_queue_and_cancelling(server, run_id, slow_job):
     checkpoint, fields = slow_job
     jobs = [server.start(checkpoint, **fields) for _ in range(3)]
@@ -93,6 +103,9 @@ def test_runs_of_other_programs_are_listed_filtered_and_paged(server):
     assert scores(order="score", limit=2) == (3, [3.1, 2.1])
     assert scores(algorithm="Dueling-Double", env="cartpole", offset=2) == (3, [1.1])
     assert scores(algorithm="dueling") == scores(env="Pong") == (0, [])
+    store.commit(samples.run(4, stopped_early=True), samples.episodes())
+    until(lambda: scores()[0] == 4)
+    assert scores(order="score", limit=2) == (3, [3.1, 2.1])
 
 
 def test_a_held_store_delays_a_result_but_not_the_server(server, run_id, agent):

@@ -42,7 +42,8 @@ def watch(
     from evalsvc.api.watch import watch as follow
     from evalsvc.cli.summary import show_run
     from evalsvc.spec.results.run import Run
-    from evalsvc.spec.results.verdict import EXIT_CODES
+    from evalsvc.spec.results.verdict import Verdict
+    from evalsvc.store.evidence import record_id
 
     statuses: dict[str, int] = {}
     with progress_bar() as progress:
@@ -54,9 +55,12 @@ def watch(
                 if not once:
                     click.echo("It will be read again if it changes.", err=True)
             elif isinstance(result, AlreadyDone):
-                outcome, record_id = result.earlier.outcome, result.earlier.record_id
-                statuses[str(result.path)] = EXIT_CODES[outcome or "pass"]
-                click.echo(f"{result.path}: {outcome or 'done'} before, as {record_id}", err=True)
+                earlier = result.earlier
+                statuses[str(result.path)] = (
+                    earlier.exit_code if isinstance(earlier, Verdict) else 0
+                )
+                word = earlier.outcome if isinstance(earlier, Verdict) else "done"
+                click.echo(f"{result.path}: {word} before, as {record_id(earlier)}", err=True)
             else:
                 if isinstance(result, Run):
                     statuses[result.checkpoint.path] = 0

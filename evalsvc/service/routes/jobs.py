@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, File, Query
 
-from evalsvc.api.runs import get_run
+from evalsvc.api.runs import baseline_run_id
 from evalsvc.service.context import Server, ServerContext
 from evalsvc.service.forms import EvaluationForm, GateForm
 from evalsvc.service.jobs.job import Job, JobKind, JobState
@@ -23,7 +23,7 @@ def start_evaluation(server: Server, form: Annotated[EvaluationForm, File()]) ->
 def start_gate(server: Server, form: Annotated[GateForm, File()]) -> Job:
     """Upload a checkpoint to gate. The finished job has the `outcome` and a `verdict_id`."""
     if form.baseline_run:  # `latest` means the run that is latest now
-        run_id = get_run(form.baseline_run, server.store.db).run_id
+        run_id = baseline_run_id(form.baseline_run, server.store.db)
         form = form.model_copy(update={"baseline_run": run_id})
     return _submit(server, "gate", form)
 

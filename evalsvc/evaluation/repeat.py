@@ -1,0 +1,64 @@
+"""Whether a stored run would be played the same way now."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from operator import attrgetter
+
+from evalsvc.envs.identity import env_maker
+from evalsvc.evaluation.play import episodes
+from evalsvc.evaluation.prepared import Playable
+from evalsvc.rollout.replay import Replay
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.run import EpisodeSummary, Run
+from evalsvc.store.saved_run import SavedRun
+from evalsvc.system.child_process import in_child_process
+from evalsvc.system.user_code import Code
+
+
+def needs_replay(run: Run, now: Playable) -> bool:
+    """Only a stock game on an equal engine is known to repeat."""
+    return now.protocol.own_env or run.engine != now.engine
+
+
+def still_holds(run: Run, player: Playable) -> bool:
+    """`player` has the run's model. A sample decides only where no change is known."""
+    if not needs_replay(run, player):
+        return True
+    if run.engine.device != player.engine.device:
+        return False  # Devices round a near tie differently, which a sample could miss.
+    if run.protocol.env_identity != player.protocol.env_identity:
+        return False
+    sample = _sample(run)
+    again = episodes(player, [episode.seed for episode in sample])
+    return [one.trace_sha256 for one in again] == [one.trace_sha256 for one in sample]
+
+
+def actions_still_hold(saved: SavedRun, env_factory: Code | None, *, every: bool = False) -> bool:
+    """With no model: whether the stored actions give the stored frames, rewards and endings."""
+    run = saved.run
+    wanted = {one.episode: one for one in (run.episodes if every else _sample(run))}
+    played = [(wanted[n], rows["action"]) for n, rows in saved.states() if n in wanted]
+    # In a new process, which like a worker runs the environment's code as its files now have it.
+    replays = partial(_replays, run.protocol, env_maker(run.protocol, env_factory), played)
+    with in_child_process(replays) as alike:
+        return len(played) == len(wanted) and all(alike)
+
+
+def _replays(
+    protocol: Protocol,
+    env_factory: Code | None,
+    played: Sequence[tuple[EpisodeSummary, Iterable[int]]],
+) -> Iterator[bool]:
+    from evalsvc.envs.make import make_game  # loads OpenCV
+
+    game = make_game(protocol, env_factory)
+    for episode, actions in played:
+        list(replay := Replay(game, episode.seed, actions))
+        yield replay.trace_sha256 == episode.trace_sha256
+
+
+def _sample(run: Run) -> Sequence[EpisodeSummary]:
+    """The first and the last episode, the worst and the best."""
+    played, score = run.episodes, attrgetter("score")
+    chosen = (played[0], played[-1], min(played, key=score), max(played, key=score))
+    return list({episode.seed: episode for episode in chosen}.values())

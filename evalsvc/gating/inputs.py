@@ -1,0 +1,111 @@
+"""All that a verdict follows from, and whether an earlier verdict followed from the same."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.prepared import PreparedAgent, Source
+from evalsvc.evaluation.reading import read_agent
+from evalsvc.evaluation.repeat import still_holds
+from evalsvc.evaluation.sources import names_a_run, open_side, reading_for
+from evalsvc.gating.baseline import Side, open_baseline
+from evalsvc.rollout.pool import Pool
+from evalsvc.spec.agent import Agent
+from evalsvc.spec.gate import GateOptions
+from evalsvc.spec.results.verdict import Verdict
+from evalsvc.store.history import baseline_run
+from evalsvc.store.saved_run import SavedRun
+from evalsvc.store.store import Store
+from evalsvc.system.content_hash import content_hash
+from evalsvc.system.errors import BadInput, NotFound
+
+NAMES = {"spec", "model", "env_factory", "protocol", "baseline", "reference"}
+"""Options that count by the content that was read through them."""
+PLACES = {"db", "evidence", "cluster", "workers", "no_cache"}
+
+
+@dataclass(frozen=True)
+class GateInputs:
+    options: GateOptions
+    candidate: PreparedAgent
+    baseline: Side | None
+    reference: Agent | None
+
+    @cached_property
+    def sha256(self) -> str:
+        options, baseline = self.options, self.baseline
+        theirs: object = None
+        if baseline and baseline.run:
+            theirs = (baseline.run.digest(), baseline.outdated, baseline.player is None)
+        elif baseline and isinstance(baseline.player, PreparedAgent):
+            theirs = _content(baseline.player)
+        return content_hash(
+            [
+                options.model_dump_json(exclude=NAMES | PLACES),
+                options.budget,
+                _content(self.candidate),
+                theirs,
+                self.reference.body if self.reference else None,
+                self.candidate.agent.checkpoint.digest() if options.sql else None,  # SQL sees names
+                self.candidate.pool.workers if options.limits_memory else None,
+            ]
+        )
+
+    def gave(self, verdict: Verdict, store: Store) -> bool:
+        """The user's environment can change where no hash looks, so it is also replayed."""
+        if verdict.inputs_sha256 != self.sha256:
+            return False
+        if not self.candidate.protocol.own_env:
+            return True
+        played = [(verdict.run_id, self.candidate)]
+        if self.baseline and verdict.baseline:
+            if verdict.baseline.played_again:
+                return False  # No run holds those episodes.
+            if isinstance(self.baseline.player, PreparedAgent):
+                played.append((verdict.baseline.run_id, self.baseline.player))
+        with suppress(NotFound):
+            return all(still_holds(store.run(run_id), player) for run_id, player in played)
+        return False
+
+
+def read_inputs(source: Source, options: GateOptions, store: Store, pool: Pool) -> GateInputs:
+    options = settled(options, store)
+    named = None if options.baseline is None else open_side(options.baseline, store)
+    # Reused episodes take no memory, so a limit on it needs real play.
+    fresh = options.no_cache or options.limits_memory
+    candidate = prepare(source, options.evaluation(no_cache=fresh), store, pool)
+    reference = _read_reference(candidate, options)
+    baseline = open_baseline(named, candidate, options, store) if options.max_drop else None
+    return GateInputs(options, candidate, baseline, reference)
+
+
+def settled(options: GateOptions, store: Store) -> GateOptions:
+    """With a baseline run named for good, since `latest` moves, and its seeds as the default."""
+    if (name := options.baseline) is None:
+        return options
+    if names_a_run(name):
+        name = baseline_run(store, str(name)).run_id
+    if not isinstance(named := open_side(name, store), SavedRun):
+        return options
+    seed = options.seed if "seed" in options.model_fields_set else named.run.seed
+    return options.model_copy(update={"baseline": name, "seed": seed})
+
+
+def _content(prepared: PreparedAgent) -> list[str]:
+    descriptions = (prepared.model, prepared.protocol, prepared.engine, prepared.agent.training)
+    return [prepared.agent.checkpoint.checkpoint_id, *(one.digest() for one in descriptions)]
+
+
+def _read_reference(candidate: PreparedAgent, options: GateOptions) -> Agent | None:
+    if options.reference is None:
+        return None
+    reading = reading_for(options.reference, candidate.options, candidate.protocol.env_id)
+    ours, theirs = candidate.agent, read_agent(options.reference, reading)
+    fits = [(a.observation.shape, a.observation.dtype, a.actions, a.pixels) for a in (ours, theirs)]
+    if fits[0] != fits[1]:
+        raise BadInput(
+            f"{options.reference} and {candidate.name} differ in their observations or actions, "
+            "so their Q-values cannot be set side by side. Check --reference."
+        )
+    return theirs

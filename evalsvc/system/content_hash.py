@@ -1,0 +1,201 @@
+"""Hashes a Python object by what it holds and does, and never by its name or its address."""
+
+import dis
+import hashlib
+import importlib.util
+import random
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from importlib.machinery import ModuleSpec
+from itertools import pairwise
+from pathlib import Path
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from evalsvc.system.files import file_sha256
+
+VERSIONED = {"evalsvc", "gymnasium", "ale_py"}
+"""A run records the versions of these, and a stock game's protocol does not follow them either."""
+_PLAIN = (type(None), bool, int, float, complex, str, bytes)
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_BOOKKEEPING = {"_abc_impl", "_np_random"}
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR")
+
+_as_first_seen: dict[int, tuple[ModuleSpec, str]] = {}
+
+
+def content_hash(root: object, *, code: bool = True) -> str:
+    """Of the values that `root` carries and, with `code`, of all the user's code that it reaches.
+
+    A library counts by its name, unless `root` is defined in it.
+    """
+    maker = root.func if isinstance(root, partial) else root
+    return _Walk(code, _package(getattr(maker, "__module__", None))).hash(root)
+
+
+class _Walk:
+    def __init__(self, code: bool, home: str) -> None:
+        self._code, self._home = code, home
+
+    def hash(self, root: object, outer: Mapping[int, tuple[int, object]] | None = None) -> str:
+        sha, stack = hashlib.sha256(), [root]
+        self._seen = seen = dict(outer or {})  # It keeps each object, so no id is used twice.
+        while stack:
+            value = stack.pop()
+            if type(value) in _PLAIN:
+                text = value if isinstance(value, bytes) else ascii(value).encode()
+            elif id(value) in seen:
+                text = b"again %d" % seen[id(value)][0]
+            else:
+                if not isinstance(value, tuple | frozenset):  # Python shares these at will.
+                    seen[id(value)] = (len(seen), value)
+                parts = list(self._parts(value))
+                text = b"parts %d" % len(parts)
+                stack += parts
+            sha.update(b"%s %d %s" % (type(value).__name__.encode(), len(text), text))
+        return sha.hexdigest()
+
+    def _parts(self, value: Any) -> Iterator[object]:
+        if type(value) in (list, tuple):
+            yield from value
+        elif type(value) in (dict, MappingProxyType):
+            yield from (item for item in value.items() if item[0] not in _BOOKKEEPING)
+        elif isinstance(value, set | frozenset):
+            yield from sorted(_Walk(self._code, self._home).hash(one, self._seen) for one in value)
+        elif isinstance(value, CodeType):
+            yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
+        elif isinstance(value, FunctionType):
+            yield from self._function(value)
+        elif isinstance(value, MethodType | BuiltinFunctionType):
+            yield from (getattr(value, "__func__", value.__name__), value.__self__)
+        elif isinstance(value, type | ModuleType):
+            yield from self._namespace(value)
+        elif isinstance(value, property):
+            yield from (value.fget, value.fset)
+        elif isinstance(value, cached_property):
+            yield value.func
+        elif isinstance(value, staticmethod | classmethod):
+            yield value.__func__
+        elif isinstance(value, np.ndarray):
+            data = value.tolist() if value.dtype.hasobject else value.tobytes()
+            yield from (value.dtype.str, value.shape, data)
+        elif not isinstance(value, _GENERATORS):
+            yield type(value)
+            yield from _state(value)
+
+    def _function(self, function: FunctionType) -> Iterator[object]:
+        code, variables = function.__code__, {}
+        yield from (function.__defaults__, function.__kwdefaults__, vars(function))
+        if not self._reads(function.__globals__.get("__name__")):
+            yield code.co_qualname if self._code else None
+        else:
+            variables = dict(function.__globals__)
+            yield from (code, _later_edit(function.__globals__.get("__spec__")))
+            yield from self._imports(code, function.__globals__)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # It has no value yet.
+                variables[name] = cell.cell_contents
+        for name, attributes in _variables_used(code).items():
+            if name in variables and not name.startswith("__"):
+                yield self._as_used(variables[name], attributes)
+
+    def _as_used(self, value: object, attributes: set[str]) -> object:
+        """Code that reads only `config.size` does not depend on `config.learning_rate`."""
+        library = isinstance(value, ModuleType) and not self._reads(value.__name__)
+        held = getattr(value, "__dict__", {})
+        if library or isinstance(value, type) or not attributes <= held.keys():
+            return value
+        edit = _later_edit(held.get("__spec__")) if isinstance(value, ModuleType) else None
+        return [edit, *(held[name] for name in sorted(attributes))]
+
+    def _namespace(self, value: type | ModuleType) -> Iterator[object]:
+        module = value.__module__ if isinstance(value, type) else value.__name__
+        if not self._reads(module):
+            yield from (_package(module), value.__name__)
+            return
+        yield getattr(value, "__bases__", ())
+        yield _later_edit(getattr(sys.modules.get(module), "__spec__", None))
+        if not (file := vars(value).get("__file__") or ".py").endswith(".py"):
+            yield file_sha256(Path(file))  # A compiled extension.
+        for name, member in list(vars(value).items()):
+            if isinstance(member, FunctionType) or not (name[:2] == "__" or name in _BOOKKEEPING):
+                yield name, member
+
+    def _imports(self, code: CodeType, scope: dict[str, Any]) -> Iterator[object]:
+        """The user's modules that the code imports as it runs."""
+        for steps in _instructions(code):
+            for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+                if step.opname == "IMPORT_NAME" and (level.argval or self._reads(step.argval)):
+                    with suppress(Exception, SystemExit):  # The code may be ready for that.
+                        yield __import__(step.argval, scope, None, names.argval, level.argval)
+
+    def _reads(self, module: str | None) -> bool:
+        package = _package(module)
+        if not self._code or package in VERSIONED or package in sys.stdlib_module_names:
+            return False
+        return package == self._home or not _is_installed(package)
+
+
+def _state(value: Any) -> Iterator[object]:
+    """What pickling would keep of an object, or else its attributes."""
+    held = getattr(value, "__dict__", {})
+    if "__wrapped__" in held:  # A cache or a compiler, round a function.
+        yield held["__wrapped__"]
+        return
+    try:
+        # A tensor's pickle holds its address.
+        state = [value.tolist()] if hasattr(value, "__dlpack__") else value.__reduce_ex__(4)
+    except Exception:
+        state = [held]
+    for part in [state] if isinstance(state, str) else state:
+        yield list(part) if isinstance(part, Iterator) else part
+
+
+def _later_edit(module: ModuleSpec | None) -> str | None:
+    """The hash of its file, if that has changed: workers import the file, not what is in memory."""
+    if module is None or not module.has_location or not Path(module.origin or "").is_file():
+        return None
+    now = file_sha256(Path(module.origin or ""))
+    return None if _as_first_seen.setdefault(id(module), (module, now))[1] == now else now
+
+
+def _variables_used(code: CodeType) -> dict[str, set[str]]:
+    """The attributes that the code reads of each outer variable; "" where it takes the whole."""
+    used = defaultdict(set)
+    for steps in _instructions(code):
+        for step, following in pairwise(steps):
+            if step.opname.startswith(_LOADS):
+                reads_one = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
+                used[step.argval].add(following.argval if reads_one else "")
+    return used
+
+
+def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
+    yield [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def _is_installed(package: str) -> bool:
+    with suppress(ValueError, ImportError):
+        if spec := importlib.util.find_spec(package):
+            place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+            return not {"site-packages", "dist-packages"}.isdisjoint(Path(place).parts)
+    return False

@@ -1,0 +1,226 @@
+"""A stored episode or verdict is used again only where all that made it is the same."""
+
+import random
+import shutil
+from dataclasses import replace
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from evalsvc.api.compare import compare
+from evalsvc.api.report import every_run, report
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.record import record
+from evalsvc.gating.inputs import read_inputs
+from evalsvc.gating.run import run_gate
+from evalsvc.spec.gate import gate_options
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from tests.gating.agents import GOOD, always, changed, swap_actions
+
+RULES = {"max_drop": 1, "score_range": (0, 40), "episodes": 200}
+
+
+class Wage(gym.Env):
+    """One step. Action 0 pays twice what action 1 does, at a rate that a file may multiply."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,), np.float32)
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, rate=5.0, file=None):
+        self.rate = rate * (float(file.read_text()) if file else 1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        pay = self.rate * (2 - action) + self.np_random.random()
+        return np.ones(1, np.float32), pay, True, False, {}
+
+
+def evaluate(warm, path, amend=None, **options):
+    settings = EvaluateOptions(**{"episodes": 40} | options)
+    return record(prepare(path, settings, *warm), settings.seeds, warm[0], amend=amend)
+
+
+def gate(warm, path, **options):
+    return run_gate(path, gate_options(None, RULES | options), *warm)
+
+
+@pytest.fixture
+def agents(tmp_path):
+    return always(tmp_path / "strong.pt", 0), always(tmp_path / "weak.pt", 1)
+
+
+@pytest.fixture
+def rate(tmp_path):
+    (file := tmp_path / "rate.txt").write_text("1")
+    return file
+
+
+@pytest.fixture(params=["code", "data"])
+def pay_rise(request, rate):
+    """Two factories of one name, and the step that takes the first to the second."""
+    if request.param == "code":
+        return (lambda: Wage(5.0)), (lambda: Wage(15.0)), lambda: None
+    factory = partial(Wage, file=rate)
+    return factory, factory, partial(rate.write_text, "3")
+
+
+def test_a_baseline_is_played_again_once_its_environment_pays_more(warm, agents, pay_rise):
+    (strong, weak), (before, after, change) = agents, pay_rise
+    run = evaluate(warm, strong, env_factory=before)
+    same = gate(warm, weak, baseline=run.run_id, env_factory=before)
+    assert (same.outcome, same.baseline.played_again) == ("fail", False)
+    assert same.baseline.score_mean == run.score.mean
+    change()
+    verdict = gate(warm, weak, baseline=run.run_id, env_factory=after)
+    assert verdict.candidate.score_mean > run.score.mean
+    assert (verdict.outcome, verdict.baseline.played_again) == ("fail", True)
+    assert 30 < verdict.baseline.score_mean < 31
+    with pytest.raises(BadInput, match="no longer holds"):
+        gate(warm, weak, baseline=run.run_id, env_factory=after, sql="SELECT $baseline_run_id > ''")
+    with pytest.raises(BadInput, match=r"Name (its|the) checkpoint"):
+        compare([run.run_id, weak], env_factory=after, db=warm[0].db, workers=1)
+
+
+def test_evidence_without_its_model_must_replay_or_is_refused(warm, agents, pay_rise, tmp_path):
+    (strong, weak), (before, after, change) = agents, pay_rise
+    run = evaluate(warm, strong, env_factory=before)
+    file = shutil.copy(warm[0].evidence / f"{run.run_id}.json", tmp_path)
+    elsewhere = Store(tmp_path / "other.duckdb"), warm[1]
+    with pytest.raises(BadInput, match=r"must be replayed.*--baseline .*strong"):
+        gate(elsewhere, weak, baseline=file, env_factory=before)
+    shutil.copy(warm[0].evidence / f"{run.run_id}.parquet", tmp_path)
+    assert gate(elsewhere, weak, baseline=file, env_factory=before).outcome == "fail"
+    change()
+    with pytest.raises(BadInput, match=r"no longer give.*--baseline .*strong"):
+        gate(elsewhere, weak, baseline=file, env_factory=after)
+
+
+def test_two_partials_are_two_protocols(warm, agents):
+    low, high = partial(Wage, 5.0), partial(Wage, 15.0)
+    runs = [evaluate(warm, agents[0], env_factory=one, episodes=2) for one in (low, high, low)]
+    assert runs[0].protocol_id == runs[2].protocol_id != runs[1].protocol_id
+    with pytest.raises(BadInput, match="env_arguments"):
+        compare([run.run_id for run in runs[:2]], db=warm[0].db, workers=1)
+    with pytest.raises(BadInput, match="env_arguments"):
+        gate(warm, agents[1], baseline=runs[0].run_id, env_factory=high)
+
+
+def test_the_cache_never_serves_an_id_that_was_registered_again(agents, rate, db, monkeypatch):
+    from evalsvc import evaluate
+
+    spec = gym.envs.registration.EnvSpec("Wage-v0", Wage, kwargs={"file": rate})
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    play = partial(evaluate, agents[0], env=spec.id, episodes=2, workers=1, db=db)
+    first = play()
+    rate.write_text("2")
+    assert play().score.mean == pytest.approx(first.score.mean + 10)
+    monkeypatch.setitem(gym.registry, spec.id, replace(spec, kwargs={"rate": 15}))
+    assert play().protocol_id != first.protocol_id
+
+
+def as_from(changes, *, scoring=None):
+    """As another engine would have recorded it, perhaps with other episodes."""
+
+    def amend(run):
+        other = {"score": scoring, "trace_sha256": "0" * 64} if scoring else {}
+        played = tuple(episode.model_copy(update=other) for episode in run.episodes)
+        engine = run.engine.model_copy(update=changes)
+        return run.model_copy(update={"engine": engine, "episodes": played})
+
+    return amend
+
+
+@pytest.mark.parametrize(
+    "engine", [{"versions": {"gymnasium": "0.1"}}, {"device_name": "Another"}, {"device": "cuda"}]
+)
+def test_another_engines_episodes_count_only_if_they_replay(warm, tmp_path, engine):
+    broken = changed(tmp_path / "broken.pt", swap_actions)
+    options = {"max_steps": 50, "episodes": 20}
+    rules = {"max_steps": 50, "score_range": (0, 50), "max_drop": 10}
+    low = evaluate(warm, GOOD, as_from(engine, scoring=5), **options)
+    verdict = gate(warm, broken, baseline=low.run_id, **rules)
+    assert (verdict.outcome, verdict.baseline.score_mean) == ("fail", 50)
+
+    true = evaluate(warm, GOOD, as_from(engine), **options)
+    inputs = read_inputs(broken, gate_options(None, rules | {"baseline": true.run_id}), *warm)
+    assert inputs.baseline.outdated == ("device" in engine)
+
+
+def test_no_one_change_of_a_gates_inputs_reuses_its_verdict(warm, tmp_path, rate):
+    generator = random.Random(0)
+    candidate, baseline, spec = tmp_path / "a.pt", tmp_path / "b.pt", tmp_path / "play.toml"
+    reference = tmp_path / "reference.pt"
+
+    def weights(path):
+        return lambda: always(path, 0, generator.uniform(1, 9))
+
+    def option(name, draw):
+        return lambda: options.update({name: draw()})
+
+    def code():
+        return eval(f"lambda: Wage({generator.uniform(5, 6)}, file)", {"Wage": Wage, "file": rate})
+
+    changes = {
+        "weights": weights(candidate),
+        "baseline": weights(baseline),
+        "reference": weights(reference),
+        "protocol file": lambda: spec.write_text(f"epsilon = {generator.uniform(0, 0.01)}"),
+        "env data": lambda: rate.write_text(str(generator.uniform(1, 2))),
+        "env code": option("env_factory", code),
+        "sql": option("sql", lambda: f"SELECT {generator.random()} > 0"),
+        "score_range": option("score_range", lambda: (0, generator.uniform(40, 50))),
+        "seed": option("seed", lambda: generator.randrange(10**6)),
+        "episodes": option("episodes", iter(range(2, 9)).__next__),
+        **{
+            name: option(name, lambda: generator.uniform(0.01, 0.2))
+            for name in ("min_score", "max_drop", "alpha", "max_error", "min_agreement", "gamma")
+        },
+    }
+    options = {"baseline": baseline, "reference": reference, "protocol": spec}
+    for change in changes.values():
+        change()
+    verdict = run_gate(candidate, gate_options(None, options), *warm)
+    files = {file: file.read_bytes() for file in (candidate, baseline, spec, reference, rate)}
+    settings = dict(options)
+
+    def reused(**others):
+        return read_inputs(candidate, gate_options(None, options | others), *warm).gave(
+            verdict, warm[0]
+        )
+
+    for name in generator.sample(list(changes), len(changes)):
+        changes[name]()
+        assert not reused(), name
+        options.update(settings)
+        for file, content in files.items():
+            file.write_bytes(content)
+    assert reused(baseline=shutil.copy(baseline, tmp_path / "moved.pt"))
+
+
+def test_a_run_that_a_gate_stopped_is_in_no_ranking(warm, tmp_path, agents):
+    session = Store(tmp_path / "own.duckdb"), warm[1]
+    where = {"db": session[0].db, "workers": 1}
+    strong, weak = agents
+    full = [evaluate(session, path, env_factory=Wage, episodes=5).run_id for path in agents]
+    verdict = gate(session, weak, baseline=strong, env_factory=Wage)
+    lucky = gate(
+        session, always(tmp_path / "lucky.pt", 0, 2), env_factory=Wage, max_drop=None, min_score=1
+    )
+    stopped = [verdict.run_id, verdict.baseline.run_id, lucky.run_id]
+    assert all(session[0].run(run_id).stopped_early for run_id in stopped)
+    assert every_run(session[0].db) == [*full, lucky.run_id]
+
+    report([*stopped, *full], tmp_path / "report.html", db=session[0].db, env_factory=Wage)
+    assert "strong.pt has the highest mean of 2 runs" in (tmp_path / "report.html").read_text()
+    ranking = compare([*full, lucky.run_id], env_factory=Wage, **where)
+    assert [entry.run_id for entry in ranking.entries] == full
+    groups = compare(groups={"a": [full[0], lucky.run_id], "b": [full[1]]}, **where)
+    assert groups.groups[0].run_ids == (full[0],)
+    assert lucky.run_id in groups.notes[-1]
