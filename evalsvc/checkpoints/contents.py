@@ -19,7 +19,7 @@ class OnnxModel:
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class Doubt:
     """What a file leaves in doubt. No assumption answers it: a spec must state one of `keys`."""
 
     message: str
@@ -37,8 +37,8 @@ class Contents:
     stated_on_atari: Reading = field(default_factory=Reading)
     """What follows from the format once the game turns out to be an Atari game."""
     stated_off_atari: Reading = field(default_factory=Reading)
-    questions: tuple[Question, ...] = ()
-    questions_on_atari: tuple[Question, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    doubts_on_atari: tuple[Doubt, ...] = ()
     wrapper_skips_frames: bool = False
     """It was trained under a wrapper that skips frames, on top of those that the env id skips."""
     bounds: tuple[float, float] | None = None

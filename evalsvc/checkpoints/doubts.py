@@ -19,9 +19,9 @@ def check_settled(
     contents: Contents, spec: Reading, reading: Reading, env: EnvInfo, options: EvaluateOptions
 ) -> None:
     """`spec` is what the user stated, and `reading` that with all else that is known."""
-    for question in contents.questions + (contents.questions_on_atari if env.atari else ()):
-        if not spec.stated().keys() & question.keys:
-            raise Undecided(question.message, question.choices)
+    for doubt in contents.doubts + (contents.doubts_on_atari if env.atari else ()):
+        if not spec.stated().keys() & doubt.keys:
+            raise Undecided(doubt.message, doubt.choices)
     if env.atari and contents.wrapper_skips_frames and reading.frame_skip is None:
         _check_frame_skip(contents.stated.env or reading.env or "")
     if contents.bounds and env.low and options.env_factory is None:
@@ -35,7 +35,7 @@ def _check_frame_skip(trained_on: str) -> None:
             "wrapper a step took about 16. If it was trained so, build that environment and name "
             "it with --env-factory MODULE:FACTORY. If it was trained with frameskip=1 or on a "
             "NoFrameskip id, set frame_skip = 4 in a spec.",
-            either("frame_skip", 4, 16),
+            either("frame_skip", 4),
         )
 
 

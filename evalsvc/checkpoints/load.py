@@ -133,7 +133,7 @@ def resolve(
     reading = stated.under(given)
     on_atari = assumed.under(contents.stated_on_atari).under(reading)
     shaping = PlaySettings(env=on_atari.env, full_action_space=on_atari.full_action_space)
-    env = describe(shaping, Pixels() if options.env_factory else on_atari.screen())
+    env = describe(shaping, on_atari.screen())
     if contents.actions not in (None, len(env.action_names)):
         raise BadInput(
             f"it has {contents.actions} actions, but {reading.env} has {len(env.action_names)}. "

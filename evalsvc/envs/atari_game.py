@@ -4,7 +4,7 @@ import numpy as np
 from ale_py import Action
 from numpy.typing import NDArray
 
-from evalsvc.envs.atari_console import Console
+from evalsvc.envs.atari_emulator import Emulator
 from evalsvc.envs.atari_pixels import FrameProcessor, FrameStack
 from evalsvc.envs.game import Step
 from evalsvc.spec.atari import AtariRules, Pixels
@@ -16,8 +16,8 @@ OPENINGS = {"sb3": (1, 2), "sb3_start": (1, 2), "tianshou": (1,)}
 
 class AtariGame:
     def __init__(self, rules: AtariRules, pixels: Pixels, max_steps: int, *, quick: bool) -> None:
-        self._console = Console(rules, quick=quick)
-        self._ale = self._console.ale
+        self._emulator = Emulator(rules, quick=quick)
+        self._ale = self._emulator.ale
         self._processor = FrameProcessor(
             self._ale, pixels, ntsc=quick and rules.game in REFERENCE_SCORES
         )
@@ -26,11 +26,11 @@ class AtariGame:
         self._max_steps = max_steps
         # For each frame of a step, the buffer that keeps its screen.
         unseen = [None] * (rules.frame_skip - 2)
-        self._exposures = [*unseen, self._processor.earlier, self._processor.later][
+        self._screen_buffers = [*unseen, self._processor.earlier, self._processor.later][
             -rules.frame_skip :
         ]
         self._opens_each_life = rules.serve == "sb3"
-        has_fire = Action.FIRE in self._console.actions
+        has_fire = Action.FIRE in self._emulator.actions
         self._opening = OPENINGS.get(rules.serve, ()) if has_fire else ()
         self._steps = self._lives = self._unpaid_reward = 0
 
@@ -38,7 +38,7 @@ class AtariGame:
         return self._stack.fingerprint
 
     def reset(self, seed: int) -> None:
-        self._console.start(seed)
+        self._emulator.start(seed)
         self._processor.earlier.fill(0)
         self._processor.capture(self._processor.later)
         self._steps = 0
@@ -72,9 +72,9 @@ class AtariGame:
 
     def _hold(self, action: int) -> int:
         """Repeat `action` for one step's frames, or until the game ends."""
-        frame, over = self._console.frame, self._ale.game_over
-        button, reward = self._console.actions[action], 0
-        for screen in self._exposures:
+        frame, over = self._emulator.frame, self._ale.game_over
+        button, reward = self._emulator.actions[action], 0
+        for screen in self._screen_buffers:
             reward += frame(button)
             if over():
                 break

@@ -1,6 +1,6 @@
 """Where nothing is random but the no-ops, seeds that draw as many of them play one episode."""
 
-from evalsvc.envs.atari_console import QUICK_START_GAMES, noop_count
+from evalsvc.envs.atari_emulator import QUICK_START_GAMES, noop_count
 from evalsvc.spec.protocol import Protocol
 
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount, added
 
+MIN_SIDE, MAX_SIDE, MAX_STACK = 8, 512, 32
 NoopMax = Annotated[int, Field(ge=0, le=1000)]
 FrameSkip = Annotated[int, Field(ge=1, le=100)]
 Serve = Annotated[Literal["none", "fire", "sb3", "sb3_start", "tianshou"], AnyCase]
@@ -19,8 +20,8 @@ class Pixels(Frozen):
     """How Atari screens become an agent's input. They come from training, never a protocol."""
 
     pipeline: Pipeline = "gymnasium"
-    size: Annotated[int, Field(ge=8, le=512)] = 84
-    stack: Annotated[int, Field(ge=1, le=32)] = 4
+    size: Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)] = 84
+    stack: Annotated[int, Field(ge=1, le=MAX_STACK)] = 4
     crop: tuple[int, int, int, int] | None = None
     """Top, bottom, left and right edges, applied before the resize."""
     grey: Grey = added("gymnasium")

@@ -66,6 +66,15 @@ def test_records_of_training_are_no_scaler(tmp_path):
     assert_q(standard(saved(tmp_path, {"net": net.state_dict(), **records})), STATES, net(X))
 
 
+def test_another_copys_layers_are_no_scaler(tmp_path):
+    def copy():
+        return nn.ModuleDict({"fc": nn.Linear(4, 4), "norm": nn.LayerNorm(4), "q": nn.Linear(4, 2)})
+
+    net = copy()
+    path = saved(tmp_path, {"best": copy().state_dict(), "online": net.state_dict()})
+    assert_q(standard(path), STATES, net.q(net.norm(net.fc(X)).relu()))
+
+
 def test_a_norm_of_the_observation_is_not_given_to_a_later_layer_of_its_size(tmp_path):
     parts = {"bn": nn.BatchNorm1d(4), "fc1": nn.Linear(4, 8), "fc2": nn.Linear(8, 4)}
     net = nn.ModuleDict(parts | {"fc3": nn.Linear(4, 2)})
@@ -146,6 +155,12 @@ def test_small_codes_are_not_taken_for_pixels(tmp_path):
     assert_q(read(path, {"scaling": "none"}, env_factory=Grid), grids, net(x), env_factory=Grid)
     bright = read(path, assume="standard", env_factory=lambda: Grid(200))
     assert_q(bright, grids, net(x / 255), env_factory=Grid)
+
+
+def test_an_sb3_agent_on_a_small_grid(tmp_path):
+    model, path = save_sb3(tmp_path, DQN, Grid())
+    grids = np.random.default_rng(0).integers(0, 11, (2, 3, 3, 2), np.uint8)
+    assert_q(read(path, env_factory=Grid), grids, sb3_q(model, grids), env_factory=Grid)
 
 
 def test_a_branch_on_the_observation_is_traced_as_play_takes_it_or_refused():

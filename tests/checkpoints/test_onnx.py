@@ -64,6 +64,7 @@ def test_vectors_need_only_the_env(tmp_path, example, how):
     ("example", "before"),
     [
         (PIXELS[:1], lambda x: x / 255),
+        (PIXELS[:1], lambda x: 2 * x / 15 / 34),
         (PIXELS[:1], lambda x: x.clamp(0, 255) / 255),
         (PIXELS[:1].byte(), lambda x: x.float() * (1 / 255)),
         (PIXELS[:1].permute(0, 2, 3, 1), lambda x: x.permute(0, 3, 1, 2) / 255),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evalsvc.checkpoints.contents import Contents, Question, count
+from evalsvc.checkpoints.contents import Contents, Doubt, count
 from evalsvc.checkpoints.formats.containers import read_torch
 from evalsvc.checkpoints.reading import SCALING_KEYS, Reading
 from evalsvc.system.errors import BadInput
@@ -21,13 +21,13 @@ def is_d3rlpy_weights(tree: dict[str, Any]) -> bool:
 
 
 def read_d3rlpy_weights(tree: dict[str, Any]) -> Contents:
-    scaler = Question(
+    scaler = Doubt(
         "d3rlpy's save_model wrote it, and that leaves out the observation scaler. Give the .d3 "
         "file that save writes. Or in a spec give the scaler's offset and divisor, or "
         'scaling = "none" if there was no scaler.',
         SCALING_KEYS,
     )
-    return Contents(format="d3rlpy", body=tree, questions=(scaler,))
+    return Contents(format="d3rlpy", body=tree, doubts=(scaler,))
 
 
 def is_d3rlpy(tree: dict[str, Any]) -> bool:

@@ -180,17 +180,18 @@ def check_sizes(model: ModelProto) -> None:
 def _scales_pixels(graph: GraphProto, name: str) -> bool:
     """Whether the input is divided by about 255 before anything is learned from it."""
     constants: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
-    reached = {name}
+    scales = {name: 1.0}  # of each tensor that is still the input, but for its scale
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             constants[node.output[0]] = node.attribute[0].t
         elif node.op_type in ("Cast", "CastLike", "Identity") and node.input[0] in constants:
             constants[node.output[0]] = constants[node.input[0]]
-        elif node.op_type in _KEEP_SCALE and node.input[0] in reached:
-            reached.add(node.output[0])
-        elif node.op_type in ("Div", "Mul") and reached & set(node.input):
-            for factor in (constants[other] for other in node.input if other in constants):
-                sizes = abs(numpy_helper.to_array(factor))
-                if (sizes >= 100).all() if node.op_type == "Div" else (sizes <= 0.01).all():
-                    return True
-    return False
+        elif node.op_type in _KEEP_SCALE and node.input[0] in scales:
+            scales[node.output[0]] = scales[node.input[0]]
+        elif node.op_type in ("Div", "Mul"):
+            x, factor = sorted(node.input, key=constants.__contains__)
+            if x in scales and factor in constants:
+                sizes = abs(numpy_helper.to_array(constants[factor]).astype(float)) + 1e-30
+                gains = sizes if node.op_type == "Mul" else 1 / sizes
+                scales[node.output[0]] = scales[x] * gains.max()
+    return min(scales.values()) <= 0.01

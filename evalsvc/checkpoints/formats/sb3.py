@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from evalsvc.checkpoints.contents import Contents, Question, count
+from evalsvc.checkpoints.contents import Contents, Doubt, count
 from evalsvc.checkpoints.formats.containers import read_member, read_pickle, read_torch
 from evalsvc.checkpoints.formats.vecnormalize import LastObservation
 from evalsvc.checkpoints.formats.zoo import read_surroundings
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.modules import TORCH_ACTIVATIONS
 from evalsvc.checkpoints.structure.state import is_target, join
+from evalsvc.spec.atari import MAX_SIDE, MAX_STACK, MIN_SIDE
 from evalsvc.system.errors import BadInput
 
 _ALGORITHMS = {"q_net": "dqn", "quantile_net": "qr-dqn"}
@@ -25,7 +26,7 @@ _RELU = f"{_TORCHS}ReLU"
 _QUANTILES = {"head": "quantile", "order": "quantile_major"}
 _RAW_REWARDS = Reading(reward_clip=False, life_loss_terminal=False)
 """Only SB3's Atari wrapper clips rewards or ends an episode at a lost life."""
-_OTHER_WRAPPERS = Question(
+_OTHER_WRAPPERS = Doubt(
     "its frames were not stacked by VecFrameStack, so it may not have had SB3's Atari wrapper. In "
     'a spec, set pixels = "gymnasium" and serve = "none" for Gymnasium\'s AtariPreprocessing, or '
     'pixels = "sb3" for AtariWrapper.',
@@ -66,12 +67,12 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     if online == "quantile_net":
         stated |= _QUANTILES
     on_atari: dict[str, Any] = {"pixels": "sb3", "serve": "sb3"}
-    if image and shape[1] == shape[2]:
+    if image and shape[0] <= MAX_STACK and MIN_SIDE <= shape[1] == shape[2] <= MAX_SIDE:
         on_atari |= {"stack": shape[0], "size": shape[1]}
     around = read_surroundings(path, _last_observation(data, space))
     planes, about_frames = shape[0] if image else 1, []
     if planes % 3 == 0 and around.frame_stack != str(planes):
-        about_frames.append(_colour_question(planes))
+        about_frames.append(_colour_doubt(planes))
     if planes > 1 and _stacked_by_the_env(archive, data):
         about_frames.append(_OTHER_WRAPPERS)
     stock = data["policy_class"].get("__module__") in _OWN_POLICIES
@@ -86,8 +87,8 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
         stated=Reading.checked(stated | around.stated, "its data"),
         stated_on_atari=Reading.checked(on_atari | around.stated_on_atari, "its data"),
         stated_off_atari=Reading() if "reward_clip" in around.stated else _RAW_REWARDS,
-        questions=around.questions,
-        questions_on_atari=tuple(about_frames),
+        doubts=around.doubts,
+        doubts_on_atari=tuple(about_frames),
         wrapper_skips_frames=bool(data.get("num_timesteps")),
         bounds=_common_bounds(space),
         needs_factory=around.needs_factory,
@@ -123,9 +124,9 @@ def _stacked_by_the_env(archive: zipfile.ZipFile, data: dict[str, Any]) -> bool:
     return isinstance(last, np.ndarray) and last.flags.c_contiguous
 
 
-def _colour_question(planes: int) -> Question:
+def _colour_doubt(planes: int) -> Doubt:
     frames = "one RGB frame" if planes == 3 else f"{planes // 3} RGB frames"
-    return Question(
+    return Doubt(
         f"its {planes} channels may be {frames} or {planes} grey ones. For colour, build the "
         "environment as in training and name it with --env-factory MODULE:FACTORY. For grey "
         f"frames, set stack = {planes} in a spec.",

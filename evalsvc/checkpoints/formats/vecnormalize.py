@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evalsvc.checkpoints.contents import Question
+from evalsvc.checkpoints.contents import Doubt
 from evalsvc.checkpoints.formats.containers import read_pickle
 from evalsvc.checkpoints.limits import check_size
 from evalsvc.checkpoints.reading import SCALING_KEYS
@@ -59,7 +59,7 @@ def statistics_beside(path: Path, folder: Path) -> list[Path]:
 
 def read_normalisation(
     path: Path, folder: Path, last: LastObservation | None
-) -> tuple[dict[str, Any] | None, tuple[Question, ...]]:
+) -> tuple[dict[str, Any] | None, tuple[Doubt, ...]]:
     """The keys of a spec that VecNormalize's file gives, or why the user must say."""
     files = statistics_beside(path, folder)
     for file in files:
@@ -71,13 +71,13 @@ def read_normalisation(
                 log.warning("It learned Q in normalised rewards, so its gap cannot be measured.")
             return stated, ()
     if files:
-        doubt = f"{files[0]} holds VecNormalize statistics, which may be its own. If so, copy them"
+        cause = f"{files[0]} holds VecNormalize statistics, which may be its own. If so, copy them"
     elif last and last.was_scaled:
-        doubt = "its last observation lies out of bounds, as VecNormalize's do. Copy that file"
+        cause = "its last observation lies out of bounds, as VecNormalize's do. Copy that file"
     else:
         return None, ()
     advice = f'to {own_name(path)}. If it saw raw observations, set scaling = "none" in a spec.'
-    return None, (Question(f"{doubt} {advice}", SCALING_KEYS),)
+    return None, (Doubt(f"{cause} {advice}", SCALING_KEYS),)
 
 
 def _named(path: Path, folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalsvc.checkpoints.contents import Question
+from evalsvc.checkpoints.contents import Doubt
 from evalsvc.checkpoints.formats.vecnormalize import (
     USUAL_NAMES,
     LastObservation,
@@ -22,7 +22,7 @@ _WORDS = {"null": None, "~": None, "true": True, "false": False}
 class Surroundings:
     stated: dict[str, Any] = field(default_factory=dict)
     stated_on_atari: dict[str, Any] = field(default_factory=dict)
-    questions: tuple[Question, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
     frame_stack: str | None = None
     needs_factory: str | None = None
     """What training did to the environment that evalsvc cannot do by itself."""
@@ -36,7 +36,7 @@ def read_surroundings(path: Path, last: LastObservation | None) -> Surroundings:
         around.stated["env"] = args.get("env") or re.sub("^ALE-", "ALE/", folder.name)
         if (folder / "config.yml").is_file():
             _apply_config(around, config, args.get("env_kwargs") or config.get("env_kwargs") or {})
-    statistics, around.questions = read_normalisation(path, folder or path.parent, last)
+    statistics, around.doubts = read_normalisation(path, folder or path.parent, last)
     around.stated |= statistics or {}
     if config.get("normalize") and statistics is None:
         missing = (folder or path.parent) / USUAL_NAMES[0]

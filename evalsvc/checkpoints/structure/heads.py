@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evalsvc.checkpoints.reading import Reading, Undecided, either
-from evalsvc.checkpoints.structure.layers import USE_MODEL, FoundLayer, Parts, as_float32
+from evalsvc.checkpoints.structure.layers import USE_MODEL, FoundLayer, FoundLayers, as_float32
 from evalsvc.checkpoints.structure.names import listed, words
 from evalsvc.checkpoints.structure.state import StateDict
 from evalsvc.checkpoints.tree import Array
@@ -35,7 +35,7 @@ class HeadClues:
         return width == len(self.levels) if self.levels else width > 1
 
 
-def head_clues(state: StateDict, parts: Parts, reading: Reading) -> HeadClues:
+def head_clues(state: StateDict, parts: FoundLayers, reading: Reading) -> HeadClues:
     support = _levels(parts.strays | state.outside, _SUPPORT)
     taus = _levels(parts.strays | state.outside, _TAUS)
     if taus and not 0 <= taus[0] <= taus[-1] <= 1:

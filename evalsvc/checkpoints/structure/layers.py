@@ -55,7 +55,7 @@ class FoundLayer:
 
 
 @dataclass(frozen=True, slots=True)
-class Parts:
+class FoundLayers:
     layers: list[FoundLayer]
     strays: dict[str, Array]
     """Arrays in the network that belong to no layer."""
@@ -98,7 +98,7 @@ def as_float32(name: str, array: Array) -> NDArray[np.float32]:
     return floats
 
 
-def find_parts(state: StateDict) -> Parts:
+def find_parts(state: StateDict) -> FoundLayers:
     check_parameters(sum(array.size for array in state.arrays.values()))
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     for name, array in state.arrays.items():
@@ -127,7 +127,7 @@ def find_parts(state: StateDict) -> Parts:
         raise BadInput(f"it has over {MAX_LAYERS} layers. For a network so deep, {USE_MODEL}.")
     for norm in norms:
         _owner(norm, layers, state.ordered).norm = norm
-    return Parts(layers, strays)
+    return FoundLayers(layers, strays)
 
 
 def _role(key: str) -> str | None:

@@ -114,7 +114,14 @@ def online_state(tree: dict[str, Any], reading: Reading) -> StateDict:
         chosen = _one_copy(state.arrays)
     state.prefix, others = join("", chosen), _without(state.arrays, chosen)
     state.arrays = {name: array for name, array in state.arrays.items() if name not in others}
-    state.outside |= {name: array for name, array in others.items() if not is_weight(name, array)}
+    # What belongs to another network's layers says nothing of this one.
+    split = (name.rpartition(".") for name in others)
+    layers = {owner for owner, _, key in split if words(key) & {"bias", "b"}}
+    state.outside |= {
+        name: array
+        for name, array in others.items()
+        if not is_weight(name, array) and name.rpartition(".")[0] not in layers
+    }
     return state
 
 

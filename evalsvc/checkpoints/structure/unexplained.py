@@ -21,7 +21,7 @@ _OBSERVATIONS = _set("obs ob observation observations state states input inputs 
 _STATISTICS = _set("mean means std stds stddev var variance mu sigma scale offset shift min max")
 _NORMALISERS = re.compile(r"rms|norm|(normali|standardi)[sz]\w+|(re)?scal(e|er|ing)|preprocessor")
 _RESULTS = _set("reward rewards rew ret return returns score scores loss losses q value grad")
-_RECORDS = _set("env envs space memory buffer replay history rng random seed action actions")
+_RECORDS = _set("env envs space memory buffer replay history rng random seed action actions lrs")
 _COUNTERS = _RESULTS | _set(
     "step steps count counter epoch episode episodes iter iteration frame frames "
     "eps epsilon exploration gamma lr tau best version dummy"
@@ -75,7 +75,8 @@ def _is_scaler(name: str, array: Array, shape: Shape) -> bool:
         return False
     # Under any other name, it counts if it could scale or mix an observation's entries.
     if len(shape) > 1:
-        return bool(seen & _STATISTICS) or array.size == math.prod(shape)
+        by_channel = bool(seen & _STATISTICS) and array.size in (1, *shape)
+        return by_channel or array.size == math.prod(shape)
     return bool(shape) and shape[0] in array.shape
 
 

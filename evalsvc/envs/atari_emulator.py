@@ -26,7 +26,7 @@ def noop_count(seed: int, noop_max: int) -> int:
     return int(np.random.default_rng(noop_seed).integers(1, noop_max + 1)) if noop_max else 0
 
 
-class Console:
+class Emulator:
     """Loading a ROM takes 0.1 s, so a quick start restores a snapshot instead.
 
     The snapshot cannot carry a new seed, so the sticky actions are then drawn here, from the
@@ -48,11 +48,11 @@ class Console:
     def start(self, seed: int) -> None:
         """Begin the episode for `seed`, with its no-op frames played."""
         ale_seed = np.random.SeedSequence(seed).generate_state(2)[1]
-        self._switch_on(ale_seed)
+        self._power_on(ale_seed)
         for _ in range(noop_count(seed, self._rules.noop_max)):
             self.frame(self.actions[0])
             if self.ale.game_over():
-                self._switch_on(ale_seed)
+                self._power_on(ale_seed)
 
     def frame(self, action: Action) -> int:
         """Emulate one frame, and give its reward."""
@@ -60,7 +60,7 @@ class Console:
             self._held = action
         return self.ale.act(self._held)
 
-    def _switch_on(self, ale_seed: np.uint32) -> None:
+    def _power_on(self, ale_seed: np.uint32) -> None:
         if self._quick:
             self.ale.restoreState(self._loaded)
             if self._rules.sticky_prob:
