@@ -8,7 +8,7 @@ from evalsvc.spec.agent import Agent, Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
-from evalsvc.system.user_code import Code
+from evalsvc.system.user_code import Code, running
 
 _DARKEST_PIXELS = 64
 """An image with nothing brighter than this more likely holds codes or counts than pixels."""
@@ -70,7 +70,7 @@ def _largest_entry(env_id: str, factory: Code | None) -> int:
     from evalsvc.envs.open_env import open_env
     from evalsvc.envs.registry import env_spec
 
-    with open_env("" if factory else env_spec(env_id).id, factory) as env:
+    with running(env_id), open_env("" if factory else env_spec(env_id).id, factory) as env:
         env.action_space.seed(0)
         largest = int(np.max(env.reset(seed=0)[0]))
         for _ in range(_SAMPLED_STEPS):
