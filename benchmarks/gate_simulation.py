@@ -18,7 +18,7 @@ from numpy.random import Generator
 from evalsvc.analysis.scores.ranges import USUAL_RANGES, Range, estimated_range, known_range
 from evalsvc.gating.score_gate import PILOT_EPISODES
 from evalsvc.gating.score_rule import ScorePlan, ScoreRule, unseen_rate
-from evalsvc.gating.sequential import Claim, decide, forecast
+from evalsvc.gating.sequential import Claim, Decision, decide, forecast
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.gate import SCORE_BUDGET, GateOptions, Margin
 from evalsvc.spec.protocol import Protocol
@@ -89,12 +89,20 @@ def games() -> Iterator[Game]:
     yield Game("Unknown game, 5% collapse", unknown, shaky, Margin(share=0.05), 0)
 
 
+def played_out(claim: Claim, candidate: Doubles, baseline: Doubles) -> Decision:
+    """Later pairs never change a decision, so a long budget is read only as far as is needed."""
+    decision = decide(claim, candidate[:SCORE_BUDGET], baseline[:SCORE_BUDGET])
+    if decision.outcome == "undecided" and len(candidate) > SCORE_BUDGET:
+        return decide(claim, candidate, baseline)
+    return decision
+
+
 def simulate(
     game: Game, drop: float, trials: int, *, collapse: bool = False, budget: int = SCORE_BUDGET
 ) -> Rates:
     rng = np.random.default_rng(0)
     decisions = [
-        decide(game.claim(rng), *game.pairs(rng, budget, drop, collapse)) for _ in range(trials)
+        played_out(game.claim(rng), *game.pairs(rng, budget, drop, collapse)) for _ in range(trials)
     ]
     outcomes = [decision.outcome for decision in decisions]
     pairs = int(np.median([decision.episodes for decision in decisions]))

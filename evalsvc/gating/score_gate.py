@@ -27,6 +27,7 @@ PILOT_SEED = 2_000_000_000
 """Within 31 bits, since many environments take no larger seed."""
 FEWEST_HELD_OUT = 2
 FIRST_BLOCK = 8
+WIDENED = ", then from scores beyond that"
 DETERMINISTIC_ENVS = ("CliffWalking-v1",)
 
 
@@ -80,12 +81,15 @@ class ScoreGate:
             results = self._play(plan)
             if any(result.outcome == "fail" for result in results):
                 return results
-            # The stored run can hold more episodes than a rule used, and they can leave its range.
+            # The other rule, or the stored run, can see episodes that a rule itself never used.
             kept = self._seeds[: episodes_to_keep(self._options, results)]
-            scores = [played.score for played in self._candidate.scores(kept)]
-            if len(kept) <= plan.earliest or all(_holds(result, scores) for result in results):
+            ranges = {_range_used(result) for result in results}
+            hull = min(low for low, _ in ranges), max(high for _, high in ranges)
+            widest = widened(hull, [played.score for played in self._candidate.scores(kept)])
+            if ranges == {widest}:
                 return results
-            plan = replace(plan, earliest=len(kept))
+            source = plan.range_source.removesuffix(WIDENED) + WIDENED
+            plan = replace(plan, score_range=widest, range_source=source)
 
     def _play(self, plan: ScorePlan) -> list[RuleResult]:
         options, baseline = self._options, self._baseline
@@ -134,7 +138,7 @@ class ScoreGate:
         score_range, source = self._range()
         stored = [played.score for played in baseline.stored.values()] if baseline else []
         if (wider := widened(score_range, stored)) != score_range:
-            source += " and the baseline's stored scores"
+            source += WIDENED
         return ScorePlan(
             alpha=options.alpha,
             budget=options.budget,
@@ -201,7 +205,7 @@ def episodes_to_keep(options: GateOptions, results: Sequence[RuleResult]) -> int
     return max(used, USUAL_EPISODES if options.max_gap is None else options.episodes)
 
 
-def _holds(result: RuleResult, scores: Sequence[float]) -> bool:
+def _range_used(result: RuleResult) -> Range:
     test = result.test
     assert test and test.score_low is not None and test.score_high is not None
-    return test.score_low <= min(scores) and max(scores) <= test.score_high
+    return test.score_low, test.score_high

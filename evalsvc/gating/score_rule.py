@@ -34,7 +34,6 @@ class ScorePlan:
     population: int | None
     rules: int
     """Any of them can fail the gate, so they share alpha for failing."""
-    earliest: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +53,6 @@ class ScoreRule:
             pass_alpha=self.plan.alpha,
             fail_alpha=self.plan.alpha / self.plan.rules,
             population=self.plan.population,
-            earliest=self.plan.earliest,
         )
 
     def judge(

@@ -16,9 +16,9 @@ from evalsvc.analysis.scores.ranges import Range, widened
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.results.verdict import Outcome
 
-STAKES = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.07, 0.03, 0.01])
+STAKES = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.07, 0.03, 0.01])[:, None]
 # Scores usually vary far less than their range allows, and then the boldest bet wins soonest.
-WEIGHTS = np.array([0.5, 0.1, 0.1, 0.08, 0.07, 0.06, 0.05, 0.04])
+WEIGHTS = np.array([0.5, 0.1, 0.1, 0.08, 0.07, 0.06, 0.05, 0.04])[:, None]
 CERTAIN = math.log(1e300)
 FURTHEST_FORECAST = 500_000
 FORECAST_CHANCE = 0.9
@@ -41,8 +41,6 @@ class Claim:
     fail_alpha: float
     population: int | None = None
     """The number of equally likely episodes, where each is drawn at most once."""
-    earliest: int = 1
-    """No verdict comes after fewer episodes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,17 +61,17 @@ def decide(claim: Claim, candidate: Doubles, baseline: Doubles) -> Decision:
     A score outside the range shows that the bets were too bold. They are then all made again,
     from the first pair, on a range that holds it.
     """
-    scores = np.stack([candidate, baseline] if claim.paired else [candidate])
+    scores, earliest = np.stack([candidate, baseline] if claim.paired else [candidate]), 1
     while True:
         low, high = claim.score_range
         outside = np.flatnonzero(((scores < low) | (scores > high)).any(axis=0))
         inside = int(outside[0]) if len(outside) else len(candidate)
         if inside:
-            decision = _decide(claim, candidate[:inside], baseline[:inside])
+            decision = _decide(claim, candidate[:inside], baseline[:inside], earliest)
             if decision.outcome != "undecided" or not len(outside):
                 return decision
         wider = widened(claim.score_range, scores[:, inside].tolist())
-        claim = replace(claim, score_range=wider, earliest=max(claim.earliest, inside + 1))
+        claim, earliest = replace(claim, score_range=wider), inside + 1
 
 
 def forecast(
@@ -86,15 +84,12 @@ def forecast(
     """
     count = len(candidate)
     luck = stdtrit(max(count - 1, 1), FORECAST_LEVELS) if cautious else np.zeros(1)
-    log_factors = np.stack(_bets(claim, candidate, baseline))
-    ruined = np.isinf(log_factors).any(axis=1, keepdims=True)
+    log_factors = _log_factors(claim, candidate, baseline)
+    ruined = np.isinf(log_factors).any(axis=-1, keepdims=True)
     log_factors = np.where(ruined, 0, log_factors)
-    growth = np.where(ruined, -np.inf, log_factors.mean(axis=1, keepdims=True))
-    # Luck that helps the bets for the claim harms those against it.
-    swing = (
-        np.outer([1, -1, -1], luck)[..., None]
-        * log_factors.std(axis=1, ddof=int(count > 1))[:, None]
-    )
+    growth = np.where(ruined, -np.inf, log_factors.mean(axis=-1, keepdims=True))
+    swing = luck * log_factors.std(axis=-1, ddof=int(count > 1), keepdims=True)
+    swing[1:] *= -1  # luck that helps the bets for the claim harms those against it
 
     def settles(more: int) -> bool:
         unsure = more * math.sqrt(1 / count + 1 / more)
@@ -108,12 +103,12 @@ def forecast(
     return more if more < FURTHEST_FORECAST else None
 
 
-def _decide(claim: Claim, candidate: Doubles, baseline: Doubles) -> Decision:
-    up, *downs = (_wealth(bets.cumsum(axis=0)) for bets in _bets(claim, candidate, baseline))
+def _decide(claim: Claim, candidate: Doubles, baseline: Doubles, earliest: int) -> Decision:
+    up, *downs = _wealth(_log_factors(claim, candidate, baseline).cumsum(axis=-1))
     down = np.minimum(*downs)
     fails = down >= 1 / claim.fail_alpha
     known = np.flatnonzero((up >= 1 / claim.pass_alpha) | fails)
-    known = known[known + 1 >= claim.earliest]
+    known = known[known + 1 >= earliest]
     count = int(known[0]) + 1 if len(known) else len(candidate)
     outcome: Outcome = "undecided"
     if count == claim.population:
@@ -131,26 +126,29 @@ def _decide(claim: Claim, candidate: Doubles, baseline: Doubles) -> Decision:
     )
 
 
-def _bets(claim: Claim, candidate: Doubles, baseline: Doubles) -> tuple[Doubles, Doubles, Doubles]:
-    """Log factors [pairs, bets]: those for the claim, and two sets that must both refute it."""
-    # The claim holds if it holds with either sign of the baseline's mean, so the percent margin
-    # is never estimated: pass by betting on one contrast at a time, fail by refuting both.
-    (up_positive, down_positive), (up_negative, down_negative) = (
-        _log_factors(claim, candidate, baseline, 1 - sign * claim.share) for sign in (1, -1)
-    )
-    was_positive = (_before(baseline) >= 0) & (claim.score_range[1] > 0)
-    return np.where(was_positive[:, None], up_positive, up_negative), down_positive, down_negative
-
-
 def threshold(claim: Claim, baseline_mean: float) -> float:
     """The lowest mean that the claim allows."""
     return baseline_mean - claim.share * abs(baseline_mean) - claim.points
 
 
-def _log_factors(
+def _log_factors(claim: Claim, candidate: Doubles, baseline: Doubles) -> Doubles:
+    """What each pair does to each bet, [3, bets, pairs]: for the claim, then twice against it."""
+    # The claim holds if it holds with either sign of the baseline's mean, so the percent margin
+    # is never estimated: pass by betting on one contrast at a time, fail by refuting both.
+    (up_positive, down_positive), (up_negative, down_negative) = (
+        _returns(claim, candidate, baseline, 1 - sign * claim.share) for sign in (1, -1)
+    )
+    was_positive = (_before(baseline) >= 0) & (claim.score_range[1] > 0)
+    up = np.where(was_positive, up_positive, up_negative)
+    returns = np.stack([up, down_positive, down_negative])[:, None]
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(np.maximum(1 + STAKES * returns, 0)))
+
+
+def _returns(
     claim: Claim, candidate: Doubles, baseline: Doubles, weight: float
 ) -> tuple[Doubles, Doubles]:
-    """What each pair does to each bet [pairs, bets], for and against one contrast's mean."""
+    """Each pair's gain over the worst loss that it could bring, for and against one contrast."""
     contrast = candidate - weight * baseline + claim.points
     weighted = [weight * end * claim.paired for end in claim.score_range]
     lowest = claim.score_range[0] - max(weighted) + claim.points
@@ -160,13 +158,8 @@ def _log_factors(
     if claim.population:
         fair = -_before(contrast) / (claim.population - np.arange(len(contrast)))
     # The nudge lets the lowest possible score meet a limit that equals it.
-    return _bet(contrast - fair + 1e-9, fair - lowest), _bet(fair - contrast, highest - fair)
-
-
-def _bet(gain: Doubles, worst_loss: Doubles) -> Doubles:
-    with np.errstate(divide="ignore"):
-        stake = STAKES / np.maximum(worst_loss, 1e-12)[:, None]
-        return np.log(np.maximum(1 + stake * gain[:, None], 0))  # type: ignore[no-any-return]
+    up = (contrast - fair + 1e-9) / np.maximum(fair - lowest, 1e-12)
+    return up, (fair - contrast) / np.maximum(highest - fair, 1e-12)
 
 
 def _before(values: Doubles) -> Doubles:
@@ -175,5 +168,5 @@ def _before(values: Doubles) -> Doubles:
 
 
 def _wealth(log_totals: Doubles) -> Doubles:
-    """Of all the bets together, from [..., bets]."""
-    return np.asarray((np.exp(np.minimum(log_totals, CERTAIN)) * WEIGHTS).sum(axis=-1))
+    """Of all the bets together, from [3, bets, moments]."""
+    return np.asarray((np.exp(np.minimum(log_totals, CERTAIN)) * WEIGHTS).sum(axis=1))

@@ -138,6 +138,16 @@ def test_a_collapse_that_only_the_stored_run_holds_reopens_the_test(monkeypatch)
     assert outcomes == ["pass", "undecided"]
 
 
+def test_a_collapse_of_the_baseline_widens_both_rules(monkeypatch):
+    unknown = next(game for game in games() if "Unknown" in game.name).protocol
+    new, old = scripted(
+        monkeypatch, unknown, [[100.0] * 500, [100.0] * 25 + [-400.0] + [100.0] * 474]
+    )
+    options = gate_options(None, {"min_score": 10, "baseline": "old.pt", "max_drop": 10})
+    results = ScoreGate(options, new, old, range(500)).run()
+    assert [(one.outcome, one.test.score_low < -400) for one in results] == [("pass", True)] * 2
+
+
 @pytest.mark.parametrize(("change", "outcome"), [(swap_actions, "fail"), (shift_values, "pass")])
 def test_the_stored_interval_agrees_with_the_verdict(change, outcome, db, tmp_path):
     verdict = gate(changed(tmp_path / "new.pt", change), min_score=300, db=db, workers=1)
