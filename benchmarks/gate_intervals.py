@@ -2,7 +2,7 @@
 
     python -m benchmarks.gate_intervals
 
-The table in docs/gates.md is this output.
+The table in docs/gates.md comes from it.
 """
 
 import json

@@ -3,7 +3,7 @@
     python -m benchmarks.gate_simulation
 
 Each trial draws episodes from the samples that `benchmarks.gate_scores` measured and gives them
-to the gate's own test, with its defaults. The tables in docs/gates.md are this output.
+to the gate's own test, with its defaults. The tables in docs/gates.md come from it.
 """
 
 import json

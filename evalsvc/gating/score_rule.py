@@ -170,20 +170,30 @@ def next_step(result: RuleResult) -> str:
 
 
 def agreeing(results: Sequence[RuleResult], run: Run) -> Run:
-    """The candidate's run, with an interval that leaves out what its score rules ruled out."""
-    mean, low, high = run.score.mean, None, None
+    """The candidate's run, with an interval that agrees with its score rules.
+
+    Play that stops at a verdict leans towards it, so there the limit is the only honest bound.
+    """
+    score, low, high = run.score, None, None
     for result in results:
-        if not result.test or result.limit is None:
+        test, limit = result.test, result.limit
+        if not test or limit is None or score.ci_low is None or score.ci_high is None:
             continue
-        if result.test.method == "exact":
-            low = high = mean
+        if test.method == "exact":
+            low = high = score.mean
             break
-        if result.rule == "min-score" and result.test.alpha <= 0.05:
-            if result.outcome == "pass" and mean > result.limit:
-                low = result.limit
-            elif result.outcome == "fail" and mean < result.limit:
-                high = math.nextafter(result.limit, -math.inf)
-    return run.model_copy(update={"score": within_gate_bounds(run.score, low, high)})
+        if result.rule != "min-score" or test.alpha > 0.05:
+            continue
+        stopped_here = test.episodes == len(run.episodes)
+        if (
+            result.outcome == "pass"
+            and limit < score.mean
+            and (stopped_here or score.ci_low < limit)
+        ):
+            low = limit
+        elif result.outcome == "fail" and score.mean < limit:
+            high = math.nextafter(limit, -math.inf)
+    return run.model_copy(update={"score": within_gate_bounds(score, low, high)})
 
 
 def unchanged(options: GateOptions) -> RuleResult:

@@ -26,8 +26,8 @@ def test_an_upload_gives_the_episodes_of_the_python_api(server, run_id, agent, d
 
 
 def test_pages_say_that_a_score_was_cut_short(server, run_id):
-    for path in ("/", f"/compare?first={run_id}&second={run_id}"):
-        assert "cut short" in server.client.get(path).text
+    for path in ("/", f"/compare?run={run_id}&run={run_id}"):
+        assert "cut short" in server.http.get(path).text
 
 
 def test_evidence_files_are_those_that_the_run_names(server, run_id):

@@ -79,9 +79,9 @@ def summarise_scores(
 
 
 def within_gate_bounds(score: Score, low: float | None, high: float | None) -> Score:
-    """With the interval cut to what a gate's test showed of the mean."""
+    """With each end of the interval that a gate's test gives instead."""
     update = {"gate_low": low, "gate_high": high}
     if score.ci_low is not None and score.ci_high is not None:
-        update["ci_low"] = score.ci_low if low is None else max(score.ci_low, low)
-        update["ci_high"] = score.ci_high if high is None else min(score.ci_high, high)
+        update["ci_low"] = score.ci_low if low is None else low
+        update["ci_high"] = score.ci_high if high is None else high
     return score.model_copy(update=update)
