@@ -43,6 +43,12 @@ def report(
     if len(set(episodes)) > MAX_EXPLORED:
         raise BadInput(f"The explorer holds at most {MAX_EXPLORED} episodes. Give fewer.")
     records = list({run.run_id: run for run in map(store.run, references)}.values())
+    # The store also knows this of a baseline's run in format 1, which does not say so itself.
+    early = set(store.query("SELECT run_id FROM runs WHERE stopped_early").rows)
+    records = [
+        run.model_copy(update={"stopped_early": True}) if (run.run_id,) in early else run
+        for run in records
+    ]
     # A study keeps no states. One run alone has nothing else to show, so it is refused below.
     detailed = [run for run in records if run.states_sha256 or len(records) == 1]
     in_full = detailed if len(records) <= MAX_DETAILED_RUNS else detailed[-1:]

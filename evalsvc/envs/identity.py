@@ -30,7 +30,7 @@ STOCK_GAMES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 """The class and the arguments of each, because anyone can register an id again."""
 
-_before_making: dict[EnvIdentity, EnvIdentity] = {}
+_before_making: dict[str, str] = {}
 _latest_parts: list[object] = []
 
 
@@ -58,27 +58,22 @@ def open_identified(source: EnvSpec | Code) -> tuple[Env, EnvIdentity]:
             maker, make = _maker(source), partial(open_env, source.id)
     else:
         maker, make = load_code(source), partial(open_env, "", source)
-    known = [(part, _identity(part)) for part in (maker, *_latest_parts)]
+    known = [maker, *_latest_parts]
+
+    def hashes() -> list[str]:
+        return [content_hash(maker, code=False), *map(content_hash, known)]
+
+    before = [_before_making.get(digest, digest) for digest in hashes()]
     env = make()
-    _before_making.update({_hashes(part): identity for part, identity in known})
+    _before_making.update(zip(hashes(), before, strict=True))
     # An id in the factory's code leads to classes and arguments that only the result shows.
     _latest_parts[:] = map(type, layers(env))
     if env.unwrapped.spec and env.unwrapped.spec.entry_point:
         _latest_parts.append(_maker(env.unwrapped.spec))
-    own, *others = map(_identity, (maker, *_latest_parts))
-    code = content_hash([own.code, *(other.code for other in others)])
-    return env, EnvIdentity(arguments=own.arguments, code=code[:16])
+    made = [_before_making.get(digest, digest) for digest in map(content_hash, _latest_parts)]
+    return env, EnvIdentity(arguments=before[0][:16], code=content_hash([before[1], made])[:16])
 
 
 def _maker(spec: EnvSpec) -> Any:
     entry: Any = spec.entry_point
     return partial(load_env_creator(entry) if isinstance(entry, str) else entry, **spec.kwargs)
-
-
-def _identity(part: object) -> EnvIdentity:
-    now = _hashes(part)
-    return _before_making.get(now, now)
-
-
-def _hashes(part: object) -> EnvIdentity:
-    return EnvIdentity(arguments=content_hash(part, code=False)[:16], code=content_hash(part))

@@ -3,6 +3,7 @@
 import dis
 import hashlib
 import importlib.util
+import marshal
 import random
 import sys
 from collections import defaultdict
@@ -28,6 +29,7 @@ from evalsvc.system.files import file_sha256
 
 VERSIONED = {"evalsvc", "gymnasium", "ale_py"}
 """A run records the versions of these, and a stock game's protocol does not follow them either."""
+_MANY = 500
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _BOOKKEEPING = {"_abc_impl", "_np_random"}
@@ -61,13 +63,19 @@ class _Walk:
             else:
                 if not isinstance(value, tuple | frozenset):  # Python shares these at will.
                     seen[id(value)] = (len(seen), value)
-                parts = list(self._parts(value))
+                parts: list[object] = []
+                with suppress(Exception):  # An object that hides its content counts by its type.
+                    parts += self._parts(value)
                 text = b"parts %d" % len(parts)
                 stack += parts
             sha.update(b"%s %d %s" % (type(value).__name__.encode(), len(text), text))
         return sha.hexdigest()
 
     def _parts(self, value: Any) -> Iterator[object]:
+        if type(value) in (list, dict) and len(value) > _MANY:
+            with suppress(ValueError):  # Plain data, a hundred times faster.
+                yield marshal.dumps(value, 2)
+                return
         if type(value) in (list, tuple):
             yield from value
         elif type(value) in (dict, MappingProxyType):
@@ -102,7 +110,7 @@ class _Walk:
             yield code.co_qualname if self._code else None
         else:
             variables = dict(function.__globals__)
-            yield from (code, _later_edit(function.__globals__.get("__spec__")))
+            yield from (code, _later_edit(function.__globals__))
             yield from self._imports(code, function.__globals__)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # It has no value yet.
@@ -117,8 +125,7 @@ class _Walk:
         held = getattr(value, "__dict__", {})
         if library or isinstance(value, type) or not attributes <= held.keys():
             return value
-        edit = _later_edit(held.get("__spec__")) if isinstance(value, ModuleType) else None
-        return [edit, *(held[name] for name in sorted(attributes))]
+        return [_later_edit(held), *(held[name] for name in sorted(attributes))]
 
     def _namespace(self, value: type | ModuleType) -> Iterator[object]:
         module = value.__module__ if isinstance(value, type) else value.__name__
@@ -126,7 +133,7 @@ class _Walk:
             yield from (_package(module), value.__name__)
             return
         yield getattr(value, "__bases__", ())
-        yield _later_edit(getattr(sys.modules.get(module), "__spec__", None))
+        yield _later_edit(getattr(sys.modules.get(module), "__dict__", {}))
         if not (file := vars(value).get("__file__") or ".py").endswith(".py"):
             yield file_sha256(Path(file))  # A compiled extension.
         for name, member in list(vars(value).items()):
@@ -163,11 +170,12 @@ def _state(value: Any) -> Iterator[object]:
         yield list(part) if isinstance(part, Iterator) else part
 
 
-def _later_edit(module: ModuleSpec | None) -> str | None:
-    """The hash of its file, if that has changed: workers import the file, not what is in memory."""
-    if module is None or not module.has_location or not Path(module.origin or "").is_file():
+def _later_edit(scope: Mapping[str, Any]) -> str | None:
+    """The hash of a module's file once it has changed, since workers import it anew."""
+    module, file = scope.get("__spec__"), Path(scope.get("__file__") or "")
+    if module is None or scope["__name__"] == "__main__" or not file.is_file():
         return None
-    now = file_sha256(Path(module.origin or ""))
+    now = file_sha256(file)
     return None if _as_first_seen.setdefault(id(module), (module, now))[1] == now else now
 
 

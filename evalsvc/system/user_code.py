@@ -3,7 +3,7 @@
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,9 @@ def load_code(code: Code) -> Callable[..., Any]:
         raise BadInput(f"{code!r} names no factory. Write MODULE:FACTORY, such as nets:build.")
     if (folder := str(Path.cwd())) not in sys.path:
         sys.path.append(folder)
-    try:
+    advice = "Run from the folder that holds the module, or install it."
+    with running(f"Cannot load {code}: it", advice):
         factory: Callable[..., Any] = pkgutil.resolve_name(code)
-    except (Exception, SystemExit) as error:
-        raise BadInput(
-            f"Cannot load {code}: {type(error).__name__}: {error}. "
-            "Run from the folder that holds the module, or install it."
-        ) from error
     if not callable(factory):
         raise BadInput(f"{code} is not callable. Name a function or a class.")
     return factory
@@ -37,7 +33,8 @@ def load_code(code: Code) -> Callable[..., Any]:
 def running(name: str, advice: str = "Fix it, and run the command again.") -> Iterator[None]:
     """A failure of the user's code is bad input. So is an exit, which could look like a pass."""
     try:
-        yield
+        with redirect_stdout(sys.stderr):  # What it prints must not spoil `--json`.
+            yield
     except EvalsvcError:
         raise
     except (Exception, SystemExit) as error:

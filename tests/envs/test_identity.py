@@ -75,6 +75,7 @@ class Factory:
         lambda value: partial(paying, value),
         lambda value: partial(paying, pay={"rates": [value]}),
         lambda value: partial(paying, np.r_[np.zeros(2000), value, np.zeros(2000)]),
+        lambda value: partial(paying, [0.0] * 2000 + [value]),
         lambda value: partial(paying, {value, "x"}),
         lambda value: Factory(value).__call__,
         closing_over,
@@ -193,3 +194,8 @@ def test_a_factory_that_exits_is_bad_input(tmp_path, db, monkeypatch, source):
     result = run_cli("gate", random_checkpoint(tmp_path / "a.pt"), *words)
     assert result.exit_code == 2
     assert "SystemExit" in result.stderr
+
+
+def test_what_a_factory_prints_stays_out_of_the_commands_output(capsys):
+    identity(lambda: print("ready") or Corridor())
+    assert tuple(capsys.readouterr()) == ("", "ready\n")

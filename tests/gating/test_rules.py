@@ -76,21 +76,22 @@ def test_the_gap_is_judged_by_its_interval(gated, gap, outcome):
     ],
 )
 def test_a_sql_rule_needs_rows_that_are_all_true(gated, query, outcome):
-    ids = {"run_id": gated[0].run_id, "baseline_run_id": gated[0].run_id}
-    assert next(check_sql(gated[1], {"mine": query}, ids)).outcome == outcome
+    verdict, store = gated[:2]
+    assert next(check_sql(store, {"mine": query}, verdict.run_id, verdict.candidate)).outcome == outcome
 
 
 @pytest.mark.parametrize("query", ["SELECT 1", "DELETE FROM records", "SELECT nothing FROM runs"])
 def test_a_query_that_is_no_rule_is_bad_input(gated, query):
     with pytest.raises(BadInput, match="In the rule mine"):
-        next(check_sql(gated[1], {"mine": query}, {}))
+        next(check_sql(gated[1], {"mine": query}, gated[0].run_id, None))
 
 
 @pytest.mark.parametrize(("baseline", "cause"), [(None, "needs a baseline"), ("ab", "is not in")])
 def test_a_rule_cannot_hold_for_lack_of_the_baselines_rows(gated, baseline, cause):
     query = "SELECT count(*) = 0 FROM episodes WHERE run_id = $baseline_run_id"
+    rival = baseline and gated[0].candidate.model_copy(update={"run_id": baseline})
     with pytest.raises(BadInput, match=cause):
-        next(check_sql(gated[1], {"mine": query}, {"baseline_run_id": baseline}))
+        next(check_sql(gated[1], {"mine": query}, gated[0].run_id, rival))
 
 
 @pytest.mark.parametrize("stated", ['sql = ["SELECT false"]', '[sql]\nmine = "SELECT false"'])
