@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pickle
+import random
 
 import msgpack
 import numpy as np
@@ -29,6 +30,7 @@ from tests.checkpoints.kit import (
     small_convs,
     standard,
 )
+from tests.checkpoints.test_bad_input import altered, read_or_refuse, unzipped, zipped
 from tests.checkpoints.test_peers import save_sb3, sb3_q
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -180,7 +182,8 @@ TABLES = {
     "unnamed npz": lambda file: np.savez(file, TABLE),
     "dict in npy": lambda file: np.save(file, VISITED),
     "array": lambda file: pickle.dump(TABLE, file),
-    "lists": lambda file: pickle.dump({"Q": TABLE, "env_id": LAKE}, file),
+    "named": lambda file: pickle.dump({"Q": TABLE, "env_id": LAKE}, file),
+    "lists": lambda file: pickle.dump(TABLE.tolist(), file),
     "rows": lambda file: pickle.dump({np.int64(s): row for s, row in VISITED.items()}, file),
     "pairs": lambda file: pickle.dump(
         collections.defaultdict(float, {at: q for at, q in np.ndenumerate(TABLE) if q}), file
@@ -231,6 +234,21 @@ def test_d3rlpy_applies_its_scaler_or_asks_for_it(tmp_path):
     document["config"] = json.dumps({"action_size": 2, "config": config})
     (tmp_path / "model.d3").write_bytes(pickle.dumps(document))
     assert_q(read(tmp_path / "model.d3", env=CARTPOLE), STATES, net(X / 2 - 1))
+
+
+def test_altered_files_are_read_or_refused(tmp_path):
+    net, path, generator = mlp(4, 3, 2), tmp_path / "file", random.Random(0)
+    torch.export.save(torch.export.export(net, (X,)), tmp_path / "net.pt2")
+    members = unzipped((tmp_path / "net.pt2").read_bytes())
+    np.save(tmp_path / "q.npy", TABLE)
+    flax = flax_bytes({"params": flax_layers("Dense", net[::2], (1, 0))})
+    for _ in range(40):
+        name = generator.choice([name for name in members if name.endswith(".json")])
+        program = zipped(members | {name: altered(members[name], generator)})
+        plain = (flax, (tmp_path / "q.npy").read_bytes(), pickle.dumps(VISITED))
+        for data in (program, *(altered(data, generator) for data in plain)):
+            path.write_bytes(data)
+            read_or_refuse(path)
 
 
 def test_a_compiled_policy_in_an_sb3_zip(tmp_path):

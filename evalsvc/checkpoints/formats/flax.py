@@ -8,7 +8,12 @@ import numpy as np
 from evalsvc.checkpoints.contents import Contents
 from evalsvc.checkpoints.formats.dicts import read_dict
 from evalsvc.checkpoints.formats.rebuild import BFLOAT16, from_bytes
-from evalsvc.checkpoints.limits import MAX_NESTING, MAX_PICKLE_STEPS, SAVE_ALONE
+from evalsvc.checkpoints.limits import (
+    MAX_ARCHIVE_ENTRIES,
+    MAX_NESTING,
+    MAX_PICKLE_STEPS,
+    SAVE_ALONE,
+)
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.names import words
 from evalsvc.checkpoints.tree import Array
@@ -29,7 +34,15 @@ def read_msgpack(data: bytes) -> Any:
         array = from_bytes(values, np.dtype(BFLOAT16 if kind == "bfloat16" else kind))
         return array.reshape(shape) if code == _ARRAY else array.item()
 
-    return msgpack.unpackb(data, ext_hook=extension, strict_map_key=False)
+    def counted(container: Any) -> Any:
+        nonlocal objects
+        if (objects := objects + len(container) + 1) > MAX_PICKLE_STEPS:
+            raise BadInput(f"it holds too many objects. {SAVE_ALONE}")
+        return container
+
+    objects, limits = 0, dict.fromkeys(("max_array_len", "max_map_len"), MAX_ARCHIVE_ENTRIES)
+    hooks = {"ext_hook": extension, "list_hook": counted, "object_hook": counted}
+    return msgpack.unpackb(data, strict_map_key=False, **hooks, **limits)
 
 
 def read_flax(tree: dict[str, Any]) -> Contents:

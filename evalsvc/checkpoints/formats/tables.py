@@ -18,7 +18,7 @@ from evalsvc.system.errors import BadInput
 
 NPY_START = b"\x93NUMPY"
 _STATE_AND_ACTION = re.compile(r"(\d{1,9})|\((\d{1,9}), (\d{1,4})\)")
-_MAX_ENTRIES = 10_000_000
+_MAX_ENTRIES = 1_000_000
 
 
 def read_npy(data: bytes) -> Any:
@@ -50,8 +50,7 @@ def read_table(saved: Any) -> Contents | None:
     by_state = _is_by_state(saved)
     table = _from_dict(saved) if by_state else saved
     if isinstance(table, list) and table and all(isinstance(row, list) for row in table):
-        check_parameters(sum(map(len, table)))
-        table = np.array(table, np.float64)
+        table = _from_dict({str(state): row for state, row in enumerate(table)})
     if not isinstance(table, np.ndarray):
         return None
     if table.ndim != 2 or not table.size:
@@ -82,7 +81,8 @@ def _from_dict(saved: dict[str, Any]) -> Array:
     entries: dict[tuple[int, int], float] = {}
     for key, value in saved.items():
         state, *action = map(int, re.findall(r"\d+", key))
-        row = value.items() if isinstance(value, dict) else enumerate(np.ravel(value))
+        values = [value] if action else value
+        row = values.items() if isinstance(values, dict) else enumerate(values)
         entries |= {(state, int((action or [index])[0])): float(q) for index, q in row}
         if len(entries) > _MAX_ENTRIES:
             raise BadInput(f"its table has over {_MAX_ENTRIES:,} entries. Save it as an array.")
