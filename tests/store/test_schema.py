@@ -69,6 +69,13 @@ def test_every_documented_query_answers(filled):
         assert filled.query(query).rows, query
 
 
+def test_no_documented_query_shows_the_mean_of_a_run_that_stopped_early(store):
+    queries = [query for query in QUERIES if "score_mean" in query]
+    before = [store.query(query).rows for query in queries]
+    store.commit(samples.run(9, stopped_early=True), samples.episodes())
+    assert [store.query(query).rows for query in queries] == before != []
+
+
 def test_the_file_is_in_the_format_of_duckdb_1_4(store):
     store.commit(samples.run(), samples.episodes())
     [(tags,)] = stock(store.db, "SELECT tags FROM duckdb_databases() WHERE path IS NOT NULL")
