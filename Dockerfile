@@ -34,9 +34,9 @@ RUN rm -f /opt/evalsvc/lib/*/site-packages/onnxruntime/capi/libonnxruntime_provi
 
 
 FROM libraries-${FLAVOUR} AS libraries
-# The libraries' own tests, and PyTorch's C++ headers and tools.
+# The libraries' own tests, and what only C and C++ programs use.
 RUN cd /opt/evalsvc/lib/*/site-packages \
-    && rm -r torch/include && rm -rf torch/test \
+    && rm -r torch/include && rm -rf torch/test onnxruntime/capi/libonnxruntime.so* \
     && find torch/bin -type f ! -name torch_shm_manager -delete \
     && find dask matplotlib networkx pandas scipy sympy -name tests -prune -exec rm -r {} +
 

@@ -80,6 +80,7 @@ image-cpu: setup ## Build the slim image, evalsvc:cpu
 
 image-test: image-cpu ## Build the slim image and run the main job in it
 	scripts/test-image evalsvc:cpu
+	test $$($(ENGINE) image inspect --format '{{.Size}}' evalsvc:cpu) -lt 1800000000
 
 image-cuda-test: image ## Build the CUDA image and run the main job in it, with no GPU
 	scripts/test-image evalsvc
