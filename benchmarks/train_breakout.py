@@ -27,7 +27,7 @@ ROWS = {
 }
 """`sb3:ENVS[:processes]`, or `ALGO[:PRECISION]`. The default is bf16 where the device has it."""
 SIZES = {  # steps, SB3's steps, warm-up
-    "small": (192, 192, 64),
+    "small": (64, 64, 32),
     "cpu": (20_000, 20_000, 1000),
     "cuda": (100_000, 12_000, 1000),
 }
