@@ -29,7 +29,7 @@ ROWS = {
 SIZES = {  # steps, SB3's steps, warm-up
     "small": (64, 64, 32),
     "cpu": (20_000, 20_000, 1000),
-    "cuda": (100_000, 12_000, 1000),
+    "cuda": (100_000, 8000, 1000),
 }
 SMALL_ROWS = ("sb3:2", "double", "dueling-double")
 

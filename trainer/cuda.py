@@ -1,5 +1,6 @@
 """Keeping a GPU busy with small work: CUDA graphs and streams. On the CPU both do nothing."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -64,6 +65,7 @@ class _Graphs:
         self._stream = self._stream or torch.cuda.Stream(  # type: ignore[no-untyped-call]
             priority=torch.cuda.current_stream().priority
         )
+        gc.collect()  # freeing an earlier run's graph during a capture would spoil it
         graph = torch.cuda.CUDAGraph()
         fixed = [None if part is None else part.clone() for part in inputs]
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):

@@ -11,7 +11,7 @@ from evalsvc.spec.options import Device
 from evalsvc.system.errors import MachineError
 
 LEAST_WORK_FOR_CUDA = 10_000_000
-"""Parameters times batch size, from which an MLP is faster on a GPU."""
+"""Parameters times batch size, from which an MLP should be faster on a GPU. An estimate."""
 Chosen = Literal["cpu", "cuda"]
 
 
@@ -37,5 +37,5 @@ def choose_device(plan: Plan, asked: Device, saved: Chosen | None) -> tuple[Chos
     parameters = describe_network(settings, info.observation, len(info.action_names)).parameters
     network = f"an MLP of {parameters:,} parameters at batch {settings.batch_size}"
     if parameters * settings.batch_size >= LEAST_WORK_FOR_CUDA:
-        return "cuda", f"{network} is faster on a GPU"
+        return "cuda", f"{network} is large enough to gain from a GPU"
     return "cpu", f"{network} is too small to gain from a GPU"
