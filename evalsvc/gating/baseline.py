@@ -10,6 +10,7 @@ from evalsvc.evaluation.prepared import Playable, PreparedAgent, Source
 from evalsvc.evaluation.repeat import actions_still_hold, needs_replay, still_holds
 from evalsvc.evaluation.sources import reading_for, refuse_unlike
 from evalsvc.gating.score_rule import Played
+from evalsvc.spec.base import MAX_STEPS
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import ENV_IDENTITY
@@ -77,11 +78,14 @@ def _stored_baseline(
     saved: SavedRun, candidate: PreparedAgent, options: EvaluateOptions, store: Store
 ) -> Side:
     run, ours = saved.run, candidate.protocol
+    # A cap beyond the environment's own limit changed nothing.
+    cap = min(run.protocol.max_steps, candidate.env.step_limit or MAX_STEPS)
+    now = run.protocol.model_copy(update={"max_steps": cap})
     # Other arguments are another task, but other code may be the same task mended.
     ignore = ("env_code",) if run.protocol.env_identity else ENV_IDENTITY
-    refuse_unlike((candidate.name, f"run {run.run_id}"), ours, run.protocol, ignore=ignore)
+    refuse_unlike((candidate.name, f"run {run.run_id}"), ours, now, ignore=ignore)
     stored = {one.seed: Played(one.score, one.trace_sha256) for one in run.episodes}
-    now = run.protocol.model_copy(update={"env_identity": ours.env_identity})
+    now = now.model_copy(update={"env_identity": ours.env_identity})
     try:
         player = resume(run.model_copy(update={"protocol": now}), options, store, candidate.pool)
     except BadInput:

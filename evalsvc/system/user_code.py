@@ -38,7 +38,8 @@ def running(name: str, advice: str = "Fix it, and run the command again.") -> It
     except EvalsvcError:
         raise
     except (Exception, SystemExit) as error:
-        raise BadInput(f"{name} raised {type(error).__name__}: {error!s:.500}. {advice}") from error
+        what = f"{type(error).__name__}: {error!s:.500}".rstrip(": ")
+        raise BadInput(f"{name} raised {what}. {advice}") from error
 
 
 def code_name(code: Code) -> str:

@@ -102,6 +102,19 @@ def test_evidence_without_its_model_must_replay_or_is_refused(warm, agents, pay_
         gate(elsewhere, weak, baseline=file, env_factory=after)
 
 
+def test_a_factorys_run_in_format_1_is_played_again_and_then_stands(warm, agents):
+    def as_released(run):
+        protocol = run.protocol.model_copy(update={"env_identity": None, "max_steps": 27_000})
+        return run.model_copy(update={"format_version": 1, "protocol": protocol})
+
+    def limited():
+        return gym.wrappers.TimeLimit(Wage(), 5)
+
+    run = evaluate(warm, agents[0], as_released, env_factory=limited)
+    verdict = gate(warm, agents[1], baseline=run.run_id, env_factory=limited)
+    assert (verdict.outcome, verdict.baseline.score_mean) == ("fail", run.score.mean)
+
+
 def test_two_partials_are_two_protocols(warm, agents):
     low, high = partial(Wage, 5.0), partial(Wage, 15.0)
     runs = [evaluate(warm, agents[0], env_factory=one, episodes=2) for one in (low, high, low)]
