@@ -13,6 +13,11 @@ from evalsvc.system.user_code import Code, code_name, load_code, running
 
 __all__ = ["Env", "observation_of", "open_env", "step_limit"]
 
+NO_BOX2D = (
+    "Box2D is missing; it has no wheel for Python 3.14 or Linux on ARM. Install SWIG and a C++ "
+    'compiler, then run this in the project\'s folder: pip install ".[box2d]"'
+)
+
 
 def open_env(env_id: str, factory: Code | None = None, *, render: bool = False) -> Env:
     if factory is None:
@@ -35,7 +40,8 @@ def _registered(env_id: str, render: bool) -> Env:
             return gym.make(env_id, disable_env_checker=True, render_mode="rgb_array")
         return env
     except (gym.error.Error, ImportError) as error:
-        raise BadInput(f"Cannot make {env_id}: {error}") from None
+        cause = NO_BOX2D if "Box2D is not installed" in str(error) else error
+        raise BadInput(f"Cannot make {env_id}: {cause}") from None
 
 
 def observation_of(space: gym.Space[Any]) -> Observation:
