@@ -6,10 +6,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from evalsvc.gating.history import baseline_run
 from evalsvc.spec.results.run import Run
 from evalsvc.store import cache, importing, intake, lookup
 from evalsvc.store.errors import writing_to
-from evalsvc.store.history import baseline_run
 from evalsvc.store.importing import Imported
 from evalsvc.store.store import Store
 from evalsvc.system.errors import NotFound

@@ -15,6 +15,7 @@ from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.repeat import still_holds
+from evalsvc.gating.history import history
 from evalsvc.gating.inputs import NAMES, read_inputs, settled
 from evalsvc.gating.run import decide
 from evalsvc.rollout.open_pool import open_pool
@@ -24,7 +25,6 @@ from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.errors import StoreLocked
-from evalsvc.store.history import history
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 

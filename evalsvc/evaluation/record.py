@@ -16,6 +16,7 @@ from evalsvc.evaluation.exact_gap import exact_gap
 from evalsvc.evaluation.numerics import kept_reference, measure_latency_ms, measure_parity
 from evalsvc.evaluation.play import episodes, play, sample_states
 from evalsvc.evaluation.prepared import PreparedAgent
+from evalsvc.evaluation.repeat import sample_actions
 from evalsvc.runtime.hardware import host_facts
 from evalsvc.spec.episode import AnalysedEpisode
 from evalsvc.spec.results.measurements import Runtime
@@ -89,6 +90,7 @@ def _measured(
         findings=findings,
         runtime=_runtime(prepared, seeds, latency),
         episodes=tuple(summaries),
+        sample_actions=sample_actions(prepared, summaries),
         command=command or evaluate_command(agent.checkpoint.path, prepared.options, seeds),
     )
 

@@ -1,13 +1,21 @@
 """Whether a stored run would be played the same way now."""
 
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from evalsvc.envs.identity import env_maker
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.rollout.replay import Replay
+from evalsvc.spec.base import MAX_STEPS
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.run import EpisodeSummary, Run
 from evalsvc.store.saved_run import SavedRun
@@ -28,7 +36,7 @@ def still_holds(run: Run, player: Playable) -> bool:
         return False  # Devices round a near tie differently, which a sample could miss.
     if run.protocol.env_identity != player.protocol.env_identity:
         return False
-    sample = _sample(run)
+    sample = _sample(run.episodes)
     again = episodes(player, [episode.seed for episode in sample])
     return [one.trace_sha256 for one in again] == [one.trace_sha256 for one in sample]
 
@@ -36,8 +44,11 @@ def still_holds(run: Run, player: Playable) -> bool:
 def actions_still_hold(saved: SavedRun, env_factory: Code | None, *, every: bool = False) -> bool:
     """With no model: whether the stored actions give the stored frames, rewards and endings."""
     run = saved.run
-    wanted = {one.episode: one for one in (run.episodes if every else _sample(run))}
-    played = [(wanted[n], rows["action"]) for n, rows in saved.states() if n in wanted]
+    wanted = {one.episode: one for one in (run.episodes if every else _sample(run.episodes))}
+    if wanted.keys() <= run.sample_actions.keys():
+        played = [(one, _unpacked(run.sample_actions[n], one)) for n, one in wanted.items()]
+    else:
+        played = [(wanted[n], rows["action"]) for n, rows in saved.states() if n in wanted]
     # In a new process, which like a worker runs the environment's code as its files now have it.
     replays = partial(_replays, run.protocol, env_maker(run.protocol, env_factory), played)
     with in_child_process(replays) as alike:
@@ -57,8 +68,27 @@ def _replays(
         yield replay.trace_sha256 == episode.trace_sha256
 
 
-def _sample(run: Run) -> Sequence[EpisodeSummary]:
+def sample_actions(player: Playable, played: Sequence[EpisodeSummary]) -> dict[int, str]:
+    """Kept in the evidence, so that this one file can show on another machine that it holds."""
+    sample = _sample(played)
+    return {
+        summary.episode: b64encode(zlib.compress(episode.actions.astype("<i4").tobytes())).decode()
+        for summary, episode in zip(
+            sample, episodes(player, [one.seed for one in sample]), strict=True
+        )
+    }
+
+
+def _unpacked(actions: str, episode: EpisodeSummary) -> NDArray[Any]:
+    """Empty if they are damaged, so that they replay no episode."""
+    with suppress(ValueError, zlib.error):
+        most_bytes = 4 * min(max(episode.steps, 1), MAX_STEPS)
+        return np.frombuffer(zlib.decompressobj().decompress(b64decode(actions), most_bytes), "<i4")
+    return np.empty(0)
+
+
+def _sample(played: Sequence[EpisodeSummary]) -> Sequence[EpisodeSummary]:
     """The first and the last episode, the worst and the best."""
-    played, score = run.episodes, attrgetter("score")
+    score = attrgetter("score")
     chosen = (played[0], played[-1], min(played, key=score), max(played, key=score))
     return list({episode.seed: episode for episode in chosen}.values())

@@ -1,6 +1,7 @@
 """A gate's baseline: episodes that it can play, that were stored, or both."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from evalsvc.spec.results.run import Run
 from evalsvc.store.saved_run import SavedRun
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput, NotFound
+from evalsvc.system.files import file_sha256
 
 
 @dataclass(kw_only=True)
@@ -65,6 +67,12 @@ def open_baseline(
     exact = options.evaluation(precision="fp32", diagnostics=False, distributions=False)
     if isinstance(named, SavedRun):
         return _stored_baseline(named, candidate, exact, store)
+    return _checkpoint_baseline(named, candidate, exact, store)
+
+
+def _checkpoint_baseline(
+    named: Path | None, candidate: PreparedAgent, exact: EvaluateOptions, store: Store
+) -> Side:
     source: Source = named or candidate.agent
     if named:
         exact = reading_for(named, exact, candidate.protocol.env_id)
@@ -89,29 +97,45 @@ def _stored_baseline(
     try:
         player = resume(run.model_copy(update={"protocol": now}), options, store, candidate.pool)
     except BadInput:
-        if needs_replay(run, candidate):
-            _require_replay(saved, candidate)
-        return Side(player=None, run=run, stored=stored)
+        if not (doubt := needs_replay(run, candidate) and _doubt(saved, candidate)):
+            return Side(player=None, run=run, stored=stored)
+        if side := _own_checkpoint(run, candidate, options, store):
+            return side
+        raise BadInput(
+            f"Run {run.run_id} cannot be the baseline: {doubt}. Since its model is not in this "
+            f"store to play again, name its checkpoint: --baseline {run.checkpoint.path}"
+        ) from None
     if still_holds(run, player):
         return Side(player=player, run=run, stored=stored)
     return Side(player=player, run=run, outdated=True)
 
 
-def _require_replay(saved: SavedRun, candidate: PreparedAgent) -> None:
+def _doubt(saved: SavedRun, candidate: PreparedAgent) -> str | None:
     """With no model to play again, only the stored actions can show that the run still holds."""
     run, device = saved.run, candidate.engine.device
+    if run.engine.device != device:
+        return f"it was played on {run.engine.device}, and the candidate plays on {device}"
     edited = run.protocol.env_identity != candidate.protocol.env_identity
-    cause = f"it was played on {run.engine.device}, and the candidate plays on {device}"
-    if run.engine.device == device:
-        try:
-            if actions_still_hold(saved, candidate.options.env_factory, every=edited):
-                return
-            cause = "its actions no longer give its episodes"
-        except NotFound as error:
-            own = candidate.protocol.own_env
-            why = "the environment is your own" if own else "it is from another machine or version"
-            cause = f"{why}, so it must be replayed, and {str(error).rstrip('.')}"
-    raise BadInput(
-        f"Run {run.run_id} cannot be the baseline: {cause}. Since its model is not in this "
-        f"store to play again, name its checkpoint: --baseline {run.checkpoint.path}"
-    )
+    try:
+        holds = actions_still_hold(saved, candidate.options.env_factory, every=edited)
+    except NotFound as error:
+        why = (
+            "the environment's code may have changed"
+            if edited
+            else "it is from another machine or version"
+        )
+        return f"{why}, so it must be replayed, and {str(error).rstrip('.')}"
+    return None if holds else "its actions no longer give its episodes"
+
+
+def _own_checkpoint(
+    run: Run, candidate: PreparedAgent, options: EvaluateOptions, store: Store
+) -> Side | None:
+    """The run's model from its checkpoint. Evidence may name a file only under this folder."""
+    path = Path(run.checkpoint.path)
+    with suppress(OSError, ValueError, BadInput):
+        below = path.resolve().is_relative_to(Path.cwd()) and path.is_file()
+        if below and file_sha256(path) == run.checkpoint.checkpoint_id:
+            side = _checkpoint_baseline(path, candidate, options, store)
+            return side if side.player and side.player.model == run.model else None
+    return None

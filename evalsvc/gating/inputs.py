@@ -10,11 +10,11 @@ from evalsvc.evaluation.reading import read_agent
 from evalsvc.evaluation.repeat import still_holds
 from evalsvc.evaluation.sources import names_a_run, open_side, reading_for
 from evalsvc.gating.baseline import Side, open_baseline
+from evalsvc.gating.history import baseline_run
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.agent import Agent
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.results.verdict import Verdict
-from evalsvc.store.history import baseline_run
 from evalsvc.store.saved_run import SavedRun
 from evalsvc.store.store import Store
 from evalsvc.system.content_hash import content_hash

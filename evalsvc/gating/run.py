@@ -13,6 +13,7 @@ from evalsvc.evaluation.numerics import parity_against
 from evalsvc.evaluation.prepared import PreparedAgent, Source
 from evalsvc.evaluation.record import record
 from evalsvc.gating.baseline import Side
+from evalsvc.gating.history import GATE_COMMAND
 from evalsvc.gating.inputs import GateInputs, read_inputs
 from evalsvc.gating.limits import check_limits, check_memory
 from evalsvc.gating.score_gate import (
@@ -29,7 +30,6 @@ from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.verdict import Contender, Outcome, RuleResult, Verdict
-from evalsvc.store.history import GATE_COMMAND
 from evalsvc.store.store import Store
 
 WORST_FIRST: tuple[Outcome, ...] = ("fail", "undecided", "pass")

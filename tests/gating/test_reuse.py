@@ -88,18 +88,23 @@ def test_a_baseline_is_played_again_once_its_environment_pays_more(warm, agents,
         compare([run.run_id, weak], env_factory=after, db=warm[0].db, workers=1)
 
 
-def test_evidence_without_its_model_must_replay_or_is_refused(warm, agents, pay_rise, tmp_path):
+def test_evidence_without_its_model_must_replay_or_is_refused(
+    warm, agents, pay_rise, tmp_path, monkeypatch
+):
     (strong, weak), (before, after, change) = agents, pay_rise
     run = evaluate(warm, strong, env_factory=before)
     file = shutil.copy(warm[0].evidence / f"{run.run_id}.json", tmp_path)
     elsewhere = Store(tmp_path / "other.duckdb"), warm[1]
-    with pytest.raises(BadInput, match=r"must be replayed.*--baseline .*strong"):
-        gate(elsewhere, weak, baseline=file, env_factory=before)
-    shutil.copy(warm[0].evidence / f"{run.run_id}.parquet", tmp_path)
-    assert gate(elsewhere, weak, baseline=file, env_factory=before).outcome == "fail"
+    alone = gate(elsewhere, weak, baseline=file, env_factory=before)
+    assert (alone.outcome, alone.baseline.run_id) == ("fail", run.run_id)
     change()
-    with pytest.raises(BadInput, match=r"no longer give.*--baseline .*strong"):
+    with pytest.raises(BadInput, match=r"cannot be the baseline.*--baseline .*strong"):
         gate(elsewhere, weak, baseline=file, env_factory=after)
+    shutil.copy(warm[0].evidence / f"{run.run_id}.parquet", tmp_path)
+    with pytest.raises(BadInput, match="no longer give"):
+        gate(elsewhere, weak, baseline=file, env_factory=after)
+    monkeypatch.chdir(tmp_path)  # Its checkpoint is now at hand.
+    assert 30 < gate(elsewhere, weak, baseline=file, env_factory=after).baseline.score_mean < 31
 
 
 def test_a_factorys_run_in_format_1_is_played_again_and_then_stands(warm, agents):

@@ -77,7 +77,10 @@ def test_the_gap_is_judged_by_its_interval(gated, gap, outcome):
 )
 def test_a_sql_rule_needs_rows_that_are_all_true(gated, query, outcome):
     verdict, store = gated[:2]
-    assert next(check_sql(store, {"mine": query}, verdict.run_id, verdict.candidate)).outcome == outcome
+    assert (
+        next(check_sql(store, {"mine": query}, verdict.run_id, verdict.candidate)).outcome
+        == outcome
+    )
 
 
 @pytest.mark.parametrize("query", ["SELECT 1", "DELETE FROM records", "SELECT nothing FROM runs"])

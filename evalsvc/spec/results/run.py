@@ -50,6 +50,9 @@ class Run(Frozen):
     episodes: tuple[EpisodeSummary, ...]
     stopped_early: bool = added(False, "A gate ended it once the scores had decided a rule")
     reproducible: bool | None = added(None, "An episode played twice was the same; null if untried")
+    sample_actions: dict[int, str] = added(
+        {}, "Of a few episodes by number, to replay them: little-endian int32, zlib, then base64"
+    )
     tags: dict[str, str] = added({}, "The user's own labels")
     command: str = Field(description="A command that makes this run again")
     states_sha256: str | None = Field(
