@@ -11,6 +11,7 @@ from evalsvc.spec.results.training_run import TrainingRun
 from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.errors import EditedEvidence
 from evalsvc.store.schema.columns import Document
+from evalsvc.store.schema.upgrade import upgraded
 from evalsvc.system.errors import BadInput, NotFound
 from evalsvc.system.files import file_sha256
 
@@ -103,16 +104,6 @@ class Evidence:
 
     def text(self) -> str:
         return json.dumps(self.document, indent=2) + "\n"
-
-
-def upgraded(document: Document) -> Document:
-    """With the fields that an older format only implied."""
-    if (document["kind"], document["format_version"]) != ("evaluation", 1):
-        return document
-    by_score_gate = re.match(
-        r"evalsvc gate .* --(min-score|max-drop) ", f"{document.get('command')}"
-    )
-    return document | {"stopped_early": bool(by_score_gate)}
 
 
 def read_evidence(path: Path) -> Record:

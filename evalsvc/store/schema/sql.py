@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from evalsvc.store import database
 from evalsvc.store.database import Connection
-from evalsvc.store.evidence import upgraded
 from evalsvc.store.schema.columns import Column, Document
 from evalsvc.store.schema.states import FILE_COLUMNS, STATE_COLUMNS
 from evalsvc.store.schema.tables import RUN_CHECKPOINTS, TABLES
+from evalsvc.store.schema.upgrade import upgraded
 
 # Rows arrive in this number's order, so a query for one run skips the blocks of all others.
 _NUMBER = Column("record_number", "BIGINT", "The order in which this store took records in")
