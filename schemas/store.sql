@@ -99,6 +99,7 @@ CREATE TABLE runs (
   "gap_ci_low" DOUBLE,
   "gap_ci_high" DOUBLE,
   "gap_coverage" DOUBLE,
+  "gap_episodes_left_out" BIGINT,
   "gap_mean_q" DOUBLE,
   "gap_mean_return" DOUBLE,
   "gap_null_reason" VARCHAR,
@@ -114,6 +115,7 @@ CREATE TABLE runs (
   "serve" VARCHAR,
   "risk" VARCHAR,
   "noisy" BOOLEAN,
+  "action_mask" BOOLEAN,
   "action_names" VARCHAR[],
   "model_sha256" VARCHAR,
   "model_bytes" BIGINT,
@@ -140,6 +142,8 @@ CREATE TABLE runs (
   "latency_p95_ms" DOUBLE,
   "peak_ram_bytes" BIGINT,
   "peak_vram_bytes" BIGINT,
+  "vram_context_bytes" BIGINT,
+  "vram_model_bytes" BIGINT,
   "command" VARCHAR,
   "action_gap_mean" DOUBLE,
   "td_error_mean_abs" DOUBLE,
@@ -189,6 +193,7 @@ COMMENT ON COLUMN runs."overestimation_gap" IS 'Mean Q of the executed action le
 COMMENT ON COLUMN runs."gap_ci_low" IS 'Low end of the gap''s 95% interval, resampling whole episodes';
 COMMENT ON COLUMN runs."gap_ci_high" IS 'High end of the gap''s 95% interval';
 COMMENT ON COLUMN runs."gap_coverage" IS 'The share of states that count towards the gap';
+COMMENT ON COLUMN runs."gap_episodes_left_out" IS 'Episodes with no state that counts';
 COMMENT ON COLUMN runs."gap_mean_q" IS 'Mean Q of the executed action over those states';
 COMMENT ON COLUMN runs."gap_mean_return" IS 'Mean realised return over those states';
 COMMENT ON COLUMN runs."gap_null_reason" IS 'Why the gap is null';
@@ -204,6 +209,7 @@ COMMENT ON COLUMN runs."noop_max" IS 'The most no-ops at an Atari episode''s sta
 COMMENT ON COLUMN runs."serve" IS 'Help with serving, such as none, fire or sb3';
 COMMENT ON COLUMN runs."risk" IS 'The risk measure that chose actions; null for the mean';
 COMMENT ON COLUMN runs."noisy" IS 'Whether noisy layers drew noise';
+COMMENT ON COLUMN runs."action_mask" IS 'Whether only the actions that the env allows were played';
 COMMENT ON COLUMN runs."action_names" IS 'The name of action a is action_names[a + 1]';
 COMMENT ON COLUMN runs."model_sha256" IS 'SHA-256 of the ONNX file, which is kept beside the store';
 COMMENT ON COLUMN runs."model_bytes" IS 'Size of the ONNX file';
@@ -230,6 +236,8 @@ COMMENT ON COLUMN runs."latency_p50_ms" IS 'Median time for one state through th
 COMMENT ON COLUMN runs."latency_p95_ms" IS '95th percentile of that time';
 COMMENT ON COLUMN runs."peak_ram_bytes" IS 'Peak memory over all local processes';
 COMMENT ON COLUMN runs."peak_vram_bytes" IS 'Peak GPU memory; null without a GPU';
+COMMENT ON COLUMN runs."vram_context_bytes" IS 'The share of CUDA''s context and libraries in that';
+COMMENT ON COLUMN runs."vram_model_bytes" IS 'The share of the model''s weights and buffers';
 COMMENT ON COLUMN runs."command" IS 'A command that makes this run again';
 COMMENT ON COLUMN runs."action_gap_mean" IS 'Mean of best Q less second best, outside stalls';
 COMMENT ON COLUMN runs."td_error_mean_abs" IS 'Mean absolute TD error outside stalls, in training''s units';

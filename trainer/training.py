@@ -22,6 +22,7 @@ from evalsvc_trainer.settings import DeepSettings
 from evalsvc_trainer.tabular import TabularQ
 
 from evalsvc.checkpoints.native import write_checkpoint
+from evalsvc.runtime.gpu import first_gpu
 from evalsvc.runtime.hardware import host_facts, library_versions
 from evalsvc.runtime.meters import MemoryMeter
 from evalsvc.spec.atari import Pixels
@@ -68,7 +69,7 @@ def run_training(
     if resume and saved and saved.finished:
         return saved.finished
     store.check()
-    with MemoryMeter() as meter:
+    with MemoryMeter(first_gpu()) as meter:
         chosen, reason = choose_device(plan, device, (folder.read_state() or {}).get("device"))
         if isinstance(plan.settings, DeepSettings):
             plan = replace(plan, settings=hardware.fitted(plan.settings, chosen))

@@ -1,4 +1,4 @@
-"""The overestimation gap: Q of the executed action less the realised return."""
+"""The overestimation gap: the predicted return less the realised return."""
 
 from collections.abc import Callable
 
@@ -30,7 +30,7 @@ class GapTally:
         episode, kept = analysed.episode, analysed.in_gap
         self._missing |= dict.fromkeys(missing_facts(episode, self._facts))
         self._steps += episode.steps
-        q_sum = episode.taken_q[kept].sum(dtype=np.float64)
+        q_sum = episode.predicted_return[kept].sum(dtype=np.float64)
         self._sums.append((q_sum, analysed.mc_return[kept].sum(), int(kept.sum())))
 
     def result(self, distinct: Flags, interval: Callable[..., Interval] = ratio_interval) -> Gap:
@@ -42,13 +42,14 @@ class GapTally:
             )
         q, returns, kept = np.array(self._sums).T
         coverage = kept.sum() / self._steps
-        if left_out := int((kept == 0).sum()):
-            effect = "the rest would tilt the figure" if kept.any() else "nothing is left"
+        counted = kept > 0
+        if not counted.any():
             return _unknown(
-                f"{left_out} of {len(kept)} episodes stalled, or were cut off before any state's "
-                f"return was known, so {effect}. Allow longer episodes, or help it to serve.",
+                f"All {len(kept)} episodes stalled, or were cut off before any state's return was "
+                "known. Allow longer episodes, or help it to serve.",
                 coverage,
             )
+        q, returns, kept, distinct = q[counted], returns[counted], kept[counted], distinct[counted]
         low, high = interval(q - returns, kept, distinct)
         return Gap(
             mean=(q - returns).sum() / kept.sum(),
@@ -58,6 +59,7 @@ class GapTally:
             mean_q=q.sum() / kept.sum(),
             mean_return=returns.sum() / kept.sum(),
             null_reason=None,
+            episodes_left_out=int((~counted).sum()),
         )
 
 

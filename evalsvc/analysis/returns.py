@@ -46,8 +46,11 @@ def terminals(episode: Episode, facts: TrainingFacts) -> Flags:
     return _game_over(episode) | (episode.life_lost & bool(facts.life_loss_terminal))
 
 
-def realised_returns(episode: Episode, facts: TrainingFacts) -> Doubles:
-    """[T]; NaN where a cap hides the tail, and throughout where a fact is missing."""
+def realised_returns(episode: Episode, facts: TrainingFacts, tail: float | None = None) -> Doubles:
+    """[T]; NaN where a cap hides the tail, and throughout where a fact is missing.
+
+    `tail` is the return from the state at which the cap came, where that was played out.
+    """
     returns = np.full(episode.steps, np.nan)
     if facts.gamma is None or missing_facts(episode, facts):
         return returns
@@ -55,8 +58,37 @@ def realised_returns(episode: Episode, facts: TrainingFacts) -> Doubles:
     edges = [0, *(np.flatnonzero(terminals(episode, facts)) + 1).tolist()]
     for start, stop in pairwise([*edges, episode.steps]):
         returns[start:stop] = discounted_returns(rewards[start:stop], facts.gamma)
-    returns[int(max(edges[-1], episode.steps - hidden_tail_steps(facts.gamma))) :] = np.nan
+    if tail is None:
+        returns[int(max(edges[-1], episode.steps - hidden_tail_steps(facts.gamma))) :] = np.nan
+    else:
+        returns[edges[-1] :] += tail * facts.gamma ** np.arange(episode.steps - edges[-1], 0, -1)
     return returns
+
+
+def needs_tail(episode: Episode, facts: TrainingFacts) -> bool:
+    """Whether a cap hides the return of every state, and playing on would show them."""
+    if (
+        episode.end_reason == "terminated"
+        or facts.gamma in (None, 1)
+        or missing_facts(episode, facts)
+    ):
+        return False
+    return bool(np.isnan(realised_returns(episode, facts)).all())
+
+
+def tail_return(episode: Episode, longer: Episode, facts: TrainingFacts) -> float | None:
+    """The return after `episode`'s cap, from the same episode played on; None if that is not it."""
+    steps = episode.steps
+    if longer.steps <= steps or facts.gamma is None or missing_facts(longer, facts):
+        return None
+    same = np.array_equal(longer.rewards[:steps], episode.rewards)
+    if not (same and np.array_equal(longer.actions[:steps], episode.actions)):
+        return None
+    ends = np.flatnonzero(terminals(longer, facts)[steps:])
+    if not len(ends) and longer.steps - steps < hidden_tail_steps(facts.gamma):
+        return None
+    rewards = training_rewards(longer, facts)[steps:]
+    return float(discounted_returns(rewards[: ends[0] + 1 if len(ends) else None], facts.gamma)[0])
 
 
 def td_errors(episode: Episode, facts: TrainingFacts) -> Doubles:
@@ -65,7 +97,7 @@ def td_errors(episode: Episode, facts: TrainingFacts) -> Doubles:
         return np.full(episode.steps, np.nan)
     next_value = np.append(episode.q[1:].max(axis=1), np.nan)
     future = np.where(terminals(episode, facts), 0, facts.gamma * next_value)
-    return np.asarray(training_rewards(episode, facts) + future - episode.taken_q)
+    return np.asarray(training_rewards(episode, facts) + future - episode.predicted_return)
 
 
 def _game_over(episode: Episode) -> Flags:

@@ -16,8 +16,10 @@ def action_gaps(q: Floats) -> Floats:
     return np.asarray(top[:, -1] - top[:, 0])
 
 
-def analyse(index: int, episode: Episode, facts: TrainingFacts, head: Head) -> AnalysedEpisode:
-    returns, stalled = realised_returns(episode, facts), stalled_states(episode)
+def analyse(
+    index: int, episode: Episode, facts: TrainingFacts, head: Head, tail: float | None = None
+) -> AnalysedEpisode:
+    returns, stalled = realised_returns(episode, facts, tail), stalled_states(episode)
     taken = episode.taken_distribution
     return AnalysedEpisode(
         index=index,

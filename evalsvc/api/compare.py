@@ -11,12 +11,12 @@ from evalsvc.checkpoints.find import find_checkpoints
 from evalsvc.comparison.groups import compare_groups
 from evalsvc.comparison.pair import compare_pair, entry
 from evalsvc.envs.catalog import describe_env
+from evalsvc.envs.starts import possible_episodes
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.repeat import actions_still_hold
 from evalsvc.evaluation.sources import open_side, reading_for, refuse_unlike
-from evalsvc.gating.score_gate import possible_episodes
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.atari import Pixels
@@ -167,19 +167,24 @@ def _ranking(
     source, best = sides[order[0]], runs[order[0]]
     first = 1 + max(episode.seed for run in runs for episode in run.episodes)
     seeds = range(first, first + max(len(best.episodes), options.episodes))
-    fresh, notes = None, []
+    fresh, notes, deterministic = None, [], False
     if isinstance(source, Path):
         reading = reading_for(source, options, best.protocol.env_id)
-        fresh = score_estimate(record(prepare(source, reading, store, pool), seeds, store))
+        prepared = prepare(source, reading, store, pool)
+        fresh, deterministic = (
+            score_estimate(record(prepared, seeds, store)),
+            prepared.deterministic,
+        )
     else:
         try:
-            played = episodes(resume(best, options, store, pool), seeds)
+            playable = resume(best, options, store, pool)
+            played, deterministic = episodes(playable, seeds), playable.deterministic
             play = PlaySettings(env=best.protocol.env_id)
             own_limit = describe_env(play, Pixels(), options.env_factory).step_limit
             fresh = fresh_estimate(best, played, options.score_range, own_limit)
         except BadInput as error:
             notes.append(f"The winner was not scored again, so its score is too high. {error}")
-    if possible := possible_episodes(best.protocol):
+    if possible := possible_episodes(best.protocol, deterministic):
         notes.append(
             f"This protocol allows at most {possible} distinct episodes, so fresh seeds repeat "
             "those that chose the winner. Add --epsilon or sticky actions."

@@ -1,6 +1,8 @@
 """The figure of one stored state, and its numbers."""
 
 import logging
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from evalsvc.spec.results.belief import (
     Scene,
     Timeline,
 )
+from evalsvc.spec.signature import Arrays, take
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
@@ -75,10 +78,11 @@ def plot(
         if kind in ("png", "svg"):  # loaded while the episode replays
             from evalsvc.report.state_figure import state_figure
         scene = next(scenes)
-        distributions = _distributions(stored, model, timeline.episode, step, scene)
+        infer = cache(lambda: _at_state(model, rerun, step))
+        distributions = _distributions(stored, model, timeline.episode, step, scene, infer)
         belief = _belief(stored, timeline, step, at, scene, distributions)
         if kind in ("png", "svg"):
-            heat = _saliency(_opened(model), scene.observation, rerun) if saliency else None
+            heat = _saliency(infer(), scene.observation, rerun) if saliency else None
             if _channels_last(scene.observation):
                 scene = Scene(scene.frame, np.moveaxis(scene.observation, 2, 0))
             content = state_figure(stored.run, timeline, belief, scene, heat, kind)
@@ -109,10 +113,18 @@ def _find(stored: StoredRun, at: Moment, episode: int | None) -> tuple[Timeline,
     )
 
 
-def _opened(model: Path) -> Infer:
-    from evalsvc.playback.kept_model import open_kept_model  # most figures need no ONNX Runtime
+def _at_state(path: Path, rerun: Rerun, step: int) -> Infer:
+    """The model as a function of the observation, with its other inputs as they were at `step`."""
+    from evalsvc.playback.kept_model import KeptModel  # most figures need no ONNX Runtime
 
-    return open_kept_model(model)
+    model = KeptModel(path, rerun.run.protocol)
+    others = model.inputs_at(rerun.replay(), step) if rerun.run.model.recurrent else {}
+
+    def infer(observations: NDArray[Any]) -> Arrays:
+        repeated = take(others, np.zeros(len(observations), np.intp))
+        return model.infer(repeated | {"observation": observations})
+
+    return infer
 
 
 def _channels_last(observation: NDArray[Any]) -> bool:
@@ -134,7 +146,12 @@ def _saliency(infer: Infer, observation: NDArray[Any], rerun: Rerun) -> Saliency
 
 
 def _distributions(
-    stored: StoredRun, model: Path, episode: int, step: int, scene: Scene
+    stored: StoredRun,
+    model: Path,
+    episode: int,
+    step: int,
+    scene: Scene,
+    infer: Callable[[], Infer],
 ) -> ReturnDistributions | None:
     head, protocol = stored.run.model.head, stored.run.protocol
     if head.kind == "scalar":
@@ -147,7 +164,7 @@ def _distributions(
     if kept is None and (protocol.noisy or not model.is_file()):
         log.warning("This state's distributions were not kept. Evaluate with --distributions.")
         return None
-    found = kept or _opened(model)(scene.observation[None])["distribution"][0]
+    found = kept or infer()(scene.observation[None])["distribution"][0]
     values = np.array(found, np.float32)
     alpha = protocol.cvar_alpha or DEFAULT_CVAR_ALPHA
     return ReturnDistributions(

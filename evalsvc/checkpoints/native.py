@@ -72,7 +72,7 @@ def read_native(document: dict[str, Any]) -> Contents:
         body=Weights(network, {name: as_float32(name, array) for name, array in arrays.items()}),
         describes_itself=True,
         stated=Reading.of(
-            PlaySettings.checked(document["play"], "its environment"),
+            PlaySettings.checked({"action_mask": False} | document["play"], "its environment"),
             TrainingFacts.checked(document["training"], "its training facts"),
             Pixels.checked(document["pixels"], "its pixels"),
         ),

@@ -4,21 +4,23 @@ import gc
 import logging
 import os
 import signal
+import sys
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from evalsvc import __version__
-from evalsvc.system.errors import EvalsvcError, MachineError
+from evalsvc.system.errors import BadInput, explained
 
 COMMANDS = (
     *("evaluate", "gate", "compare", "verify", "inspect", "export"),
     *("sql", "runs", "plot", "replay", "report", "watch", "serve"),
 )
 PLUGINS = "evalsvc.commands"
-INTERRUPTED = 128 + signal.SIGINT
+INTERRUPTED, CLOSED_PIPE = 128 + signal.SIGINT, 128 + signal.SIGPIPE
 DUCKDB_CTRL_C = "Query interrupted"
 
 
@@ -40,27 +42,43 @@ class Commands(click.Group):
                 command = plugin.load()
         return command
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def main(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Exit 1 means a failed gate, so nothing else may end with it, as Python and click do."""
+        if "_EVALSVC_COMPLETE" in os.environ:  # the shell asks for completions
+            super().main(*args, **kwargs)
         log, handler = logging.getLogger("evalsvc"), StandardError()
         log.addHandler(handler)
         try:
-            return super().invoke(ctx)
-        except EvalsvcError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(error.exit_code)
+            status = self._status(*args, **kwargs)
+            sys.stdout.flush()
         except BrokenPipeError:
-            raise
-        except (OSError, MemoryError) as error:
-            cause = str(error) or "Out of memory"
-            click.echo(f"Error: {cause}. Check permissions, disk space and memory.", err=True)
-            ctx.exit(MachineError.exit_code)
-        except (KeyboardInterrupt, RuntimeError) as error:  # exit 1 would mean a failed gate
-            if isinstance(error, RuntimeError) and str(error) != DUCKDB_CTRL_C:
-                raise
-            click.echo("Interrupted. Run it again to go on from what had finished.", err=True)
-            ctx.exit(INTERRUPTED)
+            status = CLOSED_PIPE
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the last flush fails too
         finally:
             log.removeHandler(handler)
+        sys.exit(status)
+
+    def _status(
+        self, args: Sequence[str] | None = None, prog_name: str = "evalsvc", **_: Any
+    ) -> int:
+        try:
+            with self.make_context(prog_name, list(sys.argv[1:] if args is None else args)) as ctx:
+                self.invoke(ctx)
+        except click.exceptions.Exit as done:
+            return done.exit_code
+        except click.ClickException as error:
+            error.show()
+            return BadInput.exit_code
+        except BrokenPipeError:
+            raise
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt | click.Abort) or str(error) == DUCKDB_CTRL_C:
+                click.echo("Interrupted. Run it again to go on from what had finished.", err=True)
+                return INTERRUPTED
+            failure = explained(error)
+            click.echo(f"Error: {failure}", err=True)
+            return failure.exit_code
+        return 0
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -69,7 +87,7 @@ def cli() -> None:
     """Evaluate, gate and train checkpoints of the DQN family.
 
     Exit status: 0 done or passed, 1 a gate failed, 2 bad input, 3 a gate is undecided,
-    4 the machine could not do it.
+    4 the machine could not do it, 5 a fault in evalsvc itself.
     """
 
 

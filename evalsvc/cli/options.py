@@ -81,6 +81,7 @@ def protocol_options(command: Command) -> Command:
         _option("--serve", "RULE", "Press FIRE for an Atari agent: none, fire, sb3, ..."),
         _option("--risk", "cvar:ALPHA", "Play the risk-averse policy of a distributional agent."),
         _flag("--noisy/--no-noisy", "Play noisy layers with seeded noise, not their means."),
+        _flag("--action-mask/--no-action-mask", "Play only actions that the env's mask allows."),
     )(command)
 
 
@@ -106,6 +107,7 @@ def evaluate_options(command: Command) -> Command:
         _option("--device", "auto|cuda|cpu", "cuda never falls back. [default: auto]"),
         precision_option,
         workers_option,
+        _option("--step-timeout", "SECONDS", "For one reset or step. [default: 60]", float),
         _option("--cluster", "ADDRESS", "Play on this Dask scheduler's workers."),
         db_option,
         _option("--evidence", "DIR", "For evidence files. [default: beside the store]", PATH),

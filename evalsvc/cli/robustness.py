@@ -33,7 +33,7 @@ def show_robustness(checkpoints: Sequence[Path], options: dict[str, Any], as_jso
         else:
             _show_table(result)
     if failed:
-        raise SystemExit(BadInput.exit_code)
+        raise click.exceptions.Exit(BadInput.exit_code)
 
 
 def _show_table(result: Robustness) -> None:

@@ -17,6 +17,8 @@ def show_run(run: Run, evidence_folder: Path | None = None) -> None:
         "Gap": _gap(run),
         "Parity": _parity(run),
         "Protocol": rules(run.protocol),
+        "Device": f"{run.engine.device_name} ({run.engine.device})"
+        + (f": {reason}" if (reason := run.runtime.device_reason) else ""),
         "Cost": _cost(run),
         "Run": run.run_id,
     }
@@ -58,6 +60,8 @@ def _gap(run: Run) -> str:
             f"{with_interval(gap.mean, gap.ci_low, gap.ci_high)}: Q {number(gap.mean_q)} against "
             f"a return of {number(gap.mean_return)}, on {percent(gap.coverage)} of states"
         )
+        if gap.episodes_left_out:
+            text += f"; {gap.episodes_left_out} of {len(run.episodes)} episodes had none to count"
     return text if gap.exact is None else f"{text}; against Q*, {number(gap.exact)}"
 
 
@@ -82,4 +86,6 @@ def _cost(run: Run) -> str:
     parts.append(f"{size(runtime.peak_ram_bytes)} RAM")
     if runtime.peak_vram_bytes:
         parts.append(f"{size(runtime.peak_vram_bytes)} VRAM")
+    if runtime.vram_model_bytes:
+        parts[-1] += f" ({size(runtime.vram_model_bytes)} the model's)"
     return ", ".join(parts)

@@ -67,19 +67,21 @@ def _changed_states(
     """Both models are asked about states from the play of each."""
     if runs[0].protocol.pixels != runs[1].protocol.pixels:
         raise BadInput("The agents see the screen through different pixel pipelines.")
+    if any(run.model.recurrent for run in runs):
+        raise BadInput("An agent with a memory has no one action for a state of the other's play.")
     players = [resume(run, options, store, pool) for run in runs]
     names, states, changed = runs[0].action_names, 0, []
     for played_by, player, run in zip(PLAYED_BY, players, runs, strict=True):
         seeds = [episode.seed for episode in run.episodes if episode.duplicate_of is None]
-        probes = sample_states(player, seeds[:EPISODES_OF_EACH], STATES_OF_EACH)
-        first_q, second_q = (infer(one, probes.observations)["q"] for one in players)
+        sampled = sample_states(player, seeds[:EPISODES_OF_EACH], STATES_OF_EACH)
+        first_q, second_q = (infer(one, sampled.inputs)["q"] for one in players)
         regret = regrets(first_q, second_q)
         states += len(regret)
         changed += [
             ChangedState(
                 played_by=played_by,
-                seed=probes.seeds[row],
-                step=probes.steps[row],
+                seed=sampled.seeds[row],
+                step=sampled.steps[row],
                 actions=(names[first_q[row].argmax()], names[second_q[row].argmax()]),
                 q=(first_q[row].tolist(), second_q[row].tolist()),
                 regret=regret[row],

@@ -6,7 +6,7 @@ from functools import cache
 
 import gymnasium as gym
 
-from evalsvc.envs.atari_actions import action_set
+from evalsvc.envs.atari.actions import action_set
 from evalsvc.envs.identity import is_stock, open_identified
 from evalsvc.envs.open_env import Env, observation_of, open_env, step_limit
 from evalsvc.envs.protocols import FRAME_SKIP, resolve_protocol

@@ -6,6 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from evalsvc.spec.episode import Flags
+from evalsvc.spec.signature import Arrays
+from evalsvc.system.errors import BadInput
+
 Step = tuple[float, bool, bool, bool]
 """Raw reward, terminated, truncated, and whether a life was lost."""
 DIGEST_BYTES = 16
@@ -15,6 +19,13 @@ class Game(Protocol):
     @property
     def observation(self) -> NDArray[Any]:
         """What the agent sees now. Valid until the next step."""
+
+    @property
+    def inputs(self) -> Arrays:
+        """The same, under the names that a model takes it by."""
+
+    def mask(self) -> Flags | None:
+        """The actions that are allowed now, where the game says."""
 
     def fingerprint(self) -> bytes:
         """Short, and equal exactly when observations are."""
@@ -28,6 +39,17 @@ class Game(Protocol):
 
     def render(self) -> NDArray[np.uint8] | None:
         """The screen as RGB, where the game can draw one."""
+
+    def close(self) -> None: ...
+
+
+def episode_fault(what: str, seed: int, step: int) -> BadInput:
+    """`what` the environment did. Steps count from 0, as in the store, and -1 is the reset."""
+    where = "in reset" if step < 0 else f"at step {step} (call {step + 1} of step)"
+    return BadInput(
+        f"The environment {what} {where} of the episode with seed {seed}. "
+        f"To see it alone, run with --seed {seed} --episodes 1."
+    )
 
 
 def digest(array: NDArray[Any]) -> bytes:

@@ -1,29 +1,49 @@
 """Any Gymnasium environment as a `Game`."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.envs.game import Step, digest
+from evalsvc.envs.game import Step, digest, episode_fault
+from evalsvc.envs.global_random import seed_global_generators
 from evalsvc.envs.open_env import Env, observation_of
+from evalsvc.envs.whole_game import layers
+from evalsvc.spec.episode import Flags
+from evalsvc.spec.signature import Arrays
+from evalsvc.system import child_process
+from evalsvc.system.child_process import IDLE, SEED, STEP
+from evalsvc.system.errors import EvalsvcError, explained
 
 LARGEST_UNHASHED_BYTES = 128
 
 
 class GymGame:
-    """With `fresh`, each episode gets a new environment, since wrappers may remember the last."""
+    """With `users_own`, each episode gets a new environment, since it may remember the last.
+
+    With `past_limit`, its `TimeLimit` wrappers are lifted, and only `max_steps` cuts it off.
+    """
 
     observation: NDArray[Any]
 
-    def __init__(self, build: Callable[[], Env], max_steps: int, *, fresh: bool = False) -> None:
-        self._build, self._max_steps, self._fresh = build, max_steps, fresh
-        self._env = build()
-        self._dtype = np.dtype(observation_of(self._env.observation_space).dtype)
-        self._first_action = int(getattr(self._env.action_space, "start", 0))
-        self._steps = 0
-        self._lives = 0
+    def __init__(
+        self,
+        build: Callable[[], Env],
+        max_steps: int,
+        *,
+        users_own: bool = False,
+        past_limit: bool = False,
+    ) -> None:
+        self._build, self._max_steps = build, max_steps
+        self._users_own, self._past_limit = users_own, past_limit
+        self._position, self._is_open = child_process.position, False
+        self.inputs: Arrays = {}
+        if not users_own:
+            self._open()
 
     def fingerprint(self) -> bytes:
         if self.observation.nbytes <= LARGEST_UNHASHED_BYTES:
@@ -33,27 +53,91 @@ class GymGame:
         return digest(self.observation)
 
     def reset(self, seed: int) -> None:
-        if self._fresh and self._steps:
-            self._env.close()
-            self._env = self._build()
-        observation, info = self._env.reset(seed=seed)
-        self.observation = np.asarray(observation, self._dtype, order="C")
-        self._steps, self._lives = 0, info.get("lives", 0)
+        self._seed, self._steps = seed, 0
+        self._position[SEED], self._position[STEP] = seed, -1
+        try:
+            if self._users_own:
+                self.close()
+                seed_global_generators(seed)
+                self._open()
+            observation, self._info = self._env.reset(seed=seed)
+            self._see(observation)
+            self._lives = self._info.get("lives", 0)
+        except (Exception, SystemExit) as error:
+            raise self._fault(error, -1) from error
+        finally:
+            self._position[STEP] = IDLE
 
     def executed(self, action: int) -> int:
         return action
 
     def step(self, action: int) -> Step:
-        observation, reward, terminated, truncated, info = self._env.step(
-            action + self._first_action
-        )
-        self.observation = np.asarray(observation, self._dtype, order="C")
-        self._steps += 1
-        lives, self._lives = self._lives, info.get("lives", 0)
-        truncated = truncated or self._steps >= self._max_steps
-        return float(reward), bool(terminated), bool(truncated), self._lives < lives
+        position, step = self._position, self._steps
+        position[SEED], position[STEP] = self._seed, step
+        try:
+            observation, reward, terminated, truncated, self._info = self._env.step(
+                action + self._first_action
+            )
+            self._see(observation)
+            if not math.isfinite(reward := float(reward)):
+                raise episode_fault(f"paid a reward of {reward}", self._seed, step)
+            self._steps = step + 1
+            lives, self._lives = self._lives, self._info.get("lives", 0)
+            truncated = truncated or self._steps >= self._max_steps
+            return reward, bool(terminated), bool(truncated), self._lives < lives
+        except (Exception, SystemExit) as error:
+            raise self._fault(error, step) from error
+        finally:
+            position[STEP] = IDLE
+
+    def mask(self) -> Flags | None:
+        try:
+            mask = self._info.get("action_mask")
+            if mask is None and self._ask_for_mask:
+                mask = self._ask_for_mask()
+            return None if mask is None else np.array(mask, np.bool_).reshape(self._actions)
+        except Exception as error:
+            raise self._fault(error, self._steps - 1) from error
 
     def render(self) -> NDArray[np.uint8] | None:
         if self._env.render_mode != "rgb_array":
             return None
         return np.asarray(self._env.render(), np.uint8)
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._env.close()
+
+    def _open(self) -> None:
+        self._env = env = self._build()
+        self._is_open = True
+        seen = observation_of(env.observation_space)
+        self._dtype, self._shape = np.dtype(seen.dtype), seen.shape
+        self._first_action = int(getattr(env.action_space, "start", 0))
+        self._actions = int(getattr(env.action_space, "n", 0))
+        self._ask_for_mask: Callable[[], Any] | None = None
+        with suppress(AttributeError):
+            self._ask_for_mask = env.get_wrapper_attr("action_masks")
+        if self._past_limit:
+            _lift_time_limits(env)
+
+    def _see(self, observation: Any) -> None:
+        self.inputs["observation"] = self.observation = np.asarray(observation, self._dtype, "C")
+        if self.observation.shape != self._shape:
+            found = list(self.observation.shape)
+            raise ValueError(f"its observation has shape {found}, not {list(self._shape)}")
+
+    def _fault(self, error: BaseException, step: int) -> EvalsvcError:
+        if isinstance(error, EvalsvcError | MemoryError):
+            return explained(error)
+        return episode_fault(f"raised {type(error).__name__}: {error!s:.500}", self._seed, step)
+
+
+def _lift_time_limits(env: Env) -> None:
+    wrappers = layers(env)
+    # An agent that sees the clock has learned that nothing follows the limit.
+    if not any(isinstance(one, gym.wrappers.TimeAwareObservation) for one in wrappers):
+        for wrapper in wrappers:
+            if isinstance(wrapper, gym.wrappers.TimeLimit):
+                wrapper._max_episode_steps = 2**62

@@ -5,24 +5,30 @@ from functools import partial
 import gymnasium as gym
 from ale_py import Action
 
-from evalsvc.envs.atari_actions import action_set
-from evalsvc.envs.atari_game import OPENINGS, AtariGame
+from evalsvc.envs.atari.actions import action_set
+from evalsvc.envs.atari.game import OPENINGS, AtariGame
+from evalsvc.envs.atari.serve import FireToServe
 from evalsvc.envs.game import Game
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.open_env import Env, open_env
 from evalsvc.envs.registry import env_spec
-from evalsvc.envs.serve import FireToServe
 from evalsvc.spec.atari import AtariRules, Pixels
 from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
 
 
-def make_game(protocol: Protocol, env_factory: Code | None = None, *, render: bool = False) -> Game:
+def make_game(
+    protocol: Protocol,
+    env_factory: Code | None = None,
+    *,
+    render: bool = False,
+    past_limit: bool = False,
+) -> Game:
     """The fastest game that is known to equal the stock one."""
     rules, pixels = protocol.atari, protocol.pixels
     if rules is None or pixels is None:
-        return _gym_game(protocol, env_factory, render)
+        return _gym_game(protocol, env_factory, render, past_limit)
     return _with_serve_rule(AtariGame(rules, pixels, protocol.max_steps, quick=True), rules)
 
 
@@ -39,16 +45,23 @@ def make_stock_game(protocol: Protocol, env_factory: Code | None = None) -> Game
     return _with_serve_rule(game, rules)
 
 
-def _gym_game(protocol: Protocol, env_factory: Code | None, render: bool) -> Game:
+def _gym_game(
+    protocol: Protocol, env_factory: Code | None, render: bool, past_limit: bool = False
+) -> Game:
     if protocol.env_factory is None and not (protocol.env_identity and env_factory):
         build = partial(open_env, env_spec(protocol.env_id).id, render=render)
-        return GymGame(build, protocol.max_steps)
+        return GymGame(build, protocol.max_steps, users_own=protocol.own_env, past_limit=past_limit)
     if env_factory is None:
         raise BadInput(
             "This run was played in an environment of your own, and a file may not name code. "
             f"If you trust it, add --env-factory {protocol.env_factory}."
         )
-    return GymGame(partial(open_env, "", env_factory), protocol.max_steps, fresh=True)
+    return GymGame(
+        partial(open_env, "", env_factory),
+        protocol.max_steps,
+        users_own=True,
+        past_limit=past_limit,
+    )
 
 
 def _stock_atari(env_id: str, rules: AtariRules, pixels: Pixels) -> Env:

@@ -79,6 +79,7 @@ def resolve_protocol(
         pixels=pixels if rules else None,
         risk=play.risk,
         noisy=bool(play.noisy),
+        action_mask=bool(play.action_mask),
         env_factory=env_factory,
     )
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-from numpy.typing import NDArray
-
 from evalsvc.evaluation.prepared import PreparedAgent
+from evalsvc.spec.signature import Arrays
 from evalsvc.store.errors import StoreLocked
 from evalsvc.store.store import Store
 from evalsvc.system.errors import NotFound
@@ -22,7 +21,7 @@ ORDER BY c.train_steps DESC, r.created_at DESC
 """
 
 
-def churn(prepared: PreparedAgent, store: Store, observations: NDArray[Any]) -> dict[str, Any]:
+def churn(prepared: PreparedAgent, store: Store, states: Arrays) -> dict[str, Any]:
     """The churn fields of `Diagnostics`; none if the store has no earlier checkpoint."""
     checkpoint, rows = prepared.agent.checkpoint, []
     same_training = {
@@ -39,7 +38,7 @@ def churn(prepared: PreparedAgent, store: Store, observations: NDArray[Any]) -> 
         earlier = store.model_path(sha256).resolve()
         if PurePath(path).parent == PurePath(checkpoint.path).parent and earlier.is_file():
             then, now = (
-                prepared.pool.infer(rollout, observations).outputs["q"].argmax(axis=1)
+                prepared.pool.infer(rollout, states)["q"].argmax(axis=1)
                 for rollout in (replace(prepared.rollout, model=earlier), prepared.rollout)
             )
             return {

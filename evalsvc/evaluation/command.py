@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.user_code import code_name
 
-CHANGE_NO_RESULT = {"workers", "cluster", "db", "evidence", "no_cache"}
+CHANGE_NO_RESULT = {"workers", "cluster", "db", "evidence", "no_cache", "step_timeout"}
 
 
 def evaluate_command(checkpoint: str, options: EvaluateOptions, seeds: Sequence[int]) -> str:

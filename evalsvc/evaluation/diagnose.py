@@ -3,31 +3,28 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from numpy.typing import NDArray
-
-from evalsvc import __version__
 from evalsvc.analysis.diagnostics.calibration import Calibration
 from evalsvc.analysis.diagnostics.findings import Symptoms, findings
 from evalsvc.analysis.diagnostics.totals import StateTotals
 from evalsvc.evaluation.churn import churn
 from evalsvc.evaluation.prepared import PreparedAgent
-from evalsvc.evaluation.random_play import fixed_probes, random_score
+from evalsvc.evaluation.random_play import fixed_states, random_score
 from evalsvc.evaluation.unit_figures import unit_figures
 from evalsvc.spec.episode import AnalysedEpisode
 from evalsvc.spec.results.diagnostics import Diagnostics, Finding
 from evalsvc.spec.results.measurements import Gap
 from evalsvc.spec.results.run import EpisodeSummary
 from evalsvc.spec.results.score import Score
+from evalsvc.spec.signature import Arrays, split
 from evalsvc.store.store import Store
-from evalsvc.system.files import atomic_path
+from evalsvc.system.files import read_cached, write_cached
 
 
 class Diagnosis:
     def __init__(self, prepared: PreparedAgent) -> None:
-        self._subject = prepared
+        self._prepared = prepared
         self._totals = StateTotals(prepared.agent.actions)
         self._calibration = Calibration(prepared.model.head)
 
@@ -39,15 +36,15 @@ class Diagnosis:
         self,
         store: Store,
         seeds: Sequence[int],
-        own_states: NDArray[Any],
+        own_states: Arrays,
         score: Score,
         gap: Gap,
         episodes: Sequence[EpisodeSummary],
     ) -> tuple[Diagnostics, tuple[Finding, ...]]:
-        prepared, totals = self._subject, self._totals
+        prepared, totals = self._prepared, self._totals
         if prepared.options.diagnostics:
-            probes = fixed_probes(prepared)
-            probed = self._probe(probes, score) | churn(prepared, store, probes)
+            states = fixed_states(prepared)
+            probed = self._probe(states, score) | churn(prepared, store, states)
         else:
             probed = self._probe_own_play(seeds, own_states, score)
         random_margin = probed.pop("random_margin")
@@ -73,29 +70,27 @@ class Diagnosis:
         )
         return diagnostics, findings(symptoms)
 
-    def _probe(self, probes: NDArray[Any], score: Score) -> dict[str, Any]:
+    def _probe(self, states: Arrays, score: Score) -> dict[str, Any]:
         """The figures that need the model or the game again."""
-        prepared = self._subject
+        prepared = self._prepared
         random, margin = random_score(prepared, score)
         return {
             "random_score": random,
             "random_margin": margin,
             "probe_set": "fixed" if prepared.options.diagnostics else "play",
-            "probe_states": len({probe.tobytes() for probe in probes}),
-            **unit_figures(prepared.pool, prepared.rollout, probes),
+            "probe_states": len(
+                {b"".join(array.tobytes() for array in one.values()) for one in split(states, 1)}
+            ),
+            **unit_figures(prepared.pool, prepared.rollout, states),
         }
 
-    def _probe_own_play(
-        self, seeds: Sequence[int], states: NDArray[Any], score: Score
-    ) -> dict[str, Any]:
+    def _probe_own_play(self, seeds: Sequence[int], states: Arrays, score: Score) -> dict[str, Any]:
         """Kept with the episodes, so that a repeated run pays nothing."""
-        prepared = self._subject
-        key = hashlib.sha256(f"{__version__} {list(seeds)}".encode()).hexdigest()
-        path = prepared.folder / f"probed-{key}.json"
-        if not prepared.options.no_cache:
-            with suppress(OSError, ValueError):
-                return dict(json.loads(path.read_bytes()))
+        prepared = self._prepared
+        key = hashlib.sha256(str(list(seeds)).encode()).hexdigest()
+        path = prepared.folder / f"probed-{key}"
+        if not prepared.options.no_cache and (kept := read_cached(path)):
+            return dict(json.loads(kept))
         probed = self._probe(states, score)
-        with suppress(OSError), atomic_path(path, durable=False) as partial:
-            partial.write_text(json.dumps(probed))
+        write_cached(path, json.dumps(probed).encode())
         return probed

@@ -1,61 +1,134 @@
 """A model's numerical error and latency, on states from its own play."""
 
 import hashlib
-from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evalsvc.evaluation.play import infer, sample_states
+from evalsvc.evaluation.play import episodes, infer, sample_states
 from evalsvc.evaluation.prepared import PreparedAgent
-from evalsvc.export.parity import check_parity, reference_q
+from evalsvc.export.parity import check_parity, disagreement, reference_along, reference_q
 from evalsvc.export.precision import compute_type
-from evalsvc.spec.agent import Agent, UserModule
-from evalsvc.spec.episode import Doubles
+from evalsvc.rollout.replay import Replay
+from evalsvc.runtime.engine import CPU_PROVIDER
+from evalsvc.spec.agent import Agent, UserModule, Weights
+from evalsvc.spec.episode import Doubles, Episode
 from evalsvc.spec.results.measurements import Parity
 from evalsvc.spec.results.run import Run
-from evalsvc.system.files import atomic_path
+from evalsvc.spec.signature import Arrays, batch_length, concatenate, take
+from evalsvc.system.errors import BadInput, MachineError
+from evalsvc.system.files import read_cached, write_cached
 
 LATENCY_STATES = 64
+FOLLOWED_STEPS = 2000
+"""Of an episode along which a recurrent reference carries its own memory."""
 
 
 def measure_parity(
-    prepared: PreparedAgent, observations: NDArray[Any], reference: Future[Doubles]
+    prepared: PreparedAgent, states: Arrays, reference: Doubles, seed: int
 ) -> Parity:
-    outputs = prepared.pool.infer(prepared.rollout, observations).outputs
+    """Raises an error where the model is further from the reference than rounding explains."""
+    outputs, body = infer(prepared, states), prepared.agent.body
+    _refuse_disagreement(prepared, states, outputs["q"], reference)
+    if isinstance(body, Weights) and body.network.memory_size:
+        [episode] = episodes(prepared, [seed])
+        along = reference_along(body, islice(_replayed(prepared, episode), FOLLOWED_STEPS))
+        q, value = episode.q[: len(along)], episode.value[: len(along), None]
+        played = {"q": q, "value": value, "advantage": q - value}
+        outputs, reference = concatenate([played, outputs]), np.concatenate([along, reference])
     types = compute_type(
-        prepared.model.precision, prepared.engine.device, prepared.rollout.model.read_bytes()
+        prepared.model.precision,
+        prepared.rollout.model.read_bytes(),
+        lambda: prepared.pool.call("optimised", prepared.rollout),
     )
-    return check_parity(prepared.agent, reference.result(), outputs, types)
+    return check_parity(prepared.agent, reference, outputs, types)
+
+
+def check_export(prepared: PreparedAgent, seeds: Sequence[int]) -> None:
+    """For a model that is used with no run of it recorded."""
+    states = sample_states(prepared, seeds).inputs
+    measure_parity(prepared, states, kept_reference(prepared, states), seeds[0])
 
 
 def parity_against(prepared: PreparedAgent, run: Run, reference: Agent) -> Parity:
     """Against another checkpoint's weights, on states from the run's episodes."""
-    states = sample_states(prepared, [episode.seed for episode in run.episodes]).observations
+    states = sample_states(prepared, [episode.seed for episode in run.episodes]).inputs
     outputs = infer(prepared, states)
     return check_parity(reference, reference_q(reference, states), outputs, run.parity.compute_type)
 
 
-def measure_latency_ms(prepared: PreparedAgent, observations: NDArray[Any]) -> tuple[float, float]:
+def measure_latency_ms(prepared: PreparedAgent, states: Arrays) -> tuple[float, float]:
     """The median and the 95th percentile, one state at a time."""
-    states = observations[np.arange(LATENCY_STATES) % len(observations)]
-    seconds = prepared.pool.infer(prepared.rollout, states, timed=True).seconds
+    some = take(states, slice(LATENCY_STATES))
+    repeats = -(-LATENCY_STATES // batch_length(some))
+    seconds = prepared.pool.call("latencies", prepared.rollout, some, repeats)
     median, slow = np.percentile(seconds, [50, 95]) * 1000
     return median, slow
 
 
-def kept_reference(prepared: PreparedAgent, observations: NDArray[Any]) -> Doubles:
+def kept_reference(prepared: PreparedAgent, states: Arrays) -> Doubles:
     """Kept with the episodes, so that a repeated run need not load torch."""
-    key = hashlib.sha256(prepared.fp32_sha256.encode())
-    key.update(observations.data)
-    path = prepared.folder / f"reference-{key.hexdigest()}.npy"
+    key = hashlib.sha256(prepared.exact.serialized)
+    for array in states.values():
+        key.update(array.data)
+    path = prepared.folder / f"reference-{key.hexdigest()}"
     # A module can change in ways that its export misses, which is what parity is there to catch.
-    if not prepared.options.no_cache and not isinstance(prepared.agent.body, UserModule):
-        with suppress(OSError, ValueError, EOFError):
-            return np.asarray(np.load(path))
-    reference = reference_q(prepared.agent, observations)
-    with suppress(OSError), atomic_path(path, durable=False) as partial, partial.open("wb") as file:
-        np.save(file, reference)
+    reuse = not prepared.options.no_cache and not isinstance(prepared.agent.body, UserModule)
+    if reuse and (kept := read_cached(path)):
+        return np.frombuffer(kept).reshape(batch_length(states), -1)
+    reference = reference_q(prepared.agent, states)
+    write_cached(path, reference.tobytes())
     return reference
+
+
+def _refuse_disagreement(
+    prepared: PreparedAgent, states: Arrays, q: Doubles, reference: Doubles
+) -> None:
+    """What a lower precision loses is measured, not refused. So the export is judged before the
+    lowering, and the GPU by the CPU's outputs for the same model."""
+    pool, precision = prepared.pool, prepared.model.precision
+    exact_sha256 = prepared.exact.info("fp32").sha256
+    lowered = exact_sha256 != prepared.model.sha256
+    on_cpu, cpu_q = replace(prepared.rollout, provider=CPU_PROVIDER), q
+    if prepared.engine.device == "cuda" and (lowered or disagreement(q, reference, precision)):
+        cpu_q = pool.infer(on_cpu, states)["q"]
+        if how := disagreement(q, cpu_q, precision):
+            raise MachineError(
+                f"CUDA's outputs differ from the CPU's {how}, so no score was stored. "
+                "Check the GPU and its libraries, or use --device cpu."
+            )
+    if lowered:
+        with tempfile.TemporaryDirectory() as folder:
+            exact = Path(folder, f"{exact_sha256}.onnx")
+            exact.write_bytes(prepared.exact.serialized)
+            cpu_q, precision = pool.infer(replace(on_cpu, model=exact), states)["q"], "fp32"
+    if how := disagreement(cpu_q, reference, precision):
+        raise BadInput(
+            f"The ONNX export of {prepared.name} differs from the network itself {how}, so no "
+            "score was stored. A module must compute Q from its input by tensor operations alone: "
+            "tracing cannot follow an `if` on a value, NumPy, random draws or stored state."
+        )
+
+
+def _replayed(prepared: PreparedAgent, episode: Episode) -> Iterator[Arrays]:
+    """The inputs at each step, but for the memory."""
+    from evalsvc.envs.make import make_game  # loads OpenCV, which most runs never need here
+
+    game, ports = (
+        make_game(prepared.protocol, prepared.rollout.env_factory),
+        prepared.rollout.signature.inputs,
+    )
+    previous = {
+        name: np.append(0, values).astype(ports[name].dtype).reshape(-1, *ports[name].shape)
+        for name, values in (
+            ("previous_action", episode.actions),
+            ("previous_reward", episode.rewards),
+        )
+        if name in ports
+    }
+    for step in Replay(game, episode.seed, episode.actions):
+        yield game.inputs | take(previous, step)

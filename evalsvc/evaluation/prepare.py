@@ -4,27 +4,29 @@ import hashlib
 import os
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from numpy.typing import NDArray
-
+from evalsvc.agents.kinds import make_policy
 from evalsvc.envs.identity import env_maker
-from evalsvc.evaluation.play import sample_states
+from evalsvc.evaluation.play import preload_reference, sample_states
 from evalsvc.evaluation.prepared import Costs, Playable, PreparedAgent, Source
-from evalsvc.evaluation.reading import protocol_and_env, read_agent
-from evalsvc.export.model import Model, export_model, noise_size_of
+from evalsvc.evaluation.reading import play_settings, protocol_and_env, read_agent
+from evalsvc.export.foreign import stored_precision
+from evalsvc.export.model import ExportedModel, export_model
 from evalsvc.export.precision import lower_precision
 from evalsvc.rollout.pool import Pool, Rollout
+from evalsvc.runtime.gpu import first_gpu
+from evalsvc.spec.agent import OnnxGraph
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import Precision
 from evalsvc.spec.results.run import Run
+from evalsvc.spec.signature import Arrays
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 
-CALIBRATION_SEEDS = range(2**62, 2**62 + 16)
-"""Beyond every seed that a user can ask for, and the same for every run."""
-CALIBRATION_MAX_STEPS = 2000
+CALIBRATION_EPISODES, CALIBRATION_MAX_STEPS = 16, 2000
+CALIBRATION_SEED, OWN_ENV_CALIBRATION_SEED = 2**62, 2**31 - CALIBRATION_EPISODES
+"""The same for every run. Many environments of users' own take no seed over 31 bits."""
 
 
 def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) -> PreparedAgent:
@@ -33,25 +35,35 @@ def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) 
     with costs.clock.phase("read"):
         agent = read_agent(source, options)
         protocol, env = protocol_and_env(agent, options)
+    if options.device != "cpu" and first_gpu():  # such a machine has cores to spare
+        preload_reference(agent, pool)
+    name, checks_mask = (
+        agent.checkpoint.path,
+        play_settings(agent.play, options).action_mask is None,
+    )
 
-    def playable_as(model: Model, precision: Precision, rules: Protocol) -> Playable:
-        return _playable(agent.checkpoint.path, model, precision, rules, options, store, pool)
-
-    def calibration() -> NDArray[Any]:
+    def calibration() -> Arrays:
+        """On the CPU, so that every device is given the same int8 model."""
         short = {"max_steps": min(protocol.max_steps, CALIBRATION_MAX_STEPS)}
-        player = playable_as(model, "fp32", protocol.model_copy(update=short))
-        return sample_states(player, CALIBRATION_SEEDS).observations
+        on_cpu = options.model_copy(update={"device": "cpu"})
+        playable = _playable(
+            name, exact, "fp32", protocol.model_copy(update=short), on_cpu, store, pool
+        )
+        first = OWN_ENV_CALIBRATION_SEED if protocol.own_env else CALIBRATION_SEED
+        return sample_states(playable, range(first, first + CALIBRATION_EPISODES)).inputs
 
     with costs.clock.phase("export"):
-        model = export_model(agent, protocol)
-        lowered = lower_precision(model.serialized, options.precision, calibration)
-        playable = playable_as(replace(model, serialized=lowered), options.precision, protocol)
-    return PreparedAgent(
-        **vars(replace(playable, costs=costs)),
-        agent=agent,
-        env=env,
-        fp32_sha256=model.info("fp32").sha256,
-    )
+        model = exact = export_model(agent, protocol)
+        precision = (
+            stored_precision(exact.serialized) if isinstance(agent.body, OnnxGraph) else "fp32"
+        )
+        if options.precision not in ("fp32", precision):
+            if precision != "fp32":
+                raise BadInput(f"{name} is already in {precision}. Leave out --precision.")
+            precision = options.precision
+            model = ExportedModel(lower_precision(exact.serialized, precision, calibration))
+        playable = _playable(name, model, precision, protocol, options, store, pool, checks_mask)
+    return PreparedAgent(**vars(replace(playable, costs=costs)), agent=agent, env=env, exact=exact)
 
 
 def resume(run: Run, options: EvaluateOptions, store: Store, pool: Pool) -> Playable:
@@ -64,42 +76,43 @@ def resume(run: Run, options: EvaluateOptions, store: Store, pool: Pool) -> Play
             f"The model of run {run.run_id} is missing or damaged at {path}. "
             f"Evaluate {run.checkpoint.path} again with this store."
         )
-    model = Model(serialized, run.model.head, run.model.value_derived, noise_size_of(serialized))
-    name, precision = run.checkpoint.path, run.model.precision
-    return _playable(name, model, precision, run.protocol, options, store, pool)
+    name, model = run.checkpoint.path, ExportedModel(serialized)
+    return _playable(name, model, run.model.precision, run.protocol, options, store, pool)
 
 
 def _playable(
     name: str,
-    model: Model,
+    model: ExportedModel,
     precision: Precision,
     protocol: Protocol,
     options: EvaluateOptions,
     store: Store,
     pool: Pool,
+    checks_mask: bool = False,
 ) -> Playable:
-    info, path = model.info(precision), store.keep_model(model.serialized)
-    engine = pool.engine(path.resolve(), options.device)
+    info = model.info(precision)
     rollout = Rollout(
-        model=path.resolve(),
-        provider=engine.provider,
-        protocol=protocol,
-        head=model.head,
-        noise_size=model.noise_size,
-        keep_distributions=options.distributions and model.head.kind != "scalar",
+        policy=make_policy(model.signature, protocol),
+        model=store.keep_model(model.serialized).resolve(),
+        precision=precision,
         env_factory=env_maker(protocol, options.env_factory),
+        step_timeout=options.step_timeout,
+        keep_distributions=options.distributions and "distribution" in model.signature.outputs,
+        checks_mask=checks_mask and protocol.atari is None,
     )
+    engine, reason = pool.engine(rollout, options.device, model.multiply_adds(), options.episodes)
     # A factory's code can change under the same name, so its episodes are never reused.
     unrepeatable = os.urandom(8).hex() if protocol.own_env else ""
-    key = f"{info.sha256} {protocol.digest()} {engine.digest()} {rollout.keep_distributions}"
-    folder = store.cache_folder(hashlib.sha256((key + unrepeatable).encode()).hexdigest())
+    key = (info.sha256, protocol.digest(), engine.digest(), rollout.keep_distributions)
+    key_text = f"{key} {rollout.checks_mask} {unrepeatable}"
     return Playable(
         name=name,
         options=options,
         model=info,
         engine=engine,
-        rollout=rollout,
+        device_reason=reason,
+        rollout=replace(rollout, provider=engine.provider),
         pool=pool,
-        folder=folder.resolve(),
+        folder=store.cache_folder(hashlib.sha256(key_text.encode()).hexdigest()).resolve(),
         costs=Costs(),
     )

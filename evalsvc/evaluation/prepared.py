@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from evalsvc.export.model import ExportedModel
 from evalsvc.rollout.pool import Pool, Rollout
 from evalsvc.runtime.meters import PhaseClock
 from evalsvc.spec.agent import Agent
@@ -33,6 +34,7 @@ class Playable:
     options: EvaluateOptions
     model: ModelInfo
     engine: Engine
+    device_reason: str
     rollout: Rollout
     pool: Pool
     folder: Path
@@ -43,6 +45,10 @@ class Playable:
     def protocol(self) -> Protocol:
         return self.rollout.protocol
 
+    @property
+    def deterministic(self) -> bool:
+        return self.rollout.policy.deterministic
+
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedAgent(Playable):
@@ -50,4 +56,5 @@ class PreparedAgent(Playable):
 
     agent: Agent
     env: EnvInfo
-    fp32_sha256: str
+    exact: ExportedModel
+    """The export before any `--precision`."""

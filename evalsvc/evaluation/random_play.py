@@ -1,18 +1,18 @@
-"""Seeded random play: the score to beat, and probe states that depend on no checkpoint."""
+"""Seeded random play: the score to beat, and states that depend on no checkpoint."""
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evalsvc.analysis.scores.summary import reference_scores
 from evalsvc.envs.game import Game
+from evalsvc.envs.global_random import keeping_global_generators
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.spec.results.score import Score
+from evalsvc.spec.signature import Arrays, rows_within, stack
 
-FIXED_PROBES, PROBE_EVERY = 2048, 4
+FIXED_STATES, FIXED_BYTES, STATE_EVERY = 2048, 64 << 20, 4
 FEWEST_EPISODES, MOST_EPISODES = 5, 30
 CLEAR_ERRORS = 6
 CHEAP_STEPS, STEPS, STEPS_ON_REQUEST = 800, 5_000, 100_000
@@ -20,12 +20,16 @@ PUBLISHED_FRAMES = 18_000
 """The cap under which Atari's random scores were measured."""
 
 
-def fixed_probes(prepared: PreparedAgent) -> NDArray[Any]:
-    game = _game(prepared)
-    steps = itertools.islice(_play(game, prepared), 0, FIXED_PROBES * PROBE_EVERY, PROBE_EVERY)
-    return np.array([game.observation.copy() for _ in steps])
+@keeping_global_generators()
+def fixed_states(prepared: PreparedAgent) -> Arrays:
+    """An agent with a memory sees each as if it were an episode's first."""
+    game, state_bytes = _game(prepared), prepared.rollout.signature.state_bytes
+    count = rows_within(FIXED_BYTES, state_bytes, FIXED_STATES)
+    steps = itertools.islice(_play(game, prepared), 0, count * STATE_EVERY, STATE_EVERY)
+    return stack([{name: array.copy() for name, array in game.inputs.items()} for _ in steps])
 
 
+@keeping_global_generators()
 def random_score(prepared: PreparedAgent, score: Score) -> tuple[float | None, float]:
     """Random play's mean score, and how far above that its true mean may lie."""
     protocol, thorough = prepared.protocol, prepared.options.diagnostics
@@ -59,7 +63,7 @@ def _standard_error(scores: list[float]) -> float:
 def _game(prepared: PreparedAgent) -> Game:
     from evalsvc.envs.make import make_game  # loads OpenCV, which a repeated run never needs
 
-    return make_game(prepared.protocol, prepared.options.env_factory)
+    return make_game(prepared.protocol, prepared.rollout.env_factory)
 
 
 def _play(game: Game, prepared: PreparedAgent) -> Iterator[float | None]:
@@ -70,7 +74,9 @@ def _play(game: Game, prepared: PreparedAgent) -> Iterator[float | None]:
         game.reset(seed)
         while not over:
             yield finished
-            action = game.executed(int(generator.integers(prepared.agent.actions)))
+            mask = game.mask() if prepared.protocol.action_mask else None
+            allowed = prepared.agent.actions if mask is None else np.flatnonzero(mask)
+            action = game.executed(int(generator.choice(allowed)))
             reward, terminated, truncated, _ = game.step(action)
             score, over, finished = score + reward, terminated or truncated, None
         finished = score

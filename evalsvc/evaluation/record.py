@@ -17,6 +17,7 @@ from evalsvc.evaluation.numerics import kept_reference, measure_latency_ms, meas
 from evalsvc.evaluation.play import episodes, play, sample_states
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.repeat import sample_actions
+from evalsvc.evaluation.tails import tail_returns
 from evalsvc.runtime.hardware import host_facts
 from evalsvc.spec.episode import AnalysedEpisode
 from evalsvc.spec.results.measurements import Runtime
@@ -51,26 +52,29 @@ def _measured(
     def counted() -> Iterator[AnalysedEpisode]:
         first_with_trace: dict[str, int] = {}
         for index, episode in enumerate(episodes(prepared, seeds)):
-            analysed = analyse(index, episode, agent.training, prepared.model.head)
+            analysed = analyse(
+                index, episode, agent.training, prepared.model.head, tails.get(episode.seed)
+            )
             tally.add(analysed)
             diagnosis.add(analysed)
             first = first_with_trace.setdefault(episode.trace_sha256, index)
             cut_short = is_cut_short(episode, protocol, prepared.env.step_limit)
-            summaries.append(_summary(analysed, first, cut_short))
+            summaries.append(_summary(analysed, first, cut_short, tails.get(episode.seed)))
             yield analysed
 
     with clock.phase("analysis"):
-        observations = sample_states(prepared, seeds).observations
-        reference = prepared.pool.background.submit(kept_reference, prepared, observations)
+        states = sample_states(prepared, seeds).inputs
+        reference = prepared.pool.background.submit(kept_reference, prepared, states)
+        tails = tail_returns(prepared, agent.training, seeds)
         store.add_states(draft, run_id, counted())
         score = summarise_scores(summaries, protocol, prepared.options.score_range)
         gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
         exact = exact_gap(protocol, agent.training.gamma, episodes(prepared, seeds))
         gap = gap.model_copy(update={"exact": exact})
-        diagnostics, findings = diagnosis.finish(store, seeds, observations, score, gap, summaries)
+        diagnostics, findings = diagnosis.finish(store, seeds, states, score, gap, summaries)
     with clock.phase("parity"):
-        parity = measure_parity(prepared, observations, reference)
-        latency = measure_latency_ms(prepared, observations)
+        parity = measure_parity(prepared, states, reference.result(), seeds[0])
+        latency = measure_latency_ms(prepared, states)
     return Run(
         run_id=run_id,
         created_at=datetime.now(UTC),
@@ -95,7 +99,9 @@ def _measured(
     )
 
 
-def _summary(analysed: AnalysedEpisode, first_with_trace: int, cut_short: bool) -> EpisodeSummary:
+def _summary(
+    analysed: AnalysedEpisode, first_with_trace: int, cut_short: bool, tail: float | None
+) -> EpisodeSummary:
     episode = analysed.episode
     return EpisodeSummary(
         episode=analysed.index,
@@ -107,6 +113,7 @@ def _summary(analysed: AnalysedEpisode, first_with_trace: int, cut_short: bool) 
         stalled_steps=int(analysed.stalled.sum()),
         duplicate_of=None if first_with_trace == analysed.index else first_with_trace,
         cut_short=cut_short,
+        tail_return=tail,
     )
 
 
@@ -116,6 +123,7 @@ def _runtime(
     costs, memory = prepared.costs, prepared.pool.memory
     memory.sample()
     on_gpu = prepared.engine.device == "cuda"
+    vram = prepared.pool.call("vram", prepared.rollout) if on_gpu else {}
     steps = costs.steps_played
     return Runtime(
         wall_seconds=costs.clock.total,
@@ -127,7 +135,7 @@ def _runtime(
         latency_p50_ms=latency[0],
         latency_p95_ms=latency[1],
         peak_ram_bytes=memory.peak_ram_bytes,
-        peak_vram_bytes=memory.peak_vram_bytes if on_gpu else None,
-        vram_method=memory.vram_method if on_gpu else None,
+        **{"peak_vram_bytes": None, "vram_method": None} | vram,
+        device_reason=prepared.device_reason,
         host=host_facts(),
     )

@@ -58,7 +58,7 @@ def refuse_unlike(
     }
     if "env_id" in differences:  # all else follows from it
         differences = {"env_id": (first.env_id, second.env_id)}
-    advice = "Play both under one protocol, with --protocol or that setting's flag."
+    advice = "Evaluate both again under one protocol, with --protocol or that setting's flag."
     if differences.keys() & ENV_IDENTITY:
         advice = "Name the checkpoints instead, so that both play the environment as it is now."
     if differences:

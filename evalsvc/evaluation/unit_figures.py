@@ -1,4 +1,4 @@
-"""Dormant units, dead units and feature rank, from a model's hidden layers on probe states."""
+"""Dormant units, dead units and feature rank, from a model's hidden layers on some states."""
 
 import hashlib
 import tempfile
@@ -10,43 +10,39 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evalsvc.analysis.diagnostics.units import LayerActivity, srank
 from evalsvc.export.taps import tap_hidden_layers
 from evalsvc.rollout.pool import Pool, Rollout
 from evalsvc.runtime.engine import CPU_PROVIDER
+from evalsvc.spec.signature import Arrays, rows_within, split
 from evalsvc.system.errors import BadInput
 
 BATCH_BYTES = 1 << 20
 """Of observations; an image's activations take a few times more."""
 MAX_RANKED_UNITS = 1024
-Outputs = dict[str, NDArray[Any]]
 
 
-def unit_figures(pool: Pool, rollout: Rollout, observations: NDArray[Any]) -> dict[str, Any]:
+def unit_figures(pool: Pool, rollout: Rollout, states: Arrays) -> dict[str, Any]:
     """The fields of `Diagnostics` that describe hidden units; none if they cannot be told apart."""
     tapped, hidden, last = tap_hidden_layers(rollout.model.read_bytes())
     if hidden:
         with suppress(BadInput):  # someone's own graph may play well and still refuse the taps
-            return _figures(_outputs(pool, rollout, tapped, observations), hidden, last)
+            return _figures(_outputs(pool, rollout, tapped, states), hidden, last)
     return {}
 
 
-def _outputs(
-    pool: Pool, rollout: Rollout, tapped: bytes, observations: NDArray[Any]
-) -> Iterator[Outputs]:
+def _outputs(pool: Pool, rollout: Rollout, tapped: bytes, states: Arrays) -> Iterator[Arrays]:
     """A worker runs the model, so that this process need not load ONNX Runtime."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{hashlib.sha256(tapped).hexdigest()}.onnx")
         path.write_bytes(tapped)
         on_cpu = replace(rollout, model=path, provider=CPU_PROVIDER)
-        size = max(BATCH_BYTES // observations[:1].nbytes, 1)
-        for start in range(0, len(observations), size):
-            yield pool.infer(on_cpu, observations[start : start + size]).outputs
+        for batch in split(states, rows_within(BATCH_BYTES, rollout.signature.state_bytes, 2048)):
+            yield pool.infer(on_cpu, batch)
 
 
-def _figures(batches: Iterator[Outputs], hidden: list[str], last: list[str]) -> dict[str, Any]:
+def _figures(batches: Iterator[Arrays], hidden: list[str], last: list[str]) -> dict[str, Any]:
     layers: dict[str, LayerActivity] = defaultdict(LayerActivity)
     features = []
     for outputs in batches:

@@ -1,5 +1,6 @@
 """Adds nodes and constants to an ONNX model."""
 
+import base64
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evalsvc.export.proto import AttributeProto, ModelProto, TensorProto
+from evalsvc.spec.network import Head
+from evalsvc.spec.signature import GRAPH_KEY, Port, Signature
 
 OPSET, IR_VERSION = 20, 9
 TENSOR_TYPES = {
@@ -64,6 +67,9 @@ class Builder:
         """To [rows, *shape]."""
         return self.op("Reshape", tensor, self.integers(-1, *shape))
 
+    def columns(self, tensor: str, start: int, stop: int) -> str:
+        return self.op("Slice", tensor, *map(self.integers, (start, stop, 1)))
+
     def mean_of_last(self, tensor: str, size: int) -> str:
         """As a product, since ReduceMean rounds differently by a row's place in the batch."""
         return self.op("MatMul", tensor, self.constant(np.full((size, 1), 1 / size)))
@@ -75,8 +81,30 @@ class Builder:
     def annotation(self, key: str) -> str | None:
         return next((e.value for e in self.model.metadata_props if e.key == key), None)
 
+    def attach(self, name: str, graph: "Builder") -> None:
+        """A further graph of the same model, which so stays one valid file with one hash."""
+        self.annotate(GRAPH_KEY + name, base64.b64encode(graph.serialize()).decode())
+
+    def signature(self) -> Signature:
+        outputs, head = _ports(self._graph.output), self.annotation("evalsvc.head") or ""
+        return Signature(
+            kind=self.annotation("evalsvc.kind") or "q",
+            inputs=_ports(self._graph.input),
+            outputs=outputs,
+            head=Head.model_validate_json(head) if "distribution" in outputs else Head(),
+        )
+
     def serialize(self) -> bytes:
         return bytes(self.model.SerializeToString(deterministic=True))
+
+
+def _ports(described: Any) -> dict[str, Port]:
+    dtypes = {number: name for name, number in TENSOR_TYPES.items()}
+    tensors = {port.name: port.type.tensor_type for port in described}
+    return {
+        name: Port(tuple(dim.dim_value for dim in one.shape.dim[1:]), dtypes[one.elem_type])
+        for name, one in tensors.items()
+    }
 
 
 def _describe(port: Any, dtype: str, shape: Sequence[int]) -> None:

@@ -13,6 +13,7 @@ from evalsvc.export.proto import ModelProto, TensorProto
 from evalsvc.spec.agent import OnnxGraph, UserModule
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.results.measurements import Precision
+from evalsvc.spec.signature import Arrays, split
 from evalsvc.system.errors import BadInput
 
 TRACED_OPSET = 20
@@ -64,26 +65,22 @@ def stored_precision(serialized: bytes) -> Precision:
     return "fp16" if any(x.data_type == TensorProto.FLOAT16 for x in matrices) else "fp32"
 
 
-def reference_q(body: UserModule | OnnxGraph, observations: NDArray[Any]) -> Doubles:
+def reference_q(body: UserModule | OnnxGraph, inputs: Arrays) -> Doubles:
     """Q [B, A], one state at a time, since much code is right only at batch size 1."""
-    rows = np.split(observations, len(observations))
+    rows = split(inputs, 1)
     q = _onnx_q(body, rows) if isinstance(body, OnnxGraph) else _module_q(body, rows)
     return np.concatenate(q).astype(np.float64)
 
 
-def _onnx_q(body: OnnxGraph, rows: list[NDArray[Any]]) -> list[NDArray[Any]]:
+def _onnx_q(body: OnnxGraph, rows: list[Arrays]) -> list[NDArray[Any]]:
     from onnx.reference import ReferenceEvaluator
 
     model = ModelProto.FromString(body.serialized)
-    no_noise = {
-        port.name: np.zeros((1, port.type.tensor_type.shape.dim[1].dim_value), np.float32)
-        for port in model.graph.input
-        if port.name == "noise"
-    }
+    completed = Builder(body.serialized).signature().completed
     try:
         evaluator: Any = ReferenceEvaluator(model)
         with np.errstate(all="ignore"):
-            return [evaluator.run(["q"], {"observation": row, **no_noise})[0] for row in rows]
+            return [evaluator.run(["q"], completed(row))[0] for row in rows]
     except Exception as error:
         raise BadInput(
             f"ONNX's own evaluator cannot run the graph ({type(error).__name__}: "
@@ -91,12 +88,12 @@ def _onnx_q(body: OnnxGraph, rows: list[NDArray[Any]]) -> list[NDArray[Any]]:
         ) from error
 
 
-def _module_q(body: UserModule, rows: list[NDArray[Any]]) -> list[NDArray[Any]]:
+def _module_q(body: UserModule, rows: list[Arrays]) -> list[NDArray[Any]]:
     import torch
 
     from evalsvc.networks.user import InFloat64, ScaledModule, users_code
 
     module = ScaledModule(body, torch.float64)
-    batches = [torch.tensor(row) for row in rows]
+    batches = [torch.tensor(row["observation"]) for row in rows]
     with users_code("In float64, the module"), torch.no_grad(), InFloat64():
         return [module(batch).numpy() for batch in batches]

@@ -26,10 +26,7 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 def scale_input(graph: Builder, x: str, spec: Observation) -> str:
     """From the observation as the game gives it to the first layer's input."""
     if spec.one_hot:
-        states = graph.integers(*range(spec.one_hot))
-        return graph.op(
-            "Cast", graph.op("Equal", graph.reshape(x, 1), states), to=TensorProto.FLOAT
-        )
+        return _one_hot(graph, x, spec.one_hot)
     if spec.dtype != "float32":
         x = graph.op("Cast", x, to=TensorProto.FLOAT)
     if spec.offset != (0.0,):
@@ -39,6 +36,13 @@ def scale_input(graph: Builder, x: str, spec: Observation) -> str:
     if spec.clip is not None:
         x = graph.op("Clip", x, graph.constant(-spec.clip), graph.constant(spec.clip))
     return graph.op("Transpose", x, perm=(0, 3, 1, 2)) if spec.channels_last else x
+
+
+def _one_hot(graph: Builder, index: str, size: int) -> str:
+    choices = graph.integers(*range(size))
+    return graph.op(
+        "Cast", graph.op("Equal", graph.reshape(index, 1), choices), to=TensorProto.FLOAT
+    )
 
 
 def add_derived_value(graph: Builder, q: str, actions: int) -> None:
@@ -54,11 +58,17 @@ class NetworkWriter:
     def __init__(self, weights: Weights, *, noisy: bool) -> None:
         self._spec, self._arrays, self._noisy = weights.network, weights.arrays, noisy
         self._graph = Builder()
+        self._next_memories: list[str] = []
 
     def write(self) -> Builder:
         graph, spec = self._graph, self._spec
         x = graph.input("observation", spec.observation.dtype, spec.observation.shape)
         noise = graph.input("noise", "float32", (spec.noise_size,)) if self._noisy else None
+        if spec.memory_size:
+            graph.input("memory", "float32", (spec.memory_size,))
+        if spec.takes_previous:
+            graph.input("previous_action", "int64", ())
+            graph.input("previous_reward", "float32", (1,))
         x = self._through("torso", scale_input(graph, x, spec.observation), noise)
         if spec.head.kind == "implicit":
             x = self._once_per_tau(x, math.prod(spec.feature_shape), self._tau_embedding())
@@ -70,6 +80,9 @@ class NetworkWriter:
             self._scalar_head(value, outputs)
         else:
             self._distributional_head(value, outputs)
+        if spec.memory_size:
+            memory = graph.op("Concat", *self._next_memories, axis=1)
+            graph.output("next_memory", memory, (spec.memory_size,))
         return graph
 
     def _scalar_head(self, value: str | None, outputs: str) -> None:
@@ -133,7 +146,12 @@ class NetworkWriter:
             if prefix.startswith(part):
                 if not (layer.kernel or flat or len(shape) == 1):
                     x = self._graph.op("Flatten", x)
-                y = self._normalised(prefix, layer, self._linear(prefix, layer, x, noise))
+                y = (
+                    self._cell(prefix, layer, x)
+                    if layer.cell
+                    else self._linear(prefix, layer, x, noise)
+                )
+                y = self._normalised(prefix, layer, y)
                 x = self._graph.op("Identity", self._activated(layer.activation, y), name=prefix)
         return x
 
@@ -145,12 +163,39 @@ class NetworkWriter:
         if noise is None or not layer.noisy:
             return y
         before, after = (
-            graph.op("Slice", noise, *map(graph.integers, (where.start, where.stop, 1)))
+            graph.columns(noise, where.start, where.stop)
             for where in self._spec.noise_slices()[prefix]
         )
         sigmas = self._own(prefix, "weight_sigma", "bias_sigma")
         spread = graph.op("Gemm", graph.op("Mul", x, before), *sigmas, transB=1)
         return graph.op("Add", y, graph.op("Mul", after, spread))
+
+    def _cell(self, prefix: str, layer: Layer, x: str) -> str:
+        """One step, from plain operators, so that it batches and quantises as any layer does."""
+        graph, op, units = self._graph, self._graph.op, layer.units
+        if layer.takes_previous:
+            action = _one_hot(graph, "previous_action", self._spec.actions)
+            x = op("Concat", x, action, "previous_reward", axis=1)
+
+        def part(tensor: str, index: int, start: int = 0) -> str:
+            return graph.columns(tensor, start + index * units, start + (index + 1) * units)
+
+        start = self._spec.memory_slices()[prefix].start
+        y = part("memory", 0, start)
+        from_input = op("Gemm", x, *self._own(prefix, "weight", "bias"), transB=1)
+        from_memory = op("Gemm", y, *self._own(prefix, "weight_hh", "bias_hh"), transB=1)
+        gates = op("Add", from_input, from_memory)
+        first, second = (op("Sigmoid", part(gates, index)) for index in (0, 1))
+        if layer.cell == "gru":  # its gates are reset and update
+            new = op("Tanh", op("Add", part(from_input, 2), op("Mul", first, part(from_memory, 2))))
+            y = op("Add", new, op("Mul", second, op("Sub", y, new)))
+            self._next_memories.append(y)
+        else:  # its gates are input, forget, candidate and output
+            kept = op("Mul", second, part("memory", 1, start))
+            cell_state = op("Add", kept, op("Mul", first, op("Tanh", part(gates, 2))))
+            y = op("Mul", op("Sigmoid", part(gates, 3)), op("Tanh", cell_state))
+            self._next_memories += [y, cell_state]
+        return y
 
     def _normalised(self, prefix: str, layer: Layer, y: str) -> str:
         if layer.norm is None:

@@ -1,72 +1,81 @@
-"""An agent as one ONNX model with outputs `q`, `value` and `advantage`."""
+"""An agent as one ONNX model, and what that model says of itself."""
 
 import hashlib
-from dataclasses import dataclass
+import math
 
 from evalsvc.export.builder import Builder
 from evalsvc.export.graph import NetworkWriter, add_derived_value
 from evalsvc.spec.agent import Agent, OnnxGraph, Weights
-from evalsvc.spec.network import Head
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import ModelInfo, Precision
 from evalsvc.system.errors import BadInput
 
 
-@dataclass(frozen=True, slots=True)
-class Model:
-    serialized: bytes
-    head: Head
-    value_derived: bool
-    noise_size: int
-    """The width of the `noise` input; 0 where there is none."""
+class ExportedModel:
+    def __init__(self, serialized: bytes) -> None:
+        self.serialized, builder = serialized, Builder(serialized)
+        self._graph, self.signature = builder.model.graph, builder.signature()
 
     def info(self, precision: Precision) -> ModelInfo:
         return ModelInfo(
             sha256=hashlib.sha256(self.serialized).hexdigest(),
             size_bytes=len(self.serialized),
             precision=precision,
-            head=self.head,
-            value_derived=self.value_derived,
+            head=self.signature.head,
+            value_derived="raw_advantage" not in self.signature.outputs,
+            kind=self.signature.kind,
+            recurrent="memory" in self.signature.inputs,
         )
 
+    def multiply_adds(self) -> int:
+        """For one state, roughly: padding is ignored, and the layers are taken as one chain."""
+        sizes = {
+            one.name: math.prod(one.dims) for one in self._graph.initializer if len(one.dims) > 1
+        }
+        shapes = [port.shape for port in self.signature.inputs.values() if len(port.shape) == 3]
+        positions = max((math.prod(shape) / min(shape) for shape in shapes), default=1)
+        head, total = self.signature.head, 0.0
+        for node in self._graph.node:
+            strides = [one.ints for one in node.attribute if one.name == "strides"]
+            positions /= math.prod(strides[0]) if strides else 1
+            weights = sum(sizes.get(name, 0) for name in node.input)
+            if node.op_type == "DequantizeLinear":
+                sizes[node.output[0]] = weights
+            elif "Conv" in node.op_type:
+                total += weights * positions
+            elif "Gemm" in node.op_type or "MatMul" in node.op_type:
+                total += weights * (head.atoms if head.kind == "implicit" else 1)
+        return round(total)
 
-def noise_size_of(serialized: bytes) -> int:
-    inputs = Builder(serialized).model.graph.input
-    return sum(i.type.tensor_type.shape.dim[1].dim_value for i in inputs if i.name == "noise")
 
-
-def export_model(agent: Agent, protocol: Protocol) -> Model:
+def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
     """In fp32. The same weights give the same bytes."""
     body = agent.body
-    noise_size = body.network.noise_size if protocol.noisy and isinstance(body, Weights) else 0
     if isinstance(body, Weights):
-        graph = NetworkWriter(body, noisy=noise_size > 0).write()
+        graph = NetworkWriter(body, noisy=protocol.noisy and body.network.noise_size > 0).write()
         graph.annotate("evalsvc.head", body.network.head.model_dump_json())
     elif isinstance(body, OnnxGraph):
-        graph, noise_size = Builder(body.serialized), noise_size_of(body.serialized)
+        graph = Builder(body.serialized)
     else:
         from evalsvc.export.foreign import module_to_onnx
 
         graph = Builder(module_to_onnx(body))
-    outputs = {output.name for output in graph.model.graph.output}
-    if "value" not in outputs:
+    if "value" not in {output.name for output in graph.model.graph.output}:
         add_derived_value(graph, "q", agent.actions)
-    head = Head()
-    if "distribution" in outputs:
-        head = Head.model_validate_json(graph.annotation("evalsvc.head") or "")
-    if protocol.noisy and not noise_size:
+    model = ExportedModel(graph.serialize())
+    if protocol.noisy and "noise" not in model.signature.inputs:
         raise BadInput(
             "--noisy needs a network with noisy layers, and this has none. Leave it out."
         )
-    if protocol.risk and head.kind == "scalar":
+    if protocol.risk and "distribution" not in model.signature.outputs:
         raise BadInput(
             f"--risk {protocol.risk} needs a distributional agent (C51, QR-DQN or IQN), "
             "and this one predicts only a mean. Leave it out."
         )
-    return Model(graph.serialize(), head, "raw_advantage" not in outputs, noise_size)
+    return model
 
 
-def with_metadata(model: Model, agent: Agent, protocol: Protocol) -> bytes:
+def with_metadata(model: ExportedModel, agent: Agent, protocol: Protocol) -> bytes:
     """The model as a file that describes itself."""
     graph = Builder(model.serialized)
     graph.annotate("evalsvc.protocol", protocol.model_dump_json())

@@ -3,16 +3,15 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evalsvc.export.builder import Builder
 from evalsvc.export.proto import TensorProto
-from evalsvc.runtime.engine import CPU_PROVIDER, CUDA_PROVIDER
-from evalsvc.runtime.gpu import first_gpu
+from evalsvc.runtime.engine import CPU_PROVIDER
 from evalsvc.spec.results.measurements import Precision
+from evalsvc.spec.signature import Arrays, batch_length, split
 from evalsvc.system.errors import BadInput
 
 if TYPE_CHECKING:
@@ -28,12 +27,10 @@ FLOATS = {
 }
 
 
-def lower_precision(
-    onnx: bytes, precision: Precision, calibration: Callable[[], NDArray[Any]]
-) -> bytes:
+def lower_precision(onnx: bytes, precision: Precision, calibration: Callable[[], Arrays]) -> bytes:
     """The model at `precision`, with the same inputs and outputs.
 
-    Only int8 calls `calibration`, for observations from real play.
+    Only int8 calls `calibration`, for states from real play.
     """
     if precision == "fp32":
         return onnx
@@ -55,7 +52,7 @@ def _to_fp16(model: "ModelProto") -> "ModelProto":
     return lowered
 
 
-def _to_int8(model: "ModelProto", observations: NDArray[Any]) -> "ModelProto":
+def _to_int8(model: "ModelProto", states: Arrays) -> "ModelProto":
     import onnx
     from onnxruntime import quantization
     from onnxruntime.quantization.quant_utils import add_pre_process_metadata
@@ -65,13 +62,10 @@ def _to_int8(model: "ModelProto", observations: NDArray[Any]) -> "ModelProto":
         raise BadInput(
             "This model has no float layer to quantise. Evaluate it with no --precision."
         )
-    feeds = (
-        _feed(model.graph, observations[start : start + CALIBRATION_BATCH])
-        for start in range(0, len(observations), CALIBRATION_BATCH)
-    )
+    feeds = (_with_noise(model.graph, part) for part in split(states, CALIBRATION_BATCH))
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-        def get_next(self) -> dict[str, NDArray[Any]] | None:
+        def get_next(self) -> Arrays | None:
             return next(feeds, None)
 
     add_pre_process_metadata(model)  # or it advises that step through the root logger
@@ -116,25 +110,26 @@ def _nodes_to_quantise(graph: "GraphProto") -> list[str]:
     return [node.name for node in layers + relus]
 
 
-def _feed(graph: "GraphProto", observations: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    feed = {"observation": observations}
+def _with_noise(graph: "GraphProto", states: Arrays) -> Arrays:
+    """The graph's own inputs alone. Noise is drawn, so that its layers are calibrated too."""
+    feed = {}
     for source in graph.input:
         if source.name == "noise":
-            size = (len(observations), source.type.tensor_type.shape.dim[1].dim_value)
+            size = (batch_length(states), source.type.tensor_type.shape.dim[1].dim_value)
             draws = np.random.default_rng(0).standard_normal(size, dtype=np.float32)
             feed["noise"] = np.sign(draws) * np.sqrt(np.abs(draws))
+        else:
+            feed[source.name] = states[source.name]
     return feed
 
 
-def compute_type(precision: Precision, device: str, onnx: bytes) -> str:
-    """The types in which this provider multiplies, read from the graph that it would run."""
-    # A user's own ONNX file may be in a lower precision already.
+def compute_type(precision: Precision, onnx: bytes, optimised: Callable[[], bytes]) -> str:
+    """The types in which a provider multiplies, read from the graph that it runs."""
+    # A user's own ONNX file may be in float64.
     matrices = [one for one in Builder(onnx).model.graph.initializer if len(one.dims) > 1]
     if precision == "fp32" and all(FLOATS.get(one.data_type) == "float32" for one in matrices):
         return "float32"
-    graph = _optimised_graph(onnx, CUDA_PROVIDER if device == "cuda" else CPU_PROVIDER)
-    if graph is None:
-        return "unknown"
+    graph = Builder(optimised()).model.graph
     stored = {tensor.name: FLOATS.get(tensor.data_type) for tensor in graph.initializer}
     found = set()
     for node in graph.node:
@@ -145,23 +140,3 @@ def compute_type(precision: Precision, device: str, onnx: bytes) -> str:
                 # Weights that are not stored come from a Cast or a DequantizeLinear.
                 found.add(stored.get(node.input[1]) or "float32")
     return "+".join(sorted(found, reverse=True)) or "float32"
-
-
-def _optimised_graph(model: bytes, provider: str) -> "GraphProto | None":
-    """None where the provider is not on this machine, as when a cluster's GPUs play."""
-    import onnx
-    import onnxruntime
-
-    if provider == CUDA_PROVIDER:
-        if first_gpu() is None:
-            return None
-        onnxruntime.preload_dlls()
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    options.intra_op_num_threads = 1
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder, "optimised.onnx"))
-        session = onnxruntime.InferenceSession(model, options, [provider], enable_fallback=0)
-        if session.get_providers()[0] != provider:
-            return None
-        return onnx.load(options.optimized_model_filepath).graph

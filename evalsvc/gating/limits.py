@@ -24,6 +24,8 @@ def check_limits(run: Run, parity: Parity, options: GateOptions) -> Iterator[Rul
     if options.max_latency_ms is not None:
         what = f"The p95 latency of one state on {run.engine.device_name}"
         yield _at_most("max-latency", what, runtime.latency_p95_ms, options.max_latency_ms, " ms")
+    if (limit := options.max_model_vram_mb) is not None:
+        yield _vram("max-model-vram", "The model's VRAM", runtime.vram_model_bytes, limit)
 
 
 def check_memory(runtimes: Sequence[Runtime], options: GateOptions) -> Iterator[RuleResult]:
@@ -32,7 +34,8 @@ def check_memory(runtimes: Sequence[Runtime], options: GateOptions) -> Iterator[
         peak = max(runtime.peak_ram_bytes for runtime in runtimes) / MEGABYTE
         yield _at_most("max-ram", "Peak RAM", peak, options.max_ram_mb, " MB")
     if options.max_vram_mb is not None:
-        yield _vram(max(one.peak_vram_bytes or 0 for one in runtimes), options.max_vram_mb)
+        peak = max(one.peak_vram_bytes or 0 for one in runtimes)
+        yield _vram("max-vram", "Peak VRAM", peak, options.max_vram_mb)
 
 
 def _at_most(rule: str, what: str, value: float, limit: float, unit: str = "") -> RuleResult:
@@ -99,8 +102,8 @@ def _gap(run: Run, limit: float) -> RuleResult:
     return RuleResult(rule="max-gap", outcome=outcome, reason=reason, value=gap.mean, limit=limit)
 
 
-def _vram(peak_bytes: int, limit: float) -> RuleResult:
-    if not peak_bytes:
+def _vram(rule: str, what: str, used_bytes: float | None, limit: float) -> RuleResult:
+    if not used_bytes:
         reason = "No GPU memory was measured. Run this gate with --device cuda."
-        return RuleResult(rule="max-vram", outcome="undecided", reason=reason, limit=limit)
-    return _at_most("max-vram", "Peak VRAM", peak_bytes / MEGABYTE, limit, " MB")
+        return RuleResult(rule=rule, outcome="undecided", reason=reason, limit=limit)
+    return _at_most(rule, what, used_bytes / MEGABYTE, limit, " MB")

@@ -19,6 +19,7 @@ from evalsvc.gating.limits import check_limits, check_memory
 from evalsvc.gating.score_gate import (
     USUAL_EPISODES,
     ScoreGate,
+    all_deterministic,
     episodes_to_keep,
     episodes_used,
     gate_seeds,
@@ -45,7 +46,8 @@ def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:
     options, candidate, baseline = inputs.options, inputs.candidate, inputs.baseline
     seeds: Sequence[int] = range(options.seed, options.seed + options.budget)
     if options.tests_score:
-        seeds = gate_seeds(candidate.protocol, options.seed, options.budget)
+        deterministic = all_deterministic(Side(player=candidate), baseline)
+        seeds = gate_seeds(candidate.protocol, deterministic, options.seed, options.budget)
 
     results = _score_rules(options, candidate, baseline, seeds)
     command = gate_command(candidate.name, options)

@@ -12,7 +12,7 @@ from evalsvc.analysis.scores.ranges import (
     known_range,
     widened,
 )
-from evalsvc.envs.starts import possible_starts, start_of
+from evalsvc.envs.starts import possible_episodes, start_of
 from evalsvc.gating.baseline import Side
 from evalsvc.gating.score_rule import BY_THE_RULES, ScorePlan, ScoreRule, next_step
 from evalsvc.spec.gate import GateOptions
@@ -28,19 +28,16 @@ PILOT_SEED = 2_000_000_000
 FEWEST_HELD_OUT = 2
 FIRST_BLOCK = 8
 WIDENED = ", then from scores beyond that"
-DETERMINISTIC_ENVS = ("CliffWalking-v1",)
 
 
-def possible_episodes(protocol: Protocol) -> int | None:
-    """How many equally likely episodes the protocol allows, where it proves that they are few."""
-    if protocol.epsilon or protocol.noisy or protocol.own_env or protocol.env_kwargs:
-        return None
-    return 1 if protocol.env_id in DETERMINISTIC_ENVS else possible_starts(protocol)
+def all_deterministic(*sides: Side | None) -> bool:
+    """A baseline that is only a stored run has the candidate's protocol, and so its draws."""
+    return all(side.player.deterministic for side in sides if side and side.player)
 
 
-def gate_seeds(protocol: Protocol, first: int, budget: int) -> Sequence[int]:
+def gate_seeds(protocol: Protocol, deterministic: bool, first: int, budget: int) -> Sequence[int]:
     """Seeds in order, less those that are known to repeat an earlier episode."""
-    possible = possible_episodes(protocol)
+    possible = possible_episodes(protocol, deterministic)
     if possible is None:
         return range(first, first + budget)
     return list(islice(_new_starts(protocol, first), min(budget, possible)))
@@ -56,7 +53,7 @@ def pilot_seeds(first_tested: int) -> range:
 def _new_starts(protocol: Protocol, first: int) -> Iterator[int]:
     seen = set()
     for seed in count(first):
-        if (start := start_of(protocol, seed)) not in seen:
+        if (start := start_of(protocol, True, seed)) not in seen:
             seen.add(start)
             yield seed
 
@@ -144,7 +141,9 @@ class ScoreGate:
             budget=options.budget,
             score_range=wider,
             range_source=source,
-            population=possible_episodes(self._protocol),
+            population=possible_episodes(
+                self._protocol, all_deterministic(self._candidate, self._baseline)
+            ),
             rules=(options.min_score is not None) + (baseline is not None),
         )
 
@@ -155,7 +154,10 @@ class ScoreGate:
             return known, BY_THE_RULES if known == known_range(self._protocol) else "--score-range"
         if self._protocol.env_id in USUAL_RANGES and not self._protocol.own_env:
             return USUAL_RANGES[self._protocol.env_id], "the game's usual scores"
-        if possible_episodes(self._protocol) == 1:
+        if (
+            possible_episodes(self._protocol, all_deterministic(self._candidate, self._baseline))
+            == 1
+        ):
             pilot = side.scores(self._seeds)
         elif side.player:
             pilot = side.scores(pilot_seeds(options.seed))

@@ -29,16 +29,23 @@ Factors = tuple[Tensor, Tensor]
 class Block(nn.Module):
     """Linear map, norm, activation; initialised as torch's own layers are."""
 
-    def __init__(self, layer: Layer, input_shape: Shape) -> None:
+    weight: nn.Parameter
+    bias: nn.Parameter
+    weight_sigma: nn.Parameter
+    bias_sigma: nn.Parameter
+    weight_hh: nn.Parameter
+    bias_hh: nn.Parameter
+
+    def __init__(self, layer: Layer, input_shape: Shape, actions: int = 0) -> None:
         super().__init__()
-        self.layer = layer
-        inputs = (input_shape[0], *layer.kernel) if layer.kernel else (math.prod(input_shape),)
-        bound = 1 / math.sqrt(math.prod(inputs))
-        self.weight = nn.Parameter(torch.empty(layer.units, *inputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(layer.units).uniform_(-bound, bound))
-        if layer.noisy:
-            self.weight_sigma = nn.Parameter(torch.full_like(self.weight, INITIAL_SIGMA * bound))
-            self.bias_sigma = nn.Parameter(torch.full_like(self.bias, INITIAL_SIGMA * bound))
+        self.layer, shapes = layer, layer.weight_shapes(input_shape, actions)
+        bound = 1 / math.sqrt(layer.units if layer.cell else math.prod(shapes["weight"][1:]))
+        for name, shape in shapes.items():
+            if name.endswith("sigma"):
+                initial = torch.full(shape, INITIAL_SIGMA * bound)
+            else:
+                initial = torch.empty(shape).uniform_(-bound, bound)
+            self.register_parameter(name, nn.Parameter(initial))
         self.norm: nn.Module | None = None
         if layer.norm == "batch":
             self.norm = (nn.BatchNorm2d if layer.kernel else nn.BatchNorm1d)(layer.units)
@@ -53,6 +60,19 @@ class Block(nn.Module):
             y = F.linear(x, self.weight, self.bias)
             if factors is not None:
                 y = y + factors[1] * F.linear(x * factors[0], self.weight_sigma, self.bias_sigma)
+        return self._finished(y)
+
+    def recur(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """A cell's output and its next memory."""
+        weights = self.weight, self.weight_hh, self.bias, self.bias_hh
+        if self.layer.cell == "gru":
+            y = memory = torch.gru_cell(x, memory, *weights)
+        else:
+            y, cell_state = torch.lstm_cell(x, memory.chunk(2, dim=1), *weights)
+            memory = torch.cat([y, cell_state], dim=1)
+        return self._finished(y), memory
+
+    def _finished(self, y: Tensor) -> Tensor:
         if self.norm is not None:
             y = self.norm(y)
         return ACTIVATIONS[self.layer.activation](y)

@@ -1,6 +1,7 @@
 """A described network as a torch module: what the trainer trains and parity trusts."""
 
 import math
+from dataclasses import dataclass, field
 from typing import Self
 
 import torch
@@ -35,6 +36,15 @@ def combine_dueling(value: Tensor, advantage: Tensor, centring: Centring) -> Ten
     return value + advantage
 
 
+@dataclass
+class Recurrence:
+    """What the cells take in one step, and the memories that they give."""
+
+    memory: Tensor  # [B, memory_size]
+    previous: Tensor | None = None  # [B, A + 1], the one-hot action and the reward
+    next_memories: dict[str, Tensor] = field(default_factory=dict)
+
+
 class QNetwork(nn.Module):
     """Maps B observations to Q [B, A].
 
@@ -51,12 +61,12 @@ class QNetwork(nn.Module):
         self.q_stream = nn.ModuleList()
         self.value_stream = nn.ModuleList()
         for prefix, layer, shape in spec.layers():
-            getattr(self, prefix.partition(".")[0]).append(Block(layer, shape))
+            getattr(self, prefix.partition(".")[0]).append(Block(layer, shape, spec.actions))
         if spec.head.kind == "implicit":
             self.embedding = nn.Linear(spec.head.cosines, math.prod(spec.feature_shape))
         levels = torch.tensor(spec.head.support or spec.head.taus)
         self.register_buffer("levels", levels, persistent=False)
-        self._noise_slices = spec.noise_slices()
+        self._noise_slices, self._memory_slices = spec.noise_slices(), spec.memory_slices()
 
     @classmethod
     def from_weights(cls, weights: Weights) -> Self:
@@ -79,11 +89,30 @@ class QNetwork(nn.Module):
     ) -> Tensor:
         return self.expectation(self.outputs(observations, noise, taus))
 
+    def step(
+        self,
+        observation: Tensor,
+        memory: Tensor,
+        previous_action: Tensor | None = None,
+        previous_reward: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Q [B, A] and the next memory, for a network with cells. The names are the model's."""
+        recurrence = Recurrence(memory.to(self.levels.dtype))
+        if previous_action is not None and previous_reward is not None:
+            action = F.one_hot(previous_action, self.spec.actions)
+            recurrence.previous = torch.cat([action, previous_reward], 1).to(self.levels.dtype)
+        q = self.expectation(self.outputs(observation, recurrence=recurrence))
+        return q, torch.cat([recurrence.next_memories[cell] for cell in self._memory_slices], 1)
+
     def outputs(
-        self, observations: Tensor, noise: Tensor | None = None, taus: Tensor | None = None
+        self,
+        observations: Tensor,
+        noise: Tensor | None = None,
+        taus: Tensor | None = None,
+        recurrence: Recurrence | None = None,
     ) -> Tensor:
         """[B, A, N]: Q (N is 1), logits or quantiles, by the kind of head."""
-        value, advantage = self.streams(observations, noise, taus)
+        value, advantage = self.streams(observations, noise, taus, recurrence)
         return advantage if value is None else combine_dueling(value, advantage, self.spec.centring)
 
     def expectation(self, outputs: Tensor) -> Tensor:
@@ -93,12 +122,16 @@ class QNetwork(nn.Module):
         return outputs.squeeze(2) if outputs.shape[2] == 1 else outputs.mean(dim=2)
 
     def streams(
-        self, observations: Tensor, noise: Tensor | None = None, taus: Tensor | None = None
+        self,
+        observations: Tensor,
+        noise: Tensor | None = None,
+        taus: Tensor | None = None,
+        recurrence: Recurrence | None = None,
     ) -> tuple[Tensor | None, Tensor]:
         """The value stream's [B, 1, N], if dueling, and the Q stream's [B, A, N]."""
         batch = len(observations)
         x = scale_observations(observations, self.spec.observation, self.levels.dtype)
-        x = self._through("torso", x, noise)
+        x = self._through("torso", x, noise, recurrence)
         implicit = self.spec.head.kind == "implicit"
         if implicit:
             taus = self.levels[None] if taus is None else taus
@@ -107,7 +140,7 @@ class QNetwork(nn.Module):
                 noise = noise.repeat_interleave(taus.shape[1], dim=0)
 
         def stream(part: str, width: int) -> Tensor:
-            y = self._through(part, x, noise)
+            y = self._through(part, x, noise, recurrence)
             return (
                 y.view(batch, -1, width).transpose(1, 2) if implicit else y.view(batch, width, -1)
             )
@@ -119,10 +152,18 @@ class QNetwork(nn.Module):
         harmonics = torch.arange(1, self.spec.head.cosines + 1, device=taus.device)
         return F.relu(self.embedding(torch.cos(math.pi * taus[..., None] * harmonics)))
 
-    def _through(self, part: str, x: Tensor, noise: Tensor | None) -> Tensor:
+    def _through(
+        self, part: str, x: Tensor, noise: Tensor | None, recurrence: Recurrence | None
+    ) -> Tensor:
         for index, block in enumerate(getattr(self, part)):
-            where = self._noise_slices.get(f"{part}.{index}")
-            if noise is None or where is None:
+            where = self._noise_slices.get(prefix := f"{part}.{index}")
+            if block.layer.cell:
+                assert recurrence, "a network with cells is run by `step`"
+                x, memory = x.flatten(1), recurrence.memory[:, self._memory_slices[prefix]]
+                if block.layer.takes_previous and recurrence.previous is not None:
+                    x = torch.cat([x, recurrence.previous], dim=1)
+                x, recurrence.next_memories[prefix] = block.recur(x, memory)
+            elif noise is None or where is None:
                 x = block(x)
             else:
                 x = block(x, (noise[:, where[0]], noise[:, where[1]]))

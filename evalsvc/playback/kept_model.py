@@ -1,23 +1,34 @@
-"""Asks a model that the store keeps about states of our choosing, on the CPU."""
+"""A model that the store keeps, opened on the CPU to be asked about states of our choosing."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from numpy.typing import NDArray
-
-from evalsvc.export.model import noise_size_of
+from evalsvc.agents.kinds import make_policy
+from evalsvc.export.builder import Builder
+from evalsvc.rollout.replay import Replay
 from evalsvc.runtime.engine import CPU_PROVIDER
-from evalsvc.runtime.session import Arrays, open_session, without_noise
+from evalsvc.runtime.model import ModelKey, OpenModel, finish
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.signature import Arrays, stack
 from evalsvc.system.errors import BadInput
 
 
-def open_kept_model(path: Path) -> Callable[[NDArray[Any]], Arrays]:
-    """From observations to outputs, with noisy layers at their mean weights."""
-    if not path.is_file():
-        raise BadInput(
-            f"This needs the run's model, and the store does not have {path}. "
-            "Evaluate the checkpoint again with this --db."
-        )
-    session, noise_size = open_session(path, CPU_PROVIDER), noise_size_of(path.read_bytes())
-    return lambda observations: session.run(without_noise(observations, noise_size))
+class KeptModel:
+    """Noisy layers are at their mean weights."""
+
+    def __init__(self, path: Path, protocol: Protocol) -> None:
+        if not path.is_file():
+            raise BadInput(
+                f"This needs the run's model, and the store does not have {path}. "
+                "Evaluate the checkpoint again with this --db."
+            )
+        protocol = protocol.model_copy(update={"noisy": False})
+        self._policy = make_policy(Builder(path.read_bytes()).signature(), protocol)
+        self._model = OpenModel(ModelKey(path, CPU_PROVIDER))
+
+    def infer(self, inputs: Arrays) -> Arrays:
+        return finish(self._policy.outputs(self._model, inputs))
+
+    def inputs_at(self, replay: Replay, wanted: int) -> Arrays:
+        """A batch of the one state at that step, with the memory that the agent had there."""
+        steps = replay.inputs(self._policy, self._model)
+        return next(stack([inputs]) for step, inputs in steps if step == wanted)

@@ -48,15 +48,18 @@ class Rerun:
     timeline: Timeline
     env_factory: Code | None
 
-    def steps(self) -> Iterator[tuple[int, Game]]:
-        """Each step while the game shows it. Trust nothing drawn until this has run to its end."""
+    def replay(self) -> Replay:
+        from evalsvc.envs.identity import env_maker
         from evalsvc.envs.make import make_game
 
-        stored = self.run.episodes[self.timeline.episode]
-        game = make_game(self.run.protocol, self.env_factory, render=True)
-        replay = Replay(game, stored.seed, self.timeline.action)
+        game = make_game(self.run.protocol, env_maker(self.run.protocol, self.env_factory), render=True)
+        return Replay(game, self.run.episodes[self.timeline.episode].seed, self.timeline.action)
+
+    def steps(self) -> Iterator[tuple[int, Game]]:
+        """Each step while the game shows it. Trust nothing drawn until this has run to its end."""
+        stored, replay = self.run.episodes[self.timeline.episode], self.replay()
         with _explained("replay the episode", f"Evaluate again: {self.run.command}"):
-            yield from ((step, game) for step in replay)
+            yield from ((step, replay.game) for step in replay)
         if replay.trace_sha256 != stored.trace_sha256:
             raise BadInput(
                 f"Episode {stored.episode} does not replay to its stored hash, so its frames would "

@@ -50,5 +50,7 @@ def rules(protocol: Protocol) -> str:
     if atari := protocol.atari:
         parts += [f"sticky {atari.sticky_prob:g}", f"no-ops {atari.noop_max}"]
         parts += [f"serve {atari.serve}"]
-    parts += filter(None, [protocol.risk, "noisy" * protocol.noisy])
+    parts += filter(
+        None, [protocol.risk, "noisy" * protocol.noisy, "masked" * protocol.action_mask]
+    )
     return ", ".join(parts)

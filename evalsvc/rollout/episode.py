@@ -1,98 +1,122 @@
-"""An episode in play: its game, its random draws, and all that has happened so far."""
+"""An episode in play: its game, its policy's state, and all that has happened so far."""
 
-from typing import Any
+import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evalsvc.envs.game import Game
-from evalsvc.rollout.policy import Decision
+from evalsvc.envs.game import Game, episode_fault
 from evalsvc.rollout.pool import Rollout
-from evalsvc.rollout.trace import end_reason, trace_sha256
-from evalsvc.spec.episode import Episode, Floats, Probes
+from evalsvc.rollout.trace import Trace, end_reason
+from evalsvc.spec.episode import Episode, Flags, Floats, SampledStates
+from evalsvc.spec.signature import Arrays, rows_within, stack
+from evalsvc.system.errors import BadInput
 
-MAX_PROBES = 24
-EXPLORATION_STREAM, NOISE_STREAM = 1, 2
+MAX_SAMPLES, SAMPLE_BYTES = 24, 2 << 20
+Decision = tuple[int, bytes, bytes]
+"""The best action; the recorded outputs as float32 bytes; the distributions likewise, or empty."""
+Layout = dict[str, tuple[int, ...]]
+"""The shape of each recorded output, in their order in a decision."""
 
 
 class LiveEpisode:
     def __init__(self, rollout: Rollout, game: Game, seed: int) -> None:
-        self.game, self.seed, self._rollout = game, seed, rollout
-        self._epsilon = rollout.protocol.epsilon
-        # The episode's own streams, so that no draw depends on what else is being played.
-        if self._epsilon:
-            self._exploration = np.random.default_rng([seed, EXPLORATION_STREAM])
-        if rollout.noise_size:
-            self._noise = np.random.default_rng([seed, NOISE_STREAM])
-        game.reset(seed)
-        self.fingerprint = game.fingerprint()
+        self.game, self.seed, self._rollout, self._policy = game, seed, rollout, rollout.policy
+        self._actions = rollout.signature.actions
+        self._masked = rollout.protocol.action_mask
+        self._reads_mask = self._masked or rollout.checks_mask
+        self.state = self._policy.begin(seed)
         self.over = self._terminated = False
-        self._steps: list[tuple[bytes, int, float, bool, bytes, bytes]] = []
-        self._probes: list[NDArray[Any]] = []
-        self._probe_every = 1
+        self.steps: list[tuple[bytes, int, float, bool, bytes, bytes]] = []
+        self._trace = Trace()
+        self._samples: list[Arrays] = []
+        self._sample_every = 1
+        pair_bytes = 2 * rollout.signature.state_bytes
+        self._most_samples = 2 * rows_within(SAMPLE_BYTES, pair_bytes, MAX_SAMPLES // 2)
+        self._mask: Flags | None = None
+        game.reset(seed)
+        self.key = self._trace.add(game)
+        if self._reads_mask:
+            self._read_mask()
+            self._reads_mask = self._mask is not None
 
-    def draw_noise(self) -> Floats:
-        if not self._rollout.protocol.noisy:  # a model that was exported with --noisy
-            return np.zeros(self._rollout.noise_size, np.float32)
-        draws = self._noise.standard_normal(self._rollout.noise_size, np.float32)
-        return np.asarray(np.copysign(np.sqrt(np.abs(draws)), draws))
-
-    def advance(self, decision: Decision, actions: int) -> None:
-        """Play one step on the policy's decision for the current observation."""
+    def advance(self, decision: Decision) -> None:
+        """Play one step on the policy's decision for the current state."""
         action, values, distribution = decision
-        game = self.game
-        if len(self._steps) % self._probe_every == 0:
-            self._keep_probe()
-        if self._epsilon and self._exploration.random() < self._epsilon:
-            action = int(self._exploration.integers(actions))
+        game, policy = self.game, self._policy
+        if len(self.steps) % self._sample_every == 0:
+            self._keep_sample()
+        if self._mask is not None and not self._mask[action]:
+            raise self._forbidden(action)
+        if not policy.deterministic:
+            action = policy.draw(self.state, action, self._mask if self._masked else None)
         action = game.executed(action)
         if distribution and not self._rollout.keep_distributions:
-            size = len(distribution) // actions
+            size = len(distribution) // self._actions
             distribution = distribution[action * size : (action + 1) * size]
         reward, self._terminated, truncated, life_lost = game.step(action)
-        self._steps.append((self.fingerprint, action, reward, life_lost, values, distribution))
-        self.fingerprint = game.fingerprint()
+        self.steps.append((self.key, action, reward, life_lost, values, distribution))
         self.over = self._terminated or truncated
+        if not self.over:
+            self.key = self._trace.add(game)
+            if not policy.stateless:
+                policy.observe(self.state, action, reward)
+            if self._reads_mask:
+                self._read_mask()
 
-    def finish(self, actions: int) -> tuple[Episode, Probes]:
-        fingerprints, taken, rewards, lives, values, distributions = zip(*self._steps, strict=True)
+    def finish(self, layout: Layout) -> tuple[Episode, SampledStates]:
+        keys, taken, rewards, lives, values, distributions = zip(*self.steps, strict=True)
         steps, ending = len(taken), end_reason(self._terminated)
-        table = np.frombuffer(b"".join(values), np.float32).reshape(steps, -1)
         repeated = np.ones(steps, np.bool_)
-        first_seen = dict(zip(reversed(fingerprints), reversed(range(steps)), strict=True))
+        first_seen = dict(zip(reversed(keys), reversed(range(steps)), strict=True))
         repeated[list(first_seen.values())] = False
-        whole = of_taken = None
+        table = np.frombuffer(b"".join(values), np.float32).reshape(steps, -1)
+        columns = np.split(table, np.cumsum([math.prod(shape) for shape in layout.values()]), 1)
+        outputs: dict[str, Floats] = dict(zip(layout, columns, strict=False))
+        outputs["value"] = outputs["value"][:, 0]
         if distributions[0]:
             kept = np.frombuffer(b"".join(distributions), np.float32)
             if self._rollout.keep_distributions:
-                whole = kept.reshape(steps, actions, -1)
-                of_taken = whole[np.arange(steps), taken]
-            else:
-                of_taken = kept.reshape(steps, -1)
+                outputs["distribution"] = whole = kept.reshape(steps, self._actions, -1)
+                kept = whole[np.arange(steps), taken]
+            outputs["taken_distribution"] = kept.reshape(steps, -1)
         episode = Episode(
             seed=self.seed,
             end_reason=ending,
-            trace_sha256=trace_sha256(fingerprints, taken, rewards, ending),
+            trace_sha256=self._trace.sha256(taken, rewards, ending),
             actions=np.array(taken, np.int32),
             rewards=np.array(rewards, np.float64),
             life_lost=np.array(lives, np.bool_),
             repeated=repeated,
-            q=table[:, :actions],
-            value=table[:, actions],
-            raw_advantage=table[:, actions + 1 :] if table.shape[1] > actions + 1 else None,
-            taken_distribution=of_taken,
-            distribution=whole,
+            **outputs,
         )
-        count = len(self._probes)
-        return episode, Probes(
-            observations=np.array(self._probes),
+        count = len(self._samples)
+        return episode, SampledStates(
+            inputs=stack(self._samples),
             seeds=np.full(count, self.seed),
-            steps=np.arange(count) * self._probe_every,
+            steps=np.arange(count) * self._sample_every,
         )
 
-    def _keep_probe(self) -> None:
+    def _keep_sample(self) -> None:
         # Halving as the episode grows keeps them evenly spaced without knowing its length.
-        if len(self._probes) == MAX_PROBES:
-            del self._probes[1::2]
-            self._probe_every *= 2
-        self._probes.append(self.game.observation.copy())
+        if len(self._samples) == self._most_samples:
+            del self._samples[1::2]
+            self._sample_every *= 2
+        inputs = self.game.inputs | self.state.inputs
+        inputs.pop("noise", None)  # sampled states are judged at the mean weights
+        self._samples.append({name: array.copy() for name, array in inputs.items()})
+
+    def _read_mask(self) -> None:
+        self._mask = mask = self.game.mask()
+        if not self._masked:
+            return
+        if mask is None or not mask.any():
+            what = "gave no action mask" if mask is None else "allowed no action"
+            raise episode_fault(what, self.seed, len(self.steps) - 1)
+        self.state.inputs["mask"] = mask
+
+    def _forbidden(self, action: int) -> BadInput:
+        return BadInput(
+            f"At step {len(self.steps)} of the episode with seed {self.seed}, the agent chose "
+            f"action {action}, which the environment's mask forbids. Add --action-mask if it was "
+            "trained with the mask, or --no-action-mask to let it choose freely."
+        )

@@ -1,24 +1,27 @@
 """What plays episodes, be it local processes or a cluster."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from numpy.typing import NDArray
-
-from evalsvc.runtime.engine import CUDA_PROVIDER
+from evalsvc.agents.policy import Policy
+from evalsvc.runtime.engine import CPU_PROVIDER, CUDA_PROVIDER, ChosenEngine
 from evalsvc.runtime.meters import MemoryMeter
-from evalsvc.spec import protocol
-from evalsvc.spec.network import Head
+from evalsvc.runtime.model import ModelKey
 from evalsvc.spec.options import Device
-from evalsvc.spec.results.measurements import Engine
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.measurements import Precision
+from evalsvc.spec.signature import BATCH_BYTES, Arrays, Signature, rows_within
+from evalsvc.system.errors import MachineError
 from evalsvc.system.user_code import Code
 
-OnProgress = Callable[[int, int], None]
-"""Told how many more episodes and steps have been played."""
+OnProgress = Callable[[Sequence[int], int], None]
+"""Told the seeds that have ended, and how many more steps have been played."""
+GPU_ATARI_BATCH = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,30 +30,40 @@ class Rollout:
 
     model: Path
     """An ONNX file that is named by its hash."""
-    provider: str
-    protocol: protocol.Protocol
-    head: Head
-    noise_size: int
-    keep_distributions: bool
+    precision: Precision
+    policy: Policy
     env_factory: Code | None
+    step_timeout: float
+    provider: str = CPU_PROVIDER
+    keep_distributions: bool = False
+    checks_mask: bool = False
+    """Nobody has said whether it was trained with a mask, so a forbidden action is an error."""
+    past_limit: bool = False
+    """The game's own time limit is lifted."""
 
+    @property
+    def protocol(self) -> Protocol:
+        return self.policy.protocol
 
-def seats_for(rollout: Rollout) -> int:
-    """How many episodes one worker plays at once. It changes speed alone."""
-    if rollout.protocol.atari is None:
-        return 16 if rollout.env_factory else 64
-    if rollout.provider == CUDA_PROVIDER:
-        return 16
-    # An emulator takes 0.1 s to load, and a batch only saves reading the weights again.
-    megabytes = rollout.model.stat().st_size >> 20
-    return min(max(megabytes, 4), 16)
+    @property
+    def signature(self) -> Signature:
+        return self.policy.signature
 
+    @property
+    def model_key(self) -> ModelKey:
+        tf32 = self.provider == CUDA_PROVIDER and self.precision == "fp16"
+        return ModelKey(self.model, self.provider, tf32)
 
-@dataclass(frozen=True, slots=True)
-class Inference:
-    outputs: dict[str, NDArray[Any]]
-    seconds: list[float]
-    """What each state took alone; empty unless timed."""
+    @property
+    def batch_size(self) -> int:
+        """How many episodes one worker plays at once. It changes speed alone."""
+        if self.protocol.atari is None:
+            most = 16 if self.protocol.own_env else 64
+        elif self.provider == CUDA_PROVIDER:
+            most = GPU_ATARI_BATCH
+        else:  # an emulator takes 0.1 s to load, and a batch only saves reading the weights again
+            most = min(max(self.model.stat().st_size >> 20, 4), 16)
+        return rows_within(BATCH_BYTES, self.signature.state_bytes, most)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +94,24 @@ class Pool(ABC):
         self.memory.__exit__()
         self.background.shutdown()
 
-    @abstractmethod
-    def engine(self, model: Path, device: Device) -> Engine:
-        """What would run `model`. Raises `MachineError` rather than fall back from `cuda`."""
+    def engine(
+        self, rollout: Rollout, device: Device, multiply_adds: int, episodes: int
+    ) -> ChosenEngine:
+        """What will play. Raises `MachineError` rather than fall back from `cuda`."""
+        chosen = self._choose_engine(device, multiply_adds, rollout.precision)
+        if chosen[0].device == "cuda":
+            try:
+                self._open_on_gpu(replace(rollout, provider=CUDA_PROVIDER), episodes)
+            except MachineError as error:
+                if device == "cuda":
+                    raise
+                logging.getLogger("evalsvc").warning("Running on the CPU. %s", error)
+                return self._choose_engine("cpu", 0, rollout.precision)[0], "CUDA failed to open it"
+        return chosen
+
+    def infer(self, rollout: Rollout, inputs: Arrays) -> Arrays:
+        """The model's outputs, on the engine that plays."""
+        return dict(self.call("infer", rollout, inputs))
 
     @abstractmethod
     def play(
@@ -92,11 +120,17 @@ class Pool(ABC):
         """Leave one shard a seed in `folder`, each as its episode ends, over any older one."""
 
     @abstractmethod
-    def infer(
-        self, rollout: Rollout, observations: NDArray[Any], *, timed: bool = False
-    ) -> Inference:
-        """The model's outputs with mean weights, on the engine that plays."""
+    def call(self, method: str, rollout: Rollout, *arguments: object) -> Any:
+        """Call a method of `Worker` in any one worker."""
 
     @abstractmethod
     def close(self) -> None:
         """Stop the workers."""
+
+    @abstractmethod
+    def _choose_engine(
+        self, device: Device, multiply_adds: int, precision: Precision
+    ) -> ChosenEngine: ...
+
+    def _open_on_gpu(self, rollout: Rollout, episodes: int) -> None:
+        self.call("open_on_gpu", rollout, 0)

@@ -1,10 +1,14 @@
-"""Makes an episode's frames again from its seed and its actions."""
+"""Makes an episode's states again from its seed and its actions."""
 
 from collections.abc import Iterable, Iterator
 
+from evalsvc.agents.policy import Model, Policy
 from evalsvc.envs.game import Game
-from evalsvc.rollout.trace import end_reason, trace_sha256
+from evalsvc.envs.global_random import keeping_global_generators
+from evalsvc.rollout.trace import Trace, end_reason
+from evalsvc.runtime.model import finish
 from evalsvc.spec.episode import EndReason
+from evalsvc.spec.signature import Arrays, stack
 
 
 class Replay:
@@ -14,28 +18,45 @@ class Replay:
     """
 
     def __init__(self, game: Game, seed: int, actions: Iterable[int]) -> None:
-        self._game, self._seed = game, seed
+        self.game, self._seed, self._trace = game, seed, Trace()
         self._actions = [int(action) for action in actions]
-        self._fingerprints: list[bytes] = []
+        self.key = b""
+        """Short, and equal exactly when observations are."""
         self.rewards: list[float] = []
         self.end_reason: EndReason | None = None
         """None while the game goes on."""
 
     def __iter__(self) -> Iterator[int]:
-        self._game.reset(self._seed)
-        for step, action in enumerate(self._actions):
-            yield step
-            self._fingerprints.append(self._game.fingerprint())
-            reward, terminated, truncated, _ = self._game.step(action)
-            self.rewards.append(reward)
-            if terminated or truncated:
-                self.end_reason = end_reason(terminated)
-                return
+        with keeping_global_generators():
+            self.game.reset(self._seed)
+            for step, action in enumerate(self._actions):
+                self.key = self._trace.add(self.game)
+                yield step
+                reward, terminated, truncated, _ = self.game.step(action)
+                self.rewards.append(reward)
+                if terminated or truncated:
+                    self.end_reason = end_reason(terminated)
+                    return
+
+    def inputs(self, policy: Policy, model: Model) -> Iterator[tuple[int, Arrays]]:
+        """Each step with its complete inputs, valid until the next.
+
+        A policy with a memory is shown every state, and told the recorded action.
+        """
+        state = policy.begin(self._seed)
+        for step in self:
+            if step and not policy.stateless:
+                policy.observe(state, self._actions[step - 1], self.rewards[-1])
+            inputs = self.game.inputs | state.inputs
+            if policy.protocol.action_mask and (mask := self.game.mask()) is not None:
+                inputs["mask"] = mask
+            yield step, inputs
+            if "memory" in inputs:
+                finish(policy.decide(model, stack([inputs]), [state]))
 
     @property
     def trace_sha256(self) -> str | None:
         """None unless the game ended."""
         if self.end_reason is None:
             return None
-        played = self._actions[: len(self.rewards)]
-        return trace_sha256(self._fingerprints, played, self.rewards, self.end_reason)
+        return self._trace.sha256(self._actions[: len(self.rewards)], self.rewards, self.end_reason)

@@ -1,4 +1,4 @@
-"""A finished episode as one file, named by its seed and written whole."""
+"""A shard is a finished episode as one file, named by its seed and guarded by a checksum."""
 
 import json
 import zlib
@@ -9,20 +9,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 
-from evalsvc.spec.episode import Episode, Probes
-from evalsvc.system.files import atomic_path
+from evalsvc.spec.episode import Episode, SampledStates
+from evalsvc.spec.signature import Arrays, concatenate
+from evalsvc.system.errors import MachineError
+from evalsvc.system.files import read_cached, write_cached
 
-FEWEST_PROBES_AN_EPISODE = 8
+FEWEST_SAMPLES_AN_EPISODE = 8
+SAMPLED = "sampled/"
 
 
 def shard_path(folder: Path, seed: int) -> Path:
-    return folder / f"{seed}.safetensors"
+    return folder / f"{seed}.shard"
 
 
-def encode_shard(episode: Episode, probes: Probes) -> bytes:
+def encode_shard(episode: Episode, samples: SampledStates) -> bytes:
     values = {field.name: getattr(episode, field.name) for field in fields(episode)}
     del values["seed"]  # it is the file's name, so that a copy serves another seed
     arrays = {
@@ -30,57 +32,64 @@ def encode_shard(episode: Episode, probes: Probes) -> bytes:
         for name, value in values.items()
         if isinstance(value, np.ndarray)
     }
-    scalars = {name: value for name, value in values.items() if name not in arrays}
-    seen = probes.observations
-    arrays["probe_steps"] = probes.steps
-    arrays["probe_bytes"] = np.frombuffer(zlib.compress(seen.data, level=1), np.uint8)
-    layout = {"dtype": seen.dtype.name, "shape": seen.shape}
-    return save(arrays, {"episode": json.dumps(scalars), "probe_layout": json.dumps(layout)})
+    header = {
+        "scalars": {name: value for name, value in values.items() if name not in arrays},
+        "steps": samples.steps.tolist(),
+        "inputs": {name: (one.dtype.name, one.shape) for name, one in samples.inputs.items()},
+    }
+    packed = {SAMPLED + name: zlib.compress(one.data, 1) for name, one in samples.inputs.items()}
+    packed["header"] = json.dumps(header).encode()
+    return save(arrays | {name: np.frombuffer(data, np.uint8) for name, data in packed.items()})
 
 
 def write_shard(folder: Path, seed: int, shard: bytes) -> None:
-    # One that a power cut damages is not `is_whole`, and is played again.
-    with atomic_path(shard_path(folder, seed), durable=False) as partial:
-        partial.write_bytes(shard)
-
-
-def copy_shard(folder: Path, original: int, seed: int) -> None:
-    write_shard(folder, seed, shard_path(folder, original).read_bytes())
+    try:
+        write_cached(shard_path(folder, seed), shard)
+    except OSError as error:
+        raise MachineError(
+            f"Cannot save an episode in {folder}: {error.strerror}. Free some space or "
+            "choose another --db, then run again; finished episodes are kept."
+        ) from None
 
 
 def is_whole(folder: Path, seed: int) -> bool:
-    try:
-        with _open(folder, seed):
-            return True
-    except (OSError, SafetensorError):
-        return False
+    return read_cached(shard_path(folder, seed)) is not None
+
+
+def read_shard(folder: Path, seed: int) -> bytes:
+    if (shard := read_cached(shard_path(folder, seed))) is None:
+        raise MachineError(f"{shard_path(folder, seed)} was lost during the run. Run it again.")
+    return shard
 
 
 def read_episode(folder: Path, seed: int) -> Episode:
-    with _open(folder, seed) as shard:
-        names = [name for name in shard.offset_keys() if not name.startswith("probe_")]
-        arrays = {name: shard.get_tensor(name) for name in names}
-        return Episode(seed=seed, **json.loads(shard.metadata()["episode"]), **arrays)
+    header, arrays = _opened(folder, seed)
+    columns: dict[str, Any] = {
+        name: array for name, array in arrays.items() if not name.startswith(SAMPLED)
+    }
+    return Episode(seed=seed, **header["scalars"], **columns)
 
 
-def sample_probes(folder: Path, seeds: Sequence[int], limit: int) -> Probes:
+def read_samples(folder: Path, seeds: Sequence[int], limit: int) -> SampledStates:
     """Up to `limit` of the states that the shards keep, spread evenly over the episodes."""
-    chosen = _spread(len(seeds), max(1, limit // FEWEST_PROBES_AN_EPISODE))
-    observations, steps = [], []
+    chosen = _spread(len(seeds), max(1, limit // FEWEST_SAMPLES_AN_EPISODE))
+    inputs, steps = [], []
     origins: list[int] = []
     for left, place in zip(range(len(chosen), 0, -1), chosen, strict=True):
-        with _open(folder, seeds[place]) as shard:
-            layout = json.loads(shard.metadata()["probe_layout"])
-            raw = zlib.decompress(shard.get_tensor("probe_bytes"))
-            kept_steps = shard.get_tensor("probe_steps")
-        rows = _spread(len(kept_steps), (limit - len(origins)) // left)
-        observations.append(np.frombuffer(raw, layout["dtype"]).reshape(layout["shape"])[rows])
+        header, arrays = _opened(folder, seeds[place])
+        rows = _spread(len(header["steps"]), (limit - len(origins)) // left)
+        inputs.append(
+            {
+                name: np.frombuffer(zlib.decompress(arrays[SAMPLED + name].data), dtype).reshape(
+                    shape
+                )[rows]
+                for name, (dtype, shape) in header["inputs"].items()
+            }
+        )
         origins += [seeds[place]] * len(rows)
-        steps.append(kept_steps[rows])
-    return Probes(
-        observations=np.concatenate(observations),
-        seeds=np.array(origins),
-        steps=np.concatenate(steps),
+        steps.append(np.array(header["steps"])[rows])
+    return SampledStates(
+        inputs=concatenate(inputs), seeds=np.array(origins), steps=np.concatenate(steps)
     )
 
 
@@ -89,5 +98,6 @@ def _spread(available: int, wanted: int) -> NDArray[np.int64]:
     return np.arange(count) * available // count
 
 
-def _open(folder: Path, seed: int) -> Any:
-    return safe_open(shard_path(folder, seed), "numpy")
+def _opened(folder: Path, seed: int) -> tuple[dict[str, Any], Arrays]:
+    arrays = load(read_shard(folder, seed))
+    return json.loads(arrays.pop("header").tobytes()), arrays

@@ -1,125 +1,103 @@
-"""The worker processes. One interpreter imports the libraries, then forks them all.
-
-Run as `python -m evalsvc.rollout.worker FED_PROVIDER FD...`, with one socket a worker. Each ends
-when its socket closes, so none outlives a killed parent.
-"""
+"""A worker process: it plays the seeds that the scheduler sends, and answers its calls."""
 
 import gc
-import os
+import pickle
 import select
-import sys
 import time
-from collections.abc import Callable
-from functools import partial
-from multiprocessing.connection import Connection, Pipe
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import cv2
 
-from evalsvc.rollout.feeder import FedSession, feed
-from evalsvc.rollout.player import Player, own_session
+from evalsvc.rollout.batch import Batch
+from evalsvc.rollout.games import GamePool
+from evalsvc.rollout.gpu_server import GROUPS, MODELS_KEPT, GpuServer, Link, ServedModel
 from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.shards import write_shard
-from evalsvc.runtime.session import Session
-from evalsvc.system.errors import BadInput, EvalsvcError, MachineError
+from evalsvc.runtime.model import ModelKey, OpenModel, finish
+from evalsvc.spec.signature import MAIN_GRAPH, Arrays, split
+from evalsvc.system.child_process import Channel, Target
 
 REPORT_SECONDS = 0.25
 
 
-def serve(parent: Connection, feeder: Connection, fed_provider: str) -> None:
-    def opener(model: Path, provider: str) -> Session:
-        if provider == fed_provider:
-            return FedSession(feeder, model, provider)
-        return own_session(model, provider)
-
-    player = Player(opener)
-    while True:
-        order, *details = parent.recv()
-        try:
-            if order == "open":
-                player.session(*details)
-                parent.send(None)
-            elif order == "infer":
-                parent.send(player.infer(*details))
-            elif order == "call":
-                parent.send(details[0](player))
-            elif order == "play":
-                _play(parent, player, *details)
-        except (EOFError, ConnectionError):
-            raise
-        except Exception as error:
-            parent.send(_explained(error))
-
-
-def _play(parent: Connection, player: Player, rollout: Rollout, folder: Path) -> None:
-    """Play the seeds that arrive, reporting (ended seeds, steps), until told `rest`."""
-    table = player.table(rollout)
-    inbox = select.poll()
-    inbox.register(parent, select.POLLIN)
-    reported_at = time.monotonic()
-    while True:
-        while not table.live or inbox.poll(0):
-            order, *seeds = parent.recv()
-            if order == "rest":
-                return
-            for seed in seeds:
-                table.deal(seed)
-        ended = table.play_round()
-        for seed, shard in ended:
-            try:
-                write_shard(folder, seed, shard)
-            except OSError as error:
-                raise MachineError(
-                    f"Cannot save an episode in {folder}: {error.strerror}. Free some space or "
-                    "choose another --db, then run again; finished episodes are kept."
-                ) from None
-        if ended or time.monotonic() - reported_at > REPORT_SECONDS:
-            parent.send(([seed for seed, _ in ended], table.steps))
-            table.steps, reported_at = 0, time.monotonic()
-
-
-def _explained(error: Exception) -> EvalsvcError:
-    if isinstance(error, EvalsvcError):
-        return error
-    if isinstance(error, MemoryError):
-        return MachineError("A worker ran out of memory. Use fewer --workers.")
-    return BadInput(
-        f"An episode failed with {type(error).__name__}: {error}. "
-        "Check that the environment runs by itself and gives what the network expects."
-    )
-
-
-def _fork(work: Callable[[], None], keep: list[Connection], every: list[Connection]) -> None:
-    if os.fork():
-        return
-    for connection in every:
-        if connection not in keep:
-            connection.close()
-    try:
-        work()
-    except (EOFError, ConnectionError):
-        pass
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-    os._exit(0)
-
-
-def main(fed_provider: str, *descriptors: str) -> None:
+def worker_targets(workers: int, served_provider: str | None) -> list[Target]:
+    """The workers; then, if models on `served_provider` are to run in one process, that server."""
     cv2.setNumThreads(0)
     gc.freeze()
-    parents = [Connection(int(descriptor)) for descriptor in descriptors]
-    worker_ends, feeder_ends = map(list, zip(*(Pipe() for _ in parents), strict=True))
-    every = [*parents, *worker_ends, *feeder_ends]
-    for parent, feeder in zip(parents, worker_ends, strict=True):
-        _fork(partial(serve, parent, feeder, fed_provider), [parent, feeder], every)
-    if fed_provider:
-        _fork(partial(feed, feeder_ends), feeder_ends, every)
-    for connection in every:
-        connection.close()
-    for _ in range(len(parents) + bool(fed_provider)):
-        os.wait()
-    os._exit(0)
+    if served_provider is None:
+        return [lambda parent: Worker().serve(parent)] * workers
+    links = [Link() for _ in range(workers)]
+    targets: list[Target] = [Worker(link, served_provider).serve for link in links]
+    return [*targets, lambda _: GpuServer(links).serve()]
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+class Worker:
+    """Keeps its latest models and games warm. The scheduler may call any public method."""
+
+    def __init__(self, link: Link | None = None, served_provider: str | None = None) -> None:
+        self._link, self._served_provider = link, served_provider
+        self._models = lru_cache(MODELS_KEPT)(self._open)
+        self._games = lru_cache(MODELS_KEPT)(GamePool)
+
+    def model(self, rollout: Rollout) -> OpenModel | ServedModel:
+        return self._models(rollout.model_key)
+
+    def games(self, rollout: Rollout) -> GamePool:
+        return self._games(rollout.protocol, rollout.env_factory, rollout.past_limit)
+
+    def infer(self, rollout: Rollout, inputs: Arrays) -> Arrays:
+        return finish(rollout.policy.outputs(self.model(rollout), inputs))
+
+    def latencies(self, rollout: Rollout, inputs: Arrays, repeats: int) -> list[float]:
+        """The seconds that each state takes alone."""
+        model, seconds = self.model(rollout), []
+        for state in split(rollout.signature.completed(inputs), 1) * repeats:
+            start = time.perf_counter()
+            finish(model.run(state))
+            seconds.append(time.perf_counter() - start)
+        return seconds
+
+    def optimised(self, rollout: Rollout) -> bytes:
+        return self.model(rollout).optimised()
+
+    def open_on_gpu(self, rollout: Rollout, games: int) -> None:
+        """Loads that many games while the server opens the model."""
+        assert self._link
+        self._link.ask("open", rollout.model_key, MAIN_GRAPH)
+        self.games(rollout).load(games)
+        self._link.answer()
+
+    def vram(self, rollout: Rollout) -> dict[str, Any]:
+        assert self._link
+        self._link.ask("vram", rollout.model_key)
+        return dict(self._link.answer())
+
+    def serve(self, parent: Channel) -> None:
+        inbox = select.poll()
+        inbox.register(parent, select.POLLIN)
+        batch, folder, reported_at = None, Path(), 0.0
+        while True:
+            while not (batch and batch.unfinished) or inbox.poll(0):
+                order, details = parent.receive()
+                if order == "call":
+                    parent.send(pickle.loads(details)(self))
+                elif order == "rollout":
+                    rollout, folder = pickle.loads(details)
+                    model = self.model(rollout)
+                    groups = GROUPS if isinstance(model, ServedModel) else 1
+                    batch = Batch(rollout, model, self.games(rollout), groups)
+                elif batch:
+                    batch.add(details)
+            ended = batch.advance()
+            for seed, shard in ended:
+                write_shard(folder, seed, shard)
+            if ended or time.monotonic() - reported_at > REPORT_SECONDS:
+                parent.send_bytes(pickle.dumps(([seed for seed, _ in ended], batch.steps)))
+                batch.steps, reported_at = 0, time.monotonic()
+
+    def _open(self, key: ModelKey) -> OpenModel | ServedModel:
+        if self._link and key.provider == self._served_provider:
+            return ServedModel(self._link, key)
+        return OpenModel(key)

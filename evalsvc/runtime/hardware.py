@@ -1,5 +1,6 @@
 """What this machine has."""
 
+import hashlib
 import math
 import os
 import platform
@@ -8,7 +9,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from evalsvc import __version__
+import evalsvc
 
 PLAY_LIBRARIES = (
     "ale-py",
@@ -48,11 +49,21 @@ def cpu_name() -> str:
 @cache
 def library_versions(names: tuple[str, ...] = PLAY_LIBRARIES) -> dict[str, str]:
     """Those of `names` that are installed; by default, all that can change an episode."""
-    versions = {"evalsvc": __version__}
+    versions = {"evalsvc": f"{evalsvc.__version__}+{_code_digest()}"}
     for name in names:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
     return versions
+
+
+@cache
+def _code_digest() -> str:
+    """A version number does not change with each edit."""
+    root, sha = Path(evalsvc.__file__).parent, hashlib.sha256()
+    for path in sorted(root.rglob("*.py")):
+        # Git on Windows, and so under WSL, may check the same code out with other line endings.
+        sha.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return sha.hexdigest()[:12]
 
 
 def host_facts() -> dict[str, str]:

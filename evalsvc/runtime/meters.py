@@ -1,4 +1,4 @@
-"""Meters for time by phase, and for peak RAM and VRAM over a process and its children."""
+"""Meters for time by phase, and for peak RAM over a process and its children."""
 
 import threading
 import time
@@ -9,9 +9,10 @@ from typing import Self
 
 import psutil
 
-from evalsvc.runtime.gpu import Gpu, first_gpu
+from evalsvc.runtime.gpu import Gpu, VramReader
 
 SAMPLE_SECONDS = 0.25
+SHARE_OF_A_CORE = 0.02
 
 
 class PhaseClock:
@@ -35,16 +36,11 @@ class PhaseClock:
 
 
 class MemoryMeter:
-    """Samples in the background while open. Open it before anything uses the GPU.
+    """Samples in the background while open. A page that processes share counts once in all."""
 
-    RAM is the sum of resident sets, so pages that processes share count once for each.
-    """
-
-    def __init__(self) -> None:
-        self.peak_ram_bytes = 0
-        self.peak_vram_bytes: int | None = None
-        self.vram_method: str | None = None
-        gpu = first_gpu()
+    def __init__(self, gpu: Gpu | None = None) -> None:
+        """With `gpu`, it also reads this process's own memory there."""
+        self.peak_ram_bytes = self.peak_vram_bytes = 0
         self._vram = VramReader(gpu) if gpu else None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -56,43 +52,29 @@ class MemoryMeter:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
-        self.sample()
 
     def restart(self) -> None:
-        """Forget the peaks so far."""
-        self.peak_ram_bytes, self.peak_vram_bytes = 0, None
+        """Forget the peak so far."""
+        self.peak_ram_bytes = 0
 
     def sample(self) -> None:
-        """Take a reading now; call it before reading the peaks of an open meter."""
-        own = psutil.Process()
-        resident = {}
-        for process in (own, *own.children(recursive=True)):
-            with suppress(psutil.Error):
-                resident[process.pid] = process.memory_info().rss
-        self.peak_ram_bytes = max(self.peak_ram_bytes, sum(resident.values()))
+        """Take a reading now; call it before reading the peak of an open meter."""
+        self.peak_ram_bytes = max(self.peak_ram_bytes, family_ram_bytes(psutil.Process()))
         if self._vram:
-            used, method = self._vram.read(set(resident))
-            if used > (self.peak_vram_bytes or 0):
-                self.peak_vram_bytes, self.vram_method = used, method
+            self.peak_vram_bytes = max(self.peak_vram_bytes, self._vram.read()[0])
 
     def _watch(self) -> None:
-        while not self._stop.wait(SAMPLE_SECONDS):
+        wait = SAMPLE_SECONDS
+        while not self._stop.wait(wait):
+            start = time.thread_time()
             self.sample()
+            wait = max(SAMPLE_SECONDS, (time.thread_time() - start) / SHARE_OF_A_CORE)
 
 
-class VramReader:
-    """In a container NVML gives the host's process ids, or none, so it is read three ways."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self._earlier_processes = set(gpu.bytes_by_process())
-        self._earlier_bytes = gpu.bytes_in_use()
-
-    def read(self, own_pids: set[int]) -> tuple[int, str]:
-        by_process = self._gpu.bytes_by_process()
-        if own := sum(used for pid, used in by_process.items() if pid in own_pids):
-            return own, "nvml-own-process"
-        new = [used for pid, used in by_process.items() if pid not in self._earlier_processes]
-        if len(new) == 1 and new[0]:
-            return new[0], "nvml-new-process"
-        return self._gpu.bytes_in_use() - self._earlier_bytes, "nvml-device-difference"
+def family_ram_bytes(parent: psutil.Process) -> int:
+    """Of a process and all that it started: proportional set sizes, where the system has them."""
+    total = 0
+    for process in (parent, *parent.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+    return total

@@ -1,147 +1,214 @@
 """ONNX Runtime sessions in which a state's outputs never depend on its batch."""
 
+import base64
+import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from numpy.typing import NDArray
 
-from evalsvc.runtime.engine import CUDA_PROVIDER
-from evalsvc.system.errors import BadInput, MachineError
+from evalsvc.runtime.cuda import INSTALL, CudaBuffer, cuda
+from evalsvc.runtime.engine import CPU_PROVIDER, CUDA_PROVIDER
+from evalsvc.spec.signature import (
+    BATCH_BYTES,
+    GRAPH_KEY,
+    MAIN_GRAPH,
+    Arrays,
+    Port,
+    batch_length,
+    concatenate,
+    rows_within,
+    split,
+    take,
+)
+from evalsvc.system.errors import BadInput, EvalsvcError, MachineError
 
-Arrays = dict[str, NDArray[Any]]
-"""Inputs or outputs by name, each with the batch first."""
-CUDA_BATCH = 64
+CPU_BATCH, TRIAL_STATES = 256, 11
+FIXED_BATCH = 64
 """cuDNN and cuBLAS choose kernels by shape, so every batch is padded to this, on every machine."""
-CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC", "enable_cuda_graph": "1"}
-DTYPES = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32, "tensor(int64)": np.int64}
+DTYPES = {"tensor(uint8)": "uint8", "tensor(float)": "float32", "tensor(int64)": "int64"}
 
 
-class Session(Protocol):
-    def run(self, inputs: Arrays) -> Arrays: ...
+class Session:
+    """Takes any number of states, `rows` at a time."""
+
+    def __init__(self, runner: ort.InferenceSession, most_rows: int) -> None:
+        self._runner, self._names = runner, [output.name for output in runner.get_outputs()]
+        self.inputs = _ports(runner.get_inputs())
+        self.rows = rows_within(BATCH_BYTES, _row_bytes(self.inputs), most_rows)
+
+    def run(self, inputs: Arrays) -> Arrays:
+        if batch_length(inputs) > self.rows:
+            return concatenate([self._run(part) for part in split(inputs, self.rows)])
+        return self._run(inputs)
+
+    def close(self) -> None:
+        """Give back its memory on the GPU."""
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        try:
+            return dict(zip(self._names, self._runner.run(self._names, inputs), strict=True))
+        except Exception as error:
+            raise _failure(CPU_PROVIDER, error) from None
 
 
-def open_session(model: Path, provider: str, *, fixed_batch: bool = False) -> Session:
+class BoundSession(Session):
+    """One batch shape in buffers that never move, as a captured CUDA graph needs.
+
+    Fill the first rows of `staged`, call `execute`, and read as many rows of `results`.
+    """
+
+    def __init__(self, graph: bytes, provider: str, tf32: bool, most_rows: int) -> None:
+        super().__init__(_load(graph, provider, tf32), most_rows)
+        self.outputs, self._provider = _ports(self._runner.get_outputs()), provider
+        self.rows = rows_within(BATCH_BYTES, _row_bytes(self.inputs | self.outputs), most_rows)
+        self._binding, self._options = self._runner.io_binding(), ort.RunOptions()
+        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self.staged, self._uploads = self._bind(self.inputs, self._binding.bind_input)
+        self.results, self._downloads = self._bind(self.outputs, self._binding.bind_output)
+
+    def execute(self, rows: int) -> None:
+        for buffer in self._uploads:
+            buffer.upload(rows)
+        try:
+            self._runner.run_with_iobinding(self._binding, self._options)
+        except Exception as error:
+            raise _failure(self._provider, error) from None
+        for buffer in self._downloads:
+            buffer.download(rows)
+        if self._downloads:
+            cuda().call("cudaStreamSynchronize", cuda().stream)
+
+    def close(self) -> None:
+        del self._binding, self._runner
+        for buffer in (*self._uploads, *self._downloads):
+            buffer.free()
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        rows = batch_length(inputs)
+        for name, staged in self.staged.items():
+            staged[:rows] = inputs[name]
+        self.execute(rows)
+        return {name: result[:rows].copy() for name, result in self.results.items()}
+
+    def _bind(self, ports: dict[str, Port], bind: Any) -> tuple[Arrays, list[CudaBuffer]]:
+        arrays, buffers = {}, []
+        for name, port in ports.items():
+            if self._provider == CUDA_PROVIDER:
+                buffers.append(CudaBuffer(port, self.rows))
+                array, device, address = buffers[-1].array, "cuda", buffers[-1].address
+            else:
+                array = port.zeros(self.rows)
+                device, address = "cpu", array.ctypes.data
+            bind(name, device, 0, array.dtype.type, array.shape, address)
+            arrays[name] = array
+        return arrays, buffers
+
+
+def open_session(
+    model: Path,
+    provider: str,
+    graph: str = MAIN_GRAPH,
+    *,
+    fixed_batch: bool = False,
+    tf32: bool = False,
+) -> Session:
     """Batches are used only where they give the same bits as single states."""
-    runner = _load(model, provider)
-    inputs = _trial_inputs(runner)
-    try:
-        batched: Session = BoundSession(runner, CUDA_BATCH) if fixed_batch else PlainSession(runner)
-        if _ignores_batch(batched, inputs):
-            return batched
-    except Exception:  # a graph written for one state at a time; any other fault recurs below
-        pass
-    single = BoundSession(_load(model, provider), 1) if fixed_batch else PlainSession(runner, 1)
-    try:
-        single.run(inputs)
-    except Exception as error:
-        raise _failure(provider, error) from None
+    serialized = model.read_bytes()
+    if graph != MAIN_GRAPH:
+        metadata = _load(serialized, CPU_PROVIDER).get_modelmeta().custom_metadata_map
+        serialized = base64.b64decode(metadata[GRAPH_KEY + graph])
+
+    def opened(most_rows: int) -> Session:
+        if fixed_batch:
+            return BoundSession(serialized, provider, tf32, most_rows)
+        return Session(_load(serialized, provider), most_rows)
+
+    session = opened(FIXED_BATCH if fixed_batch else CPU_BATCH)
+    trial = _trial_inputs(session)
+    with suppress(EvalsvcError):  # a graph for one state at a time; any other fault recurs below
+        if _ignores_batch(session, trial, FIXED_BATCH if fixed_batch else TRIAL_STATES):
+            return session
+    session.close()
+    single = opened(1)
+    single.run(take(trial, slice(1)))
     return single
 
 
-class PlainSession:
-    def __init__(self, runner: ort.InferenceSession, max_batch: int = 256) -> None:
-        self._runner, self._max_batch = runner, max_batch
-        self._names = [output.name for output in runner.get_outputs()]
-
-    def run(self, inputs: Arrays) -> Arrays:
-        if len(inputs["observation"]) > self._max_batch:
-            return concatenate([self.run(part) for part in split(inputs, self._max_batch)])
-        return dict(zip(self._names, self._runner.run(self._names, inputs), strict=True))
+def optimised_graph(model: Path, provider: str, tf32: bool) -> bytes:
+    """The main graph as the provider runs it."""
+    with tempfile.TemporaryDirectory() as folder:
+        _load(model.read_bytes(), provider, tf32, save_to=(path := Path(folder, "optimised.onnx")))
+        return path.read_bytes()
 
 
-class BoundSession:
-    """One batch shape in buffers that never move, as a captured CUDA graph needs."""
-
-    def __init__(self, runner: ort.InferenceSession, batch: int) -> None:
-        self._runner, self._batch = runner, batch
-        device = "cuda" if runner.get_providers()[0] == CUDA_PROVIDER else "cpu"
-        self._binding = runner.io_binding()
-        self._staged = {port.name: _blank(port, batch) for port in runner.get_inputs()}
-        self._inputs, self._outputs = {}, {}
-        for name, array in self._staged.items():
-            self._inputs[name] = ort.OrtValue.ortvalue_from_numpy(array.copy(), device, 0)
-            self._binding.bind_ortvalue_input(name, self._inputs[name])
-        for port in runner.get_outputs():
-            buffer = ort.OrtValue.ortvalue_from_numpy(_blank(port, batch), device, 0)
-            self._outputs[port.name] = buffer
-            self._binding.bind_ortvalue_output(port.name, buffer)
-
-    def run(self, inputs: Arrays) -> Arrays:
-        count = len(inputs["observation"])
-        if count > self._batch:
-            return concatenate([self.run(part) for part in split(inputs, self._batch)])
-        for name, staged in self._staged.items():
-            staged[:count] = inputs[name]
-            self._inputs[name].update_inplace(staged)
-        self._runner.run_with_iobinding(self._binding)
-        return {name: buffer.numpy()[:count].copy() for name, buffer in self._outputs.items()}
-
-
-def without_noise(observations: NDArray[Any], noise_size: int) -> Arrays:
-    """The inputs at which noisy layers use their mean weights."""
-    inputs = {"observation": np.ascontiguousarray(observations)}
-    if noise_size:
-        inputs["noise"] = np.zeros((len(observations), noise_size), np.float32)
-    return inputs
-
-
-def split(arrays: Arrays, size: int) -> list[Arrays]:
-    starts = range(0, len(arrays["observation"]), size)
-    return [{name: array[at : at + size] for name, array in arrays.items()} for at in starts]
-
-
-def concatenate(parts: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _load(model: Path, provider: str) -> ort.InferenceSession:
-    options = ort.SessionOptions()
+def _load(
+    graph: bytes, provider: str, tf32: bool = False, save_to: Path | None = None
+) -> ort.InferenceSession:
+    options, settings = ort.SessionOptions(), {}
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
     options.use_deterministic_compute = True
-    cuda = provider == CUDA_PROVIDER
+    options.optimized_model_filepath = str(save_to or "")
+    if provider == CUDA_PROVIDER:
+        # Otherwise an int8 graph is given int32 biases, for which CUDA has no kernel.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        settings = {
+            # Capture also refuses a graph that would compute anything but shapes on the CPU.
+            "enable_cuda_graph": "1",
+            "user_compute_stream": str(cuda().stream.value),
+            "use_tf32": str(int(tf32)),
+            "cudnn_conv_algo_search": "HEURISTIC",
+            "arena_extend_strategy": "kSameAsRequested",
+        }
     try:
-        if cuda:
-            ort.preload_dlls()
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        providers = [(provider, CUDA_OPTIONS if cuda else {})]
         # From bytes, so that no graph can pull in another file as external data.
-        runner = ort.InferenceSession(model.read_bytes(), options, providers, enable_fallback=0)
+        runner = ort.InferenceSession(graph, options, [(provider, settings)], enable_fallback=0)
     except Exception as error:
         raise _failure(provider, error) from None
     if runner.get_providers()[0] != provider:
-        raise _failure(provider, "its libraries did not load")
+        raise MachineError(f"CUDA's libraries did not load. {INSTALL}, or use --device cpu.")
     return runner
 
 
-def _failure(provider: str, cause: object) -> Exception:
-    if provider == CUDA_PROVIDER:
-        return MachineError(
-            f"CUDA cannot run this model: {cause}. Install the CUDA libraries from the project's "
-            'folder with pip install ".[cuda]", or use --device cpu.'
-        )
-    return BadInput(f"ONNX Runtime cannot run this model: {cause}. Export it again.")
+def _failure(provider: str, cause: Exception) -> EvalsvcError:
+    if provider != CUDA_PROVIDER:
+        return BadInput(f"ONNX Runtime cannot run this model: {cause}. Export it again.")
+    remedy = f"{INSTALL}, or use" if "cannot open shared object" in str(cause) else "Use"
+    return MachineError(
+        f"CUDA failed on this model: {str(cause).strip()}. {remedy} --device cpu; "
+        "finished episodes are kept."
+    )
 
 
-def _blank(port: Any, batch: int) -> NDArray[Any]:
-    return np.zeros((batch, *port.shape[1:]), DTYPES[port.type])
+def _ports(described: list[Any]) -> dict[str, Port]:
+    return {port.name: Port(tuple(port.shape[1:]), DTYPES[port.type]) for port in described}
 
 
-def _trial_inputs(runner: ort.InferenceSession) -> Arrays:
+def _row_bytes(ports: dict[str, Port]) -> int:
+    return sum(port.size_bytes for port in ports.values())
+
+
+def _trial_inputs(session: Session) -> Arrays:
     generator = np.random.default_rng(0)
-    inputs = {port.name: _blank(port, 11) for port in runner.get_inputs()}
+    inputs = {name: port.zeros(TRIAL_STATES) for name, port in session.inputs.items()}
     for array in inputs.values():
         if array.dtype == np.uint8:
             array[:] = generator.integers(0, 256, array.shape, np.uint8)
         elif array.dtype == np.float32:
             array[:] = generator.standard_normal(array.shape)
+        else:  # an index, of which there may be only two
+            array[:] = generator.integers(0, 2, array.shape)
     return inputs
 
 
-def _ignores_batch(session: Session, inputs: Arrays) -> bool:
-    alone, *batched = (
-        concatenate([session.run(part) for part in split(inputs, size)]) for size in (1, 3, 11)
-    )
-    return all(np.array_equal(alone[name], outputs[name]) for outputs in batched for name in alone)
+def _ignores_batch(session: Session, trial: Arrays, largest: int) -> bool:
+    alone = concatenate([session.run(state) for state in split(trial, 1)])
+    for places in (np.arange(3), np.arange(min(largest, session.rows))):
+        rows = (places + 1) % TRIAL_STATES
+        together = session.run(take(trial, rows))
+        if not all(np.array_equal(alone[name][rows], together[name]) for name in alone):
+            return False
+    return True

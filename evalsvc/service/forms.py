@@ -62,6 +62,7 @@ class EvaluationForm(RequestFields):
     serve: Serve | None = None
     risk: Risk | None = None
     noisy: bool | None = None
+    action_mask: bool | None = None
     precision: Annotated[Precision, AnyCase] | None = None
     distributions: bool | None = None
     diagnostics: bool | None = None
@@ -112,6 +113,7 @@ class GateForm(EvaluationForm):
     max_latency_ms: float | None = None
     max_ram_mb: float | None = None
     max_vram_mb: float | None = None
+    max_model_vram_mb: float | None = None
 
     def _episodes(self, options: dict[str, Any]) -> int:
         return GateOptions.checked(options, "The request").budget

@@ -1,15 +1,19 @@
 """One played episode, and the per-state columns that the store keeps of it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from evalsvc.spec.signature import Arrays
 
 EndReason = Literal["terminated", "truncated"]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+RECORDED_OUTPUTS = ("q", "value", "raw_advantage")
+"""The outputs that an episode keeps for every step, if its policy gives them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,16 +43,16 @@ class Episode:
         return float(self.rewards.sum())
 
     @property
-    def taken_q(self) -> Floats:
-        """Q of the executed action, [T]."""
+    def predicted_return(self) -> Floats:
+        """What the agent expected to follow each step, [T]: Q of the executed action."""
         return np.asarray(self.q[np.arange(self.steps), self.actions])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Probes:
+class SampledStates:
     """States from real play, evenly spaced along their episodes."""
 
-    observations: NDArray[Any]  # [P, *observation shape]
+    inputs: Arrays  # each [P, ...]; complete, but for noise
     seeds: NDArray[np.int64]  # [P]
     steps: NDArray[np.int64]  # [P]
 

@@ -62,6 +62,7 @@ class GateOptions(EvaluateOptions):
     max_latency_ms: Limit | None = None
     max_ram_mb: Limit | None = None
     max_vram_mb: Limit | None = None
+    max_model_vram_mb: Limit | None = None
     sql: Annotated[dict[str, str], BeforeValidator(_named_queries)] = Field(
         default_factory=dict, max_length=MAX_SQL_RULES
     )
@@ -72,7 +73,7 @@ class GateOptions(EvaluateOptions):
 
     @property
     def limits_memory(self) -> bool:
-        return self.max_ram_mb is not None or self.max_vram_mb is not None
+        return (self.max_ram_mb, self.max_vram_mb, self.max_model_vram_mb) != (None, None, None)
 
     @property
     def checks_run(self) -> bool:

@@ -3,6 +3,7 @@
 Weights are named `{torso|q_stream|value_stream}.{index}.{weight|bias}`. A noisy layer adds
 `weight_sigma` and `bias_sigma`; a normalised one `norm.weight`, `norm.bias` and, for batch
 norm, `norm.running_mean` and `norm.running_var`. An implicit head adds `embedding.{weight|bias}`.
+A recurrent cell adds `weight_hh` and `bias_hh`, and all four hold its gates in torch's order.
 """
 
 import math
@@ -11,12 +12,13 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from evalsvc.spec.base import Frozen, Probability
+from evalsvc.spec.base import Frozen, Probability, added
 
 Activation = Literal["none", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid"]
 Centring = Literal["mean", "max", "none"]
 HeadKind = Literal["scalar", "categorical", "quantile", "implicit"]
 Shape = tuple[int, ...]
+GATES = {None: 1, "gru": 3, "lstm": 4}
 
 
 class Observation(Frozen):
@@ -43,7 +45,7 @@ class Observation(Frozen):
 
 
 class Layer(Frozen):
-    """A dense layer, or with `kernel` a convolution; then the norm; then the activation."""
+    """A dense layer, a convolution or a recurrent cell; then the norm; then the activation."""
 
     units: PositiveInt
     activation: Activation
@@ -52,6 +54,28 @@ class Layer(Frozen):
     padding: NonNegativeInt = 0
     norm: Literal["batch", "layer"] | None = None
     noisy: bool = False
+    cell: Literal["lstm", "gru"] | None = added(None)
+    takes_previous: bool = added(False)
+    """The cell's input ends in the previous action, one-hot, and the previous reward."""
+
+    @property
+    def memory_size(self) -> int:
+        """An LSTM's memory is its output, then its cell state."""
+        return {None: 0, "gru": 1, "lstm": 2}[self.cell] * self.units
+
+    def weight_shapes(self, shape: Shape, actions: int) -> dict[str, Shape]:
+        """Of its linear maps, given its input's shape."""
+        width, rows = (
+            math.prod(shape) + self.takes_previous * (actions + 1),
+            GATES[self.cell] * self.units,
+        )
+        inputs = (shape[0], *self.kernel) if self.kernel else (width,)
+        shapes = {"weight": (rows, *inputs), "bias": (rows,)}
+        if self.noisy:
+            shapes |= {"weight_sigma": shapes["weight"], "bias_sigma": shapes["bias"]}
+        if self.cell:
+            shapes |= {"weight_hh": (rows, self.units), "bias_hh": (rows,)}
+        return shapes
 
     def output_shape(self, shape: Shape) -> Shape:
         if self.kernel is None:
@@ -136,10 +160,7 @@ class Network(Frozen):
         """Every array that this network needs, by name."""
         shapes: dict[str, Shape] = {}
         for prefix, layer, shape in self.layers():
-            inputs = (shape[0], *layer.kernel) if layer.kernel else (math.prod(shape),)
-            own = {"weight": (layer.units, *inputs), "bias": (layer.units,)}
-            if layer.noisy:
-                own |= {"weight_sigma": own["weight"], "bias_sigma": own["bias"]}
+            own = layer.weight_shapes(shape, self.actions)
             if layer.norm:
                 size = layer.output_shape(shape) if layer.norm == "layer" else (layer.units,)
                 running = ("running_mean", "running_var") if layer.norm == "batch" else ()
@@ -169,6 +190,22 @@ class Network(Frozen):
     def noise_size(self) -> int:
         return max((outputs.stop for _, outputs in self.noise_slices().values()), default=0)
 
+    def memory_slices(self) -> dict[str, slice]:
+        """Where each cell's memory lies in one memory vector."""
+        slices, start = {}, 0
+        for prefix, layer, _ in self.layers():
+            if layer.cell:
+                slices[prefix] = slice(start, start := start + layer.memory_size)
+        return slices
+
+    @property
+    def memory_size(self) -> int:
+        return sum(layer.memory_size for _, layer, _ in self.layers())
+
+    @property
+    def takes_previous(self) -> bool:
+        return any(layer.takes_previous for _, layer, _ in self.layers())
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         width = self.head.outputs_per_action
@@ -176,6 +213,11 @@ class Network(Frozen):
             raise ValueError(f"the Q stream must end in {self.actions * width} outputs")
         if self.dueling and self.value_stream[-1].units != width:
             raise ValueError(f"the value stream must end in {width} outputs")
-        if any(layer.noisy and layer.kernel for _, layer, _ in self.layers()):
-            raise ValueError("only dense layers can be noisy")
+        for prefix, layer, _ in self.layers():
+            if bool(layer.kernel) + bool(layer.cell) + layer.noisy > 1:
+                raise ValueError("a layer is at most one of a convolution, a cell and noisy")
+            if layer.takes_previous and not layer.cell:
+                raise ValueError("only a cell can take the previous action and reward")
+            if layer.cell and self.head.kind == "implicit" and not prefix.startswith("torso"):
+                raise ValueError("under an implicit head, only the torso can have a cell")
         return self

@@ -39,6 +39,7 @@ class EvaluateOptions(Frozen):
     serve: Serve | None = None
     risk: Risk | None = None
     noisy: bool | None = None
+    action_mask: bool | None = None
     score_range: tuple[Points, Points] | None = None
     # What to keep
     distributions: bool = False
@@ -48,6 +49,7 @@ class EvaluateOptions(Frozen):
     precision: Annotated[Precision, AnyCase] = "fp32"
     workers: Annotated[int, Field(ge=1, le=MAX_WORKERS)] | None = None
     cluster: str | None = None
+    step_timeout: Annotated[float, Field(gt=0)] = 60
     # Where results go
     db: Path = DEFAULT_DB
     evidence: Path | None = None

@@ -52,6 +52,7 @@ class Protocol(Frozen):
     """The name of the user's factory. A label only: nothing imports it from here."""
     env_kwargs: dict[str, JsonValue] = added({}, "The arguments with which the env is made")
     env_identity: EnvIdentity | None = added(None, "Null for a stock game")
+    action_mask: bool = added(False, "Only actions that the env allows are played")
 
     def __hash__(self) -> int:
         return hash(self.digest())
@@ -102,6 +103,7 @@ class PlaySettings(Frozen):
     serve: Serve | None = None
     risk: Risk | None = None
     noisy: bool | None = None
+    action_mask: bool | None = None
 
     def overridden_by(self, other: "PlaySettings") -> "PlaySettings":
         return self.model_copy(update=other.model_dump(exclude_none=True))

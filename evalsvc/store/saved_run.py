@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from evalsvc.spec.results.run import Run
+from evalsvc.spec.signature import Arrays
 from evalsvc.store import database
 from evalsvc.store.database import Connection
 from evalsvc.store.evidence import checked_states_file
 from evalsvc.store.schema.sql import with_every_column
-from evalsvc.store.states import FROM_FILE, Arrays, check_rows, fetch_states, parquet_name
+from evalsvc.store.states import FROM_FILE, check_rows, fetch_states, parquet_name
 from evalsvc.store.store import Store
 from evalsvc.system.errors import NotFound
 

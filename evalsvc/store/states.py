@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from evalsvc.spec.episode import RETURN_SUMMARY, AnalysedEpisode
 from evalsvc.spec.results.run import Run
+from evalsvc.spec.signature import Arrays, concatenate
 from evalsvc.store import database
 from evalsvc.store.database import Connection
 from evalsvc.store.schema.states import FILE_COLUMNS, STATE_COLUMNS
 from evalsvc.system.errors import BadInput
-
-Arrays = dict[str, NDArray[Any]]
 
 BATCH_BYTES = 10 << 20
 _ROW_GROUP_BYTES = 4 << 20
@@ -136,14 +135,10 @@ def _batches(episodes: Iterable[AnalysedEpisode]) -> Iterator[Arrays]:
         held.append(_arrays(analysed))
         size += sum(array.nbytes for array in held[-1].values())
         if size >= BATCH_BYTES:
-            yield _joined(held)
+            yield concatenate(held)
             held, size = [], 0
     if held:
-        yield _joined(held)
-
-
-def _joined(episodes: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([arrays[name] for arrays in episodes]) for name in episodes[0]}
+        yield concatenate(held)
 
 
 def _row_group_rows(batch: Arrays) -> int:

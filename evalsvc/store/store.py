@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from evalsvc.spec.episode import AnalysedEpisode
 from evalsvc.spec.results.run import Run
+from evalsvc.spec.signature import Arrays
 from evalsvc.store import cache, database, lookup, pending
 from evalsvc.store.database import Connection
 from evalsvc.store.errors import StoreLocked, writing_to
@@ -20,7 +21,7 @@ from evalsvc.store.evidence import Evidence, Record
 from evalsvc.store.query import Result, fetch
 from evalsvc.store.reader import Reader
 from evalsvc.store.schema.sql import with_every_column
-from evalsvc.store.states import FROM_FILE, Arrays, fetch_states, parquet_name, write_states
+from evalsvc.store.states import FROM_FILE, fetch_states, parquet_name, write_states
 from evalsvc.system.errors import BadInput, MachineError
 from evalsvc.system.files import atomic_path, file_sha256
 

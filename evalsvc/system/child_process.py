@@ -4,6 +4,7 @@ A fresh interpreter, the launcher, forks the children. It reports how each one e
 all when the parent goes. `multiprocessing` would fork our threads or run the user's script again.
 """
 
+import fcntl
 import mmap
 import os
 import pickle
@@ -203,17 +204,24 @@ def _hang_up(connection: Connection) -> None:
 def _launch(file: int, *descriptors: int) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    lifeline, *ends = map(Connection, descriptors)
+    connections: list[Connection] = [Connection(descriptor) for descriptor in descriptors]
+    lifeline, *ends = connections
     shared = _shared(file, len(ends))
     with os.fdopen(file, "rb") as task:
         task.seek(8 * FIELDS * len(ends))
         targets = pickle.load(task)()
-    living = {}
+    living, held_ends = {}, []
     for index, target in enumerate(targets):
+        watched, held = Pipe(duplex=False)
+        held_ends.append(held)
         if not (pid := os.fork()):
-            for other in (lifeline, *ends[:index], *ends[index + 1 :]):
+            for other in (lifeline, *held_ends, *ends[:index], *ends[index + 1 :]):
                 other.close()
+            # If the launcher is killed, this pipe closes, and SIGIO ends the child's group.
+            fcntl.fcntl(watched, fcntl.F_SETOWN, -_lead_a_group())
+            fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
             _run(target, Channel(ends[index]), shared[index])
+        watched.close()
         with suppress(OSError):
             os.setpgid(pid, pid)
         living[pid] = index
@@ -235,6 +243,11 @@ def _launch(file: int, *descriptors: int) -> None:
     os._exit(0)
 
 
+def _lead_a_group() -> int:
+    os.setpgid(0, 0)
+    return os.getpid()
+
+
 def _kill_group(pid: int) -> None:
     with suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
@@ -244,7 +257,6 @@ def _run(target: Target, parent: Channel, shared: memoryview) -> None:
     global position
     position = shared
     try:
-        os.setpgid(0, 0)
         target(parent)
     except BaseException as error:
         parent.send(explained(error))

@@ -4,7 +4,7 @@ import hashlib
 import os
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ DEFAULT_DB = Path("evidence/evalsvc.duckdb")
 STORE_FOLDER_SUFFIX = ".files"
 """Of the folder beside a store. It holds models and records, which no search should find."""
 MAX_SETTINGS_BYTES = 1 << 20
+CHECKSUM_BYTES = 32
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -66,3 +67,24 @@ def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_cached(path: Path, content: bytes) -> None:
+    """For what can be made again: `read_cached` notices any damage, so nothing is flushed."""
+    with atomic_path(path, durable=False) as partial:
+        partial.write_bytes(_checksum(path, content) + content)
+
+
+def read_cached(path: Path) -> bytes | None:
+    """None if the file is missing or damaged, or was written under another name."""
+    with suppress(OSError):
+        whole = path.read_bytes()
+        if whole[:CHECKSUM_BYTES] == _checksum(path, content := whole[CHECKSUM_BYTES:]):
+            return content
+    return None
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    sha = hashlib.sha256(f"{path.parent.name}/{path.name}".encode())
+    sha.update(content)
+    return sha.digest()

@@ -17,6 +17,7 @@ from evalsvc.evaluation.prepared import Playable
 from evalsvc.evaluation.reading import read_agent
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool
+from evalsvc.runtime.gpu import first_gpu
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.spec.results.comparison import Check
@@ -32,7 +33,7 @@ from evalsvc.verification.results import (
     check_actions,
     check_replay,
     check_tables,
-    follows_from_q,
+    needs_playing,
 )
 from evalsvc.verification.summary import check_summary
 
@@ -42,7 +43,10 @@ def run_checks(
 ) -> Iterator[Check]:
     run = saved.run
     # No more workers than episodes, and a store of its own: no cache is trusted or changed.
-    options = options.model_copy(update={"cluster": None, "episodes": max(1, len(run.episodes))})
+    gpu = first_gpu()
+    device = run.engine.device if gpu and not gpu.obstacle() else "cpu"
+    here = {"cluster": None, "device": device, "episodes": max(1, len(run.episodes))}
+    options = options.model_copy(update=here)
     with tempfile.TemporaryDirectory() as folder, open_pool(options) as pool:
         chain = _Chain(saved, checkpoint, options, Store(Path(folder, "scratch.duckdb")), pool)
         steps: dict[str, Callable[[], str]] = {
@@ -51,9 +55,9 @@ def run_checks(
             "export": chain.export,
             "summary": lambda: check_summary(run),
             "states": chain.states,
-            "replay": lambda: check_replay(saved, chain.player, options.env_factory, pool),
+            "replay": lambda: check_replay(saved, chain.player, options, pool),
         }
-        if not follows_from_q(run.protocol) or run.states_sha256 is None:
+        if needs_playing(run):
             steps["actions"] = lambda: check_actions(run, chain.player)
         for name, step in steps.items():
             try:
@@ -158,4 +162,4 @@ def _play_settings(run: Run) -> PlaySettings:
     protocol = run.protocol
     stated = protocol.model_dump() | (protocol.atari.model_dump() if protocol.atari else {})
     known = {name: stated[name] for name in PlaySettings.model_fields if name in stated}
-    return PlaySettings(env=protocol.env_id, **known)
+    return PlaySettings(env=protocol.env_id, **known | {"action_mask": protocol.action_mask})

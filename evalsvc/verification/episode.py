@@ -1,6 +1,7 @@
 """Checks one stored episode against stock Gymnasium and the model, in a worker process."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -8,17 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evalsvc.analysis.states import analyse
-from evalsvc.envs.game import Game
 from evalsvc.envs.make import make_stock_game
 from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.replay import Replay
 from evalsvc.spec.episode import AnalysedEpisode, Episode, Flags
 from evalsvc.spec.results.run import EpisodeSummary, Run
-from evalsvc.store.states import Arrays
+from evalsvc.spec.signature import Arrays, stack
 from evalsvc.system.user_code import Code
 
 if TYPE_CHECKING:
-    from evalsvc.rollout.player import Player
+    from evalsvc.rollout.worker import Worker
 
 COLUMNS = ("action", "reward", "q", "value", "life_lost", "mc_return", "stalled", "in_gap")
 STATES_AN_EPISODE = 32
@@ -40,6 +40,12 @@ def place(episode: EpisodeSummary) -> str:
     return f"Episode {episode.episode} (seed {episode.seed})"
 
 
+def follows_from_q(run: Run) -> bool:
+    """Whether a replay alone shows that the actions were the model's."""
+    protocol = run.protocol
+    return run.model.kind == "q" and not (protocol.epsilon or protocol.risk or protocol.action_mask)
+
+
 _stock_game = lru_cache(1)(make_stock_game)
 
 
@@ -52,14 +58,19 @@ class EpisodeCheck:
     same_bits: bool
 
     def __call__(
-        self, episode: EpisodeSummary, rows: Arrays, player: "Player"
+        self, episode: EpisodeSummary, rows: Arrays, worker: "Worker"
     ) -> AnalysedEpisode | Mismatch:
         run = self.run
         try:
-            game = _stock_game(run.protocol, self.env_factory)
-            seen, repeated = _replay(game, run, episode, rows)
+            replay = Replay(
+                _stock_game(run.protocol, self.env_factory), episode.seed, rows["action"]
+            )
+            steps: Iterator[tuple[int, Arrays]] = ((step, {}) for step in replay)
             if self.rollout:
-                outputs = player.infer(self.rollout, np.stack(list(seen.values())), False).outputs
+                steps = replay.inputs(self.rollout.policy, worker.model(self.rollout))
+            seen, repeated = _replay(replay, steps, run, episode, rows)
+            if self.rollout:
+                outputs = worker.infer(self.rollout, stack(list(seen.values())))
                 _check_q(run, self.same_bits, list(seen), rows, outputs)
             return _analysed(run, episode, rows, repeated)
         except Mismatch as mismatch:
@@ -67,8 +78,12 @@ class EpisodeCheck:
 
 
 def _replay(
-    game: Game, run: Run, episode: EpisodeSummary, rows: Arrays
-) -> tuple[dict[int, np.ndarray], Flags]:
+    replay: Replay,
+    steps: Iterator[tuple[int, Arrays]],
+    run: Run,
+    episode: EpisodeSummary,
+    rows: Arrays,
+) -> tuple[dict[int, Arrays], Flags]:
     """What the agent saw at some evenly spaced steps, and which steps repeated an earlier sight."""
     actions, rewards, q = rows["action"], rows["reward"], rows["q"]
     expect("steps", episode.steps, len(actions), "the stored states number")
@@ -81,9 +96,8 @@ def _replay(
     every, seen = math.ceil(len(actions) / STATES_AN_EPISODE), {}
     first_seen: dict[bytes, int] = {}
     repeated = np.zeros(len(actions), np.bool_)
-    greedy = None if run.protocol.epsilon or run.protocol.risk else q.argmax(axis=1).tolist()
-    replay = Replay(game, episode.seed, actions)
-    for step in replay:
+    greedy = q.argmax(axis=1).tolist() if follows_from_q(run) else None
+    for step, inputs in steps:
         if step:
             expect(
                 f"the reward at step {step - 1}",
@@ -92,11 +106,11 @@ def _replay(
                 "the game gives",
             )
         if greedy:
-            wanted = game.executed(greedy[step])
+            wanted = replay.game.executed(greedy[step])
             expect(f"the action at step {step}", actions[step], wanted, "its Q-values choose")
         if step % every == 0:
-            seen[step] = game.observation.copy()
-        repeated[step] = first_seen.setdefault(game.fingerprint(), step) != step
+            seen[step] = {name: array.copy() for name, array in inputs.items()}
+        repeated[step] = first_seen.setdefault(replay.key, step) != step
     expect("steps", episode.steps, len(replay.rewards), "the game ends after")
     expect("the last reward", rewards[-1], replay.rewards[-1], "the game gives")
     expect("end_reason", episode.end_reason, replay.end_reason, "the game gives")
@@ -127,7 +141,7 @@ def _analysed(run: Run, summary: EpisodeSummary, rows: Arrays, repeated: Flags) 
         q=rows["q"],
         value=rows["value"],
     )
-    analysed = analyse(summary.episode, episode, run.training, run.model.head)
+    analysed = analyse(summary.episode, episode, run.training, run.model.head, summary.tail_return)
     for name in ("mc_return", "stalled", "in_gap"):
         stored, found = rows[name], getattr(analysed, name)
         for step in np.flatnonzero(~np.isclose(stored, found, equal_nan=True))[:1]:

@@ -6,17 +6,25 @@ from itertools import islice
 from evalsvc.analysis.gap import GapTally
 from evalsvc.analysis.scores.intervals import ratio_interval, student_interval
 from evalsvc.analysis.scores.summary import scores_of
+from evalsvc.envs.identity import env_maker
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepared import Playable
+from evalsvc.evaluation.tails import tail_returns
 from evalsvc.rollout.local import LocalPool
 from evalsvc.rollout.pool import Pool
-from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.results.run import Run
 from evalsvc.store.evidence import checked_states_file, read_evidence
 from evalsvc.store.saved_run import SavedRun
 from evalsvc.system.errors import NotFound
-from evalsvc.system.user_code import Code
-from evalsvc.verification.episode import COLUMNS, EpisodeCheck, Mismatch, expect, place
+from evalsvc.verification.episode import (
+    COLUMNS,
+    EpisodeCheck,
+    Mismatch,
+    expect,
+    follows_from_q,
+    place,
+)
 from evalsvc.verification.summary import expect_figures
 
 EPISODES_A_WORKER = 16
@@ -53,21 +61,14 @@ def check_tables(saved: SavedRun) -> str:
 
 
 def check_replay(
-    saved: SavedRun, player: Playable | None, env_factory: Code | None, pool: Pool
+    saved: SavedRun, player: Playable | None, options: EvaluateOptions, pool: Pool
 ) -> str:
     run, replayed, tally = saved.run, 0, GapTally(saved.run.training)
     if run.states_sha256 is None:
-        if player is None or not _played_it(player, run):
-            raise NotFound(
-                f"Run {run.run_id} kept no states, so only its model can show that it is true, on "
-                "the hardware and versions that played it. Give --checkpoint FILE there."
-            )
         raise Skipped("The run kept no states, so its gap is not checked.")
-    if run.protocol.noisy:
-        player = None  # its Q-values held noise that `infer` does not draw
     check = EpisodeCheck(
         run.model_copy(update={"episodes": ()}),  # it is sent again with each episode
-        env_factory,
+        env_maker(run.protocol, options.env_factory),
         player.rollout if player else None,
         same_bits=player is not None and _played_it(player, run),
     )
@@ -77,7 +78,7 @@ def check_replay(
     )
     assert isinstance(pool, LocalPool)
     while some := list(islice(calls, EPISODES_A_WORKER * pool.workers)):
-        for outcome in pool.each(some):
+        for outcome in pool.each(some, options.step_timeout):
             if isinstance(outcome, Mismatch):
                 raise outcome
             tally.add(outcome)
@@ -85,7 +86,9 @@ def check_replay(
     expect("The number of episodes", len(run.episodes), replayed, "there are states for")
     interval = student_interval if run.format_version == 1 else ratio_interval
     gap = tally.result(scores_of(run.episodes)[1], interval)
-    expect_figures("gap", run.gap, gap, "the states give", skip=("null_reason", "exact"))
+    # Format 1 gave no gap where any episode was left out.
+    if not (run.format_version == 1 and gap.episodes_left_out and run.gap.mean is None):
+        expect_figures("gap", run.gap, gap, "the states give", skip=("null_reason", "exact"))
     q = "the model gives the stored Q" if player else "Q was not checked against the model"
     return (
         f"Stock Gymnasium gives the same frames, rewards and endings in {replayed:,} episodes of "
@@ -93,21 +96,50 @@ def check_replay(
     )
 
 
-def follows_from_q(protocol: Protocol) -> bool:
-    """Whether a replay alone shows that the actions were the model's."""
-    return not (protocol.epsilon or protocol.risk or protocol.noisy)
-
-
 def check_actions(run: Run, player: Playable | None) -> str:
     """Any actions at all replay faithfully, so the model has to choose them again."""
-    if player is None or not _played_it(player, run):
-        raise Skipped("That needs the model, on the hardware and versions that played the run.")
-    again = episodes(player, [episode.seed for episode in run.episodes])
-    for episode, played in zip(run.episodes, again, strict=True):
-        what = f"{place(episode)}: trace_sha256"
-        expect(what, episode.trace_sha256, played.trace_sha256, "the model plays")
+    if player is None or player.engine.device != run.engine.device:
+        raise _cannot_choose(run)
+    seeds = [episode.seed for episode in run.episodes]
+    tails = tail_returns(player, run.training, seeds) if _has_tails(run) else {}
+    try:
+        for episode, played in zip(run.episodes, episodes(player, seeds), strict=True):
+            what, tail = place(episode), tails.get(episode.seed)
+            expect(
+                f"{what}: trace_sha256",
+                episode.trace_sha256,
+                played.trace_sha256,
+                "the model plays",
+            )
+            expect(f"{what}: tail_return", episode.tail_return, tail, "the model plays")
+    except Mismatch:
+        if _played_it(player, run):
+            raise
+        raise _cannot_choose(run) from None
     return "The model plays the same episodes again."
 
 
+def needs_playing(run: Run) -> bool:
+    return not follows_from_q(run) or run.states_sha256 is None or _has_tails(run)
+
+
+def _has_tails(run: Run) -> bool:
+    return any(episode.tail_return is not None for episode in run.episodes)
+
+
+def _cannot_choose(run: Run) -> Exception:
+    if run.states_sha256:
+        return Skipped("That needs the model, on the hardware and versions that played the run.")
+    return NotFound(
+        f"Run {run.run_id} kept no states, so only its model can show that it is true, on "
+        "the hardware and versions that played it. Give --checkpoint FILE there."
+    )
+
+
 def _played_it(player: Playable, run: Run) -> bool:
-    return player.engine == run.engine and player.model.sha256 == run.model.sha256
+    """evalsvc's own code is left out: no change of it may change a model's outputs."""
+    ours, theirs = (
+        engine.model_copy(update={"versions": engine.versions | {"evalsvc": ""}})
+        for engine in (player.engine, run.engine)
+    )
+    return ours == theirs and player.model.sha256 == run.model.sha256

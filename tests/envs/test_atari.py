@@ -7,7 +7,7 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from evalsvc.checkpoints.reading import Reading, assumption
-from evalsvc.envs.atari_actions import action_set
+from evalsvc.envs.atari.actions import action_set
 from evalsvc.envs.make import make_game, make_stock_game
 from evalsvc.envs.protocols import named_protocol, resolve_protocol
 from evalsvc.envs.registry import current_env_id

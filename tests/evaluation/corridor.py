@@ -3,6 +3,7 @@
 import gymnasium as gym
 
 LIFE_STEPS, LIVES, REWARD = 20, 3, 5.0
+LIMIT = 5
 
 
 class Corridor(gym.Env):
@@ -26,3 +27,21 @@ class ShortOnEvenSeeds(Corridor):
         _, info = super().reset()
         self.place = LIFE_STEPS * LIVES - 2 if seed % 2 == 0 else 0
         return self.place, info
+
+
+class TimeLimited(gym.wrappers.TimeLimit):
+    def __init__(self):
+        super().__init__(Corridor(), LIMIT)
+
+
+class TruncatesItself(ShortOnEvenSeeds):
+    def step(self, action):
+        place, reward, terminated, _, info = super().step(action)
+        return place, reward, terminated, place == LIMIT, info
+
+
+class BreaksPastTheLimit(ShortOnEvenSeeds):
+    def step(self, action):
+        if self.place == LIMIT:
+            raise IndexError("no more data")
+        return super().step(action)

@@ -7,7 +7,16 @@ import pytest
 import evalsvc
 from evalsvc.spec.agent import TrainingFacts, Weights
 from evalsvc.spec.network import Layer, Network, Observation
-from tests.evaluation.corridor import LIFE_STEPS, LIVES, REWARD, Corridor, ShortOnEvenSeeds
+from tests.evaluation.corridor import (
+    LIFE_STEPS,
+    LIMIT,
+    LIVES,
+    REWARD,
+    BreaksPastTheLimit,
+    Corridor,
+    TimeLimited,
+    TruncatesItself,
+)
 from tests.support import save_checkpoint
 
 GAMMA, BIAS, LENGTH = 0.5, 0.25, LIFE_STEPS * LIVES
@@ -74,10 +83,20 @@ def test_a_lost_life_before_the_cap_keeps_its_states(db):
     assert run.gap.coverage == LIFE_STEPS / (LIFE_STEPS + 3)
 
 
-def test_leaving_out_whole_episodes_nulls_the_gap(db):
-    run = evaluate(db, true_values(True, False), facts(True, False), ShortOnEvenSeeds, max_steps=5)
-    assert run.gap.mean is None
-    assert "1 of 2 episodes" in run.gap.null_reason
+def test_an_episode_with_no_known_return_is_played_on_past_the_limit_unscored(db):
+    run = evaluate(db, true_values(False, False), facts(False, False), TimeLimited)
+    unseen = REWARD * GAMMA ** (LIMIT + HIDDEN - np.arange(LIMIT)) / (1 - GAMMA)
+    assert run.gap.mean == pytest.approx(BIAS + unseen.mean(), abs=1e-6)
+    assert (run.gap.coverage, run.score.mean, run.steps) == (1, REWARD * LIMIT, 2 * LIMIT)
+    checks = evalsvc.verify(run.run_id, db=db, env_factory=TimeLimited, workers=1).checks
+    assert {check.name: check.status for check in checks}["actions"] == "ok"
+
+
+@pytest.mark.parametrize("env", [TruncatesItself, BreaksPastTheLimit])
+def test_where_it_cannot_go_on_the_other_episodes_count_and_the_run_says_so(db, env):
+    run = evaluate(db, true_values(True, False), facts(True, False), env, max_steps=LIMIT)
+    assert run.gap.mean == pytest.approx(BIAS, abs=1e-6)
+    assert (run.gap.episodes_left_out, run.gap.coverage) == (1, 2 / (2 + LIMIT))
 
 
 def test_facts_that_matter_and_are_not_stated_null_the_gap(db):

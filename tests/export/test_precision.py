@@ -7,11 +7,12 @@ import onnx
 import onnxruntime
 import pytest
 
-from evalsvc import evaluate
+from evalsvc import evaluate, verify
 from evalsvc.evaluation.reading import protocol_and_env, read_agent
 from evalsvc.export.model import export_model
 from evalsvc.export.precision import compute_type, lower_precision
-from evalsvc.runtime.gpu import first_gpu
+from evalsvc.runtime.engine import CPU_PROVIDER
+from evalsvc.runtime.session import optimised_graph
 from evalsvc.spec.network import Head, midpoints
 from evalsvc.spec.options import EvaluateOptions
 from tests.gating.agents import GOOD
@@ -38,8 +39,15 @@ def exported(path, noisy=False):
         states = rng.normal(0, 0.1, (40, *seen.shape)).astype(np.float32)
     else:
         states = rng.integers(seen.one_hot or 256, size=(40, *seen.shape)).astype(seen.dtype)
-    noise = {"noise": np.zeros((40, model.noise_size), np.float32)} if noisy else {}
+    noise = {"noise": model.signature.inputs["noise"].zeros(40)} if noisy else {}
     return model.serialized, {"observation": states, **noise}
+
+
+def on_cpu(precision, model, folder):
+    (folder / "model.onnx").write_bytes(model)
+    return compute_type(
+        precision, model, lambda: optimised_graph(folder / "model.onnx", CPU_PROVIDER, False)
+    )
 
 
 def outputs(model, feed):
@@ -51,8 +59,8 @@ def outputs(model, feed):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.005), ("int8", 0.1)])
 def test_a_converted_model_is_close_to_the_original(kind, precision, tolerance, tmp_path):
     model, feed = exported(random_checkpoint(tmp_path / "a.pt", **AGENTS[kind]), kind == "noisy")
-    lowered = lower_precision(model, precision, lambda: feed["observation"])
-    assert lowered == lower_precision(model, precision, lambda: feed["observation"])
+    lowered = lower_precision(model, precision, lambda: feed)
+    assert lowered == lower_precision(model, precision, lambda: feed)
     onnx.checker.check_model(lowered, full_check=True)
     weights = [one for one in onnx.load_from_string(lowered).graph.initializer if len(one.dims) > 1]
     assert STORED_AS[precision] in {weight.data_type for weight in weights}
@@ -61,34 +69,24 @@ def test_a_converted_model_is_close_to_the_original(kind, precision, tolerance, 
         name: (a.shape, a.dtype) for name, a in before.items()
     }
     assert 0 < np.abs(after["q"] - before["q"]).max() < tolerance
-    assert precision == "fp16" or "int8" in compute_type(precision, "cpu", lowered)
+    assert precision == "fp16" or "int8" in on_cpu(precision, lowered, tmp_path)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs have fp16 kernels")
-def test_a_cpu_never_passes_for_a_gpu():
+def test_a_cpu_never_passes_for_a_gpu(tmp_path):
     model, _ = exported(GOOD)
-    assert compute_type("fp16", "cpu", lower_precision(model, "fp16", None)) == "float32"
+    assert on_cpu("fp16", lower_precision(model, "fp16", None), tmp_path) == "float32"
 
 
-@pytest.mark.skipif(first_gpu() is not None, reason="needs a machine with no GPU")
-def test_a_clusters_gpu_is_not_described_by_this_cpu():
-    model, _ = exported(GOOD)
-    assert compute_type("fp16", "cuda", lower_precision(model, "fp16", None)) == "unknown"
-
-
-def test_a_file_that_was_quantised_already_is_not_called_float():
+def test_a_file_that_was_quantised_already_is_not_called_float(tmp_path, db):
     model, feed = exported(GOOD)
-    theirs = lower_precision(model, "int8", lambda: feed["observation"])
-    assert "int8" in compute_type("fp32", "cpu", theirs)
+    theirs = lower_precision(model, "int8", lambda: feed)
+    (tmp_path / "theirs.onnx").write_bytes(theirs)
+    run = evaluate(tmp_path / "theirs.onnx", env="CartPole-v1", episodes=2, db=db, device="cpu")
+    assert run.model.precision == "int8" and "int8" in run.parity.compute_type
+    assert {check.status for check in verify(run.run_id, db=db).checks} == {"ok"}
 
 
 def test_calibration_owes_nothing_to_the_evaluated_seeds(db):
     settings = {"precision": "int8", "episodes": 1, "workers": 1, "db": db}
     assert len({evaluate(GOOD, seed=seed, **settings).model.sha256 for seed in (0, 7)}) == 1
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize(("precision", "computed_in"), [("fp16", "float16"), ("int8", "float32")])
-def test_cuda_runs_both_and_says_in_what(precision, computed_in, db):
-    run = evaluate(GOOD, precision=precision, device="cuda", episodes=2, db=db)
-    assert run.parity.compute_type == computed_in

@@ -208,7 +208,7 @@ def test_few_possible_episodes_are_each_played_once_and_decide_exactly(db, tmp_p
         game.reset(seed)
         return game.fingerprint(), game._env.unwrapped.ale.getEpisodeFrameNumber()
 
-    chosen = {start(seed) for seed in gate_seeds(protocol, 0, 500)}
+    chosen = {start(seed) for seed in gate_seeds(protocol, True, 0, 500)}
     assert len(chosen) == 4 and chosen >= {start(seed) for seed in range(100, 104)}
 
 

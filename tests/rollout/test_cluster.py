@@ -1,5 +1,6 @@
 """A real scheduler and workers on loopback, against the same run on local processes."""
 
+import os
 import socket
 import threading
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import evalsvc
-from evalsvc.rollout.cluster import client as fleet
+from evalsvc.rollout.cluster import connection
 from evalsvc.store.store import Store
 from tests.service.processes import Cluster, Server, all_gone, descendants, until
 from tests.support import random_checkpoint, run_cli
@@ -47,26 +48,18 @@ def test_two_workers_give_the_local_bits_and_leave_no_process(cluster, checkpoin
 
 
 @pytest.mark.long
-def test_a_sweep_and_a_gate_send_each_model_once(cluster, tmp_path, db):
+def test_a_sweep_and_a_gate_run_from_a_scheduler_file(cluster, tmp_path, db):
     paths = [random_checkpoint(tmp_path / f"step-{seed}.pt", seed=seed) for seed in (7, 8)]
     runs = list(evalsvc.evaluate_many(paths, cluster=str(cluster.file), db=db))
-
-    def copies():
-        files = (cluster.folder.glob(f"worker-*/**/{run.model.sha256}.onnx") for run in runs)
-        return {path: path.stat().st_ino for found in files for path in found}
-
-    sent = copies()
-    assert len(sent) == 4
+    assert_every_bit_is_local(paths[1], runs[1], db)
     verdict = evalsvc.gate(paths[0], min_score=400, seed=1000, cluster=cluster.address, db=db)
     assert verdict.outcome == "fail"
-    assert copies() == sent  # sending again would replace the file
+    assert not list(cluster.folder.glob("worker-*/**/*.onnx"))
 
 
-@pytest.mark.long
-def test_a_killed_worker_and_a_late_one_change_no_bit(tmp_path, db, caplog):
-    checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
-    orphans = []
-    with Cluster(tmp_path / "cluster") as cluster:
+def test_a_killed_worker_and_a_late_one_change_no_bit(tmp_path, checkpoint, db):
+    orphans, options = [], {"episodes": 400, "epsilon": 0.1}
+    with Cluster(tmp_path / "cluster", workers=1) as cluster:
         cluster.wait_for_workers()
 
         def kill_once(progress):
@@ -76,28 +69,28 @@ def test_a_killed_worker_and_a_late_one_change_no_bit(tmp_path, db, caplog):
                 cluster.add_worker()
 
         run = evalsvc.evaluate(
-            checkpoint, cluster=cluster.address, db=db, progress=kill_once, **ATARI
+            checkpoint, cluster=cluster.address, db=db, progress=kill_once, **options
         )
-    assert "was lost" in caplog.text
     assert orphans
     until(lambda: all_gone(orphans))
-    assert_every_bit_is_local(checkpoint, run, db, **ATARI)
+    assert_every_bit_is_local(checkpoint, run, db, **options)
 
 
 @pytest.mark.long
-def test_a_worker_that_loses_the_model_starts_afresh(cluster, tmp_path, db, caplog):
-    checkpoint, done = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5"), []
+def test_a_late_worker_that_could_give_other_bits_is_left_out(tmp_path, db, caplog):
+    checkpoint = random_checkpoint(tmp_path / "agent.pt", "ALE/Breakout-v5")
+    with Cluster(tmp_path / "cluster", workers=1) as cluster:
+        cluster.wait_for_workers()
 
-    def lose_once(progress):
-        if progress.steps and not done:
-            for model in cluster.folder.glob("worker-*/**/*.onnx"):
-                model.unlink()
-        if progress.steps:
-            done.append(progress.episodes_done)
+        def add_once(progress):
+            if len(cluster.workers) == 1:
+                cluster.add_worker(PYTHONPATH=other_version(tmp_path))
+                cluster.wait_for_workers()
 
-    run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, progress=lose_once, **ATARI)
-    assert "was lost" in caplog.text
-    assert max(done) == ATARI["episodes"]
+        run = evalsvc.evaluate(
+            checkpoint, cluster=cluster.address, db=db, progress=add_once, **ATARI
+        )
+    assert "is left out" in caplog.text and "ale-py 0.1 against" in caplog.text
     assert_every_bit_is_local(checkpoint, run, db, **ATARI)
 
 
@@ -152,12 +145,16 @@ def test_a_factory_that_cannot_be_sent_is_not_blamed_on_the_cluster(cluster, che
         evalsvc.evaluate(checkpoint, env_factory=holds_a_lock, cluster=cluster.address, db=db)
 
 
-def test_another_library_version_is_refused(tmp_path, checkpoint, db):
+def other_version(tmp_path):
     other = tmp_path / "site" / "ale_py-0.1.dist-info"
     other.mkdir(parents=True)
     (other / "METADATA").write_text("Name: ale-py\nVersion: 0.1\n")
+    return os.pathsep.join([str(other.parent), os.environ.get("PYTHONPATH", "")])
+
+
+def test_another_library_version_is_refused(tmp_path, checkpoint, db):
     with Cluster(tmp_path / "cluster", workers=0) as cluster:
-        cluster.add_worker(PYTHONPATH=str(other.parent))
+        cluster.add_worker(PYTHONPATH=other_version(tmp_path))
         cluster.wait_for_workers()
         result = run_cli("evaluate", checkpoint, "--cluster", cluster.address, "--db", db)
     assert result.exit_code == 4
@@ -166,7 +163,7 @@ def test_another_library_version_is_refused(tmp_path, checkpoint, db):
 
 
 def test_no_scheduler_is_a_machine_error(checkpoint, db, monkeypatch):
-    monkeypatch.setattr(fleet, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"

@@ -1,10 +1,13 @@
 """An episode is a pure function of weights, protocol and seed."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +21,7 @@ from evalsvc.evaluation.prepare import prepare
 from evalsvc.networks.q_network import QNetwork
 from evalsvc.rollout.local import LocalPool
 from evalsvc.runtime.engine import CPU_PROVIDER
+from evalsvc.runtime.hardware import library_versions
 from evalsvc.spec.network import Head, midpoints
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.store.store import Store
@@ -26,9 +30,9 @@ from tests.support import random_checkpoint, random_weights, run_cli, save_check
 QUANTILES = Head(kind="quantile", taus=midpoints(8))
 
 
-def play(path, db, progress=None, fed_provider=None, **settings):
+def play(path, db, progress=None, served_provider=None, **settings):
     options = EvaluateOptions(db=db, no_cache=True, **settings)
-    with LocalPool(options.workers or 2, progress, fed_provider) as pool:
+    with LocalPool(options.workers or 2, progress, served_provider) as pool:
         return list(episodes(prepare(path, options, Store(db), pool), options.seeds))
 
 
@@ -120,7 +124,7 @@ def test_a_killed_worker_changes_nothing_and_leaves_no_process(tmp_path, db):
 def test_only_missing_episodes_are_played(tmp_path, db):
     path = random_checkpoint(tmp_path / "agent.pt")
     first = evalsvc.evaluate(path, episodes=3, db=db)
-    next(db.parent.rglob("1.safetensors")).write_bytes(b"")
+    next(db.parent.rglob("1.shard")).write_bytes(b"")
     more = evalsvc.evaluate(path, episodes=5, db=db)
     assert (more.runtime.episodes_reused, more.episodes[:3]) == (2, first.episodes)
     again = evalsvc.evaluate(path, episodes=5, db=db)
@@ -137,3 +141,47 @@ def test_slow_libraries_stay_out(module):
     slow = "{'torch', 'seaborn', 'onnx', 'pandas', 'scipy.stats'}"
     code = f"import sys, {module}; print(*{slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_a_damaged_or_misplaced_file_in_the_cache_is_made_again(tmp_path, db):
+    path = random_checkpoint(tmp_path / "agent.pt")
+    first = evalsvc.evaluate(path, episodes=4, db=db, workers=1)
+    folder = next(db.parent.rglob("0.shard")).parent
+    (folder / "2.shard").write_bytes((folder / "3.shard").read_bytes())
+    for file in (folder / "0.shard", *folder.glob("reference-*"), *folder.glob("probed-*")):
+        content = bytearray(file.read_bytes())
+        content[len(content) // 2] ^= 1
+        file.write_bytes(content)
+    again = evalsvc.evaluate(path, episodes=4, db=db, workers=1)
+    assert again.runtime.episodes_reused == 2
+    assert (again.episodes, again.parity) == (first.episodes, first.parity)
+    assert again.diagnostics == first.diagnostics
+
+
+def test_the_engine_holds_the_content_of_our_code(tmp_path):
+    shutil.copytree(Path(evalsvc.__file__).parent, tmp_path / "evalsvc")
+    code = "from evalsvc.runtime.hardware import library_versions as v; print(v()['evalsvc'])"
+
+    def version():
+        return subprocess.check_output(
+            [sys.executable, "-c", code], text=True, cwd=tmp_path
+        ).strip()
+
+    assert version() == library_versions()["evalsvc"]
+    with (tmp_path / "evalsvc/envs/gym_game.py").open("a") as file:
+        file.write("LARGEST_UNHASHED_BYTES = 0\n")
+    assert version() != library_versions()["evalsvc"]
+
+
+def test_work_from_two_threads_shares_the_workers_and_a_failure_stays_its_own(tmp_path, warm):
+    good = prepare(random_checkpoint(tmp_path / "a.pt"), EvaluateOptions(no_cache=True), *warm)
+    bad = prepare(
+        tmp_path / "a.pt", EvaluateOptions(env_factory="tests.rollout.unruly:raises"), *warm
+    )
+    with ThreadPoolExecutor(2) as threads:
+        failing = threads.submit(episodes, bad, range(5))
+        played = threads.submit(episodes, good, range(300))
+    with pytest.raises(evalsvc.BadInput, match="seed 2"):
+        failing.result()
+    alone = prepare(tmp_path / "a.pt", EvaluateOptions(no_cache=True, max_steps=499), *warm)
+    assert_identical(played.result(), episodes(alone, range(300)))

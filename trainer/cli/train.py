@@ -86,7 +86,7 @@ def train(
         click.echo(
             f"Saved at step {record.steps:,}. Go on with: {record.command} --resume", err=True
         )
-        raise SystemExit(128 + signals[0])
+        raise click.exceptions.Exit(128 + signals[0])
 
 
 def _summary(run: "TrainingRun") -> str:

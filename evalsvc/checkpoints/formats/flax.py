@@ -27,6 +27,8 @@ _OPTIMIZERS = {"opt", "optimizer", "optim"}
 def read_msgpack(data: bytes) -> Any:
     import msgpack
 
+    objects = 0
+
     def extension(code: int, packed: bytes) -> Any:
         if code not in (_ARRAY, _SCALAR):
             return None
@@ -40,7 +42,7 @@ def read_msgpack(data: bytes) -> Any:
             raise BadInput(f"it holds too many objects. {SAVE_ALONE}")
         return container
 
-    objects, limits = 0, dict.fromkeys(("max_array_len", "max_map_len"), MAX_ARCHIVE_ENTRIES)
+    limits = dict.fromkeys(("max_array_len", "max_map_len"), MAX_ARCHIVE_ENTRIES)
     hooks = {"ext_hook": extension, "list_hook": counted, "object_hook": counted}
     return msgpack.unpackb(data, strict_map_key=False, **hooks, **limits)
 

@@ -66,7 +66,9 @@ def wrap_onnx(file: OnnxModel, env: EnvInfo, reading: Reading) -> OnnxGraph:
 def _tried(graph: OnnxGraph) -> OnnxGraph:
     """Declared shapes may be free or false, so the graph has to show that it works."""
     check_sizes(ModelProto.FromString(graph.serialized))
-    q = reference_q(graph, np.zeros((1, *graph.observation.shape), graph.observation.dtype))
+    q = reference_q(
+        graph, {"observation": np.zeros((1, *graph.observation.shape), graph.observation.dtype)}
+    )
     if q.shape != (1, graph.actions):
         raise BadInput(
             f"it gives {q.size} values a state, for {graph.actions} actions. Check --env."

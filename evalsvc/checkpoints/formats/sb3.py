@@ -59,6 +59,7 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     image = image and not space["low"].any() and (space["high"] == 255).all()
 
     stated: dict[str, Any] = {
+        "action_mask": False,
         "gamma": _value(data.get("gamma")),
         "scaling": "standard" if image and settings.get("normalize_images", True) else "none",
         "layout": "nchw" if image else None,

@@ -40,4 +40,4 @@ def evaluate(
             else:
                 show_run(result, options["evidence"] or options["db"].parent)
     if failed:
-        raise SystemExit(BadInput.exit_code)
+        raise click.exceptions.Exit(BadInput.exit_code)

@@ -48,6 +48,9 @@ def rule_options(command: Command) -> Command:
         click.option("--max-ram-mb", metavar="MB", type=float, help="Peak, over all processes."),
         click.option("--max-vram-mb", metavar="MB", type=float, help="Peak GPU memory."),
         click.option(
+            "--max-model-vram-mb", metavar="MB", type=float, help="The model's share of that."
+        ),
+        click.option(
             "--sql", metavar="QUERY", multiple=True, help="Must select true; may use $run_id."
         ),
     )(command)

@@ -36,4 +36,4 @@ def verify(source: str, checkpoint: Path | None, as_json: bool, **options: Any) 
             mark = click.style(f"{check.status.upper():<9}", fg=COLOURS[check.status])
             click.echo(f"  {mark} {check.name}: {check.detail}")
     if result.mismatch:
-        raise SystemExit(1)
+        raise click.exceptions.Exit(1)

@@ -1,27 +1,35 @@
-"""Plays episodes on a Dask cluster. Shards come back as values, so no file system is shared."""
+"""Plays episodes on a Dask cluster, which queues, balances and retries them, and sends the models.
+
+Shards come back as values, so no file system is shared.
+"""
+
+# Dask annotates only part of its client.
+# mypy: disable-error-code="no-untyped-call"
 
 import logging
 import math
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+import uuid
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from queue import Empty, SimpleQueue
+from typing import Any
 
-from numpy.typing import NDArray
-
-from evalsvc.rollout.cluster.client import LOST, Calls, Fleet
-from evalsvc.rollout.cluster.worker import Station, Turn
-from evalsvc.rollout.pool import Inference, OnProgress, Pool, Progress, Rollout, seats_for
+from evalsvc.rollout.cluster.connection import Cluster, version_differences
+from evalsvc.rollout.pool import OnProgress, Pool, Progress, Rollout
 from evalsvc.rollout.shards import write_shard
-from evalsvc.runtime.engine import CUDA_PROVIDER
+from evalsvc.runtime.engine import ChosenEngine, choose_engine
 from evalsvc.spec.options import Device
-from evalsvc.spec.results.measurements import Engine
-from evalsvc.system.errors import MachineError
+from evalsvc.spec.results.measurements import Engine, Precision
+from evalsvc.system.child_process import pickled
+from evalsvc.system.errors import EvalsvcError, MachineError
 
-MAX_LOSSES = 5
-"""Of workers that held one episode or question, before it is taken to be what kills them."""
+from evalsvc.rollout.cluster import tasks  # isort: skip (after the import that explains no Dask)
 
+TASKS_A_BATCH, WATCH_SECONDS = 4, 2
 log = logging.getLogger("evalsvc")
 
 
@@ -33,137 +41,125 @@ class ClusterPool(Pool):
 
     def __init__(self, address: str, progress: Callable[[Progress], None] | None = None) -> None:
         super().__init__(progress)
-        self._fleet = Fleet(address)
-        self._chosen: dict[str, tuple[Engine, dict[str, Engine]]] = {}
-        """By provider: the engine in use, and that of each worker met so far."""
-        threads = self._fleet.threads()
-        self.workers = sum(threads.values())
-        try:
-            self._fleet.check_libraries(threads)
-        except MachineError:
-            self._fleet.close()
-            raise
-        self._fleet.warm_up(threads)
-
-    def engine(self, model: Path, device: Device) -> Engine:
-        engines: dict[str, Engine] = {}
-        for _ in range(MAX_LOSSES):
-            self._fleet.wait_for_a_worker()
-            threads = self._fleet.threads()
-            if engines := self._engines(threads, model, device):
-                break
-        else:
-            raise _too_many_losses()
-
-        def merit(engine: Engine) -> tuple[bool, int, str]:
-            alike = sum(threads[worker] for worker in engines if engines[worker] == engine)
-            return engine.device == "cuda", alike, engine.device_name
-
-        engine = max(engines.values(), key=merit)
-        self.workers = merit(engine)[1]
-        _name_the_unused(engines, engine)
-        self._chosen[engine.provider] = (engine, engines)
-        return engine
+        self._cluster, self._name = Cluster(address), f"evalsvc-{uuid.uuid4().hex}"
+        self._engines: dict[tuple[str, Precision], Engine] = {}
+        self._left_out: dict[str, set[str]] = {}
+        """By provider."""
+        self._model = lru_cache(tasks.MODELS_KEPT)(self._send_model)
+        self.workers = sum(self._cluster.threads().values())
 
     def play(
         self, rollout: Rollout, seeds: Sequence[int], folder: Path, on_progress: OnProgress
     ) -> None:
-        try:
-            self._play(rollout, seeds, folder, on_progress)
-        except BaseException:
-            self._fleet.dismiss()
-            raise
+        size = math.ceil(min(rollout.batch_size, len(seeds) / self.workers) / TASKS_A_BATCH)
+        parts = (list(seeds[at : at + size]) for at in range(0, len(seeds), size))
+        for shards, steps in self._results(
+            rollout, [(tasks.play, one, folder.name) for one in parts]
+        ):
+            for seed, shard in shards.items():
+                write_shard(folder, seed, shard)
+            on_progress(list(shards), steps)
 
-    def infer(
-        self, rollout: Rollout, observations: NDArray[Any], *, timed: bool = False
-    ) -> Inference:
-        question = partial(Station.infer, rollout=rollout, observations=observations, timed=timed)
-        for _ in range(MAX_LOSSES):
-            for answer in self._fleet.ask(
-                [min(self._team(rollout))], rollout.model, question
-            ).values():
-                return cast(Inference, answer)
-        raise _too_many_losses()
+    def call(self, method: str, rollout: Rollout, *arguments: object) -> Any:
+        [result] = self._results(rollout, [(tasks.call, method, *arguments)])
+        return result
 
     def close(self) -> None:
-        self._fleet.close()
+        self._dismiss()
+        self._cluster.close()
 
-    def _play(
-        self, rollout: Rollout, seeds: Sequence[int], folder: Path, on_progress: OnProgress
-    ) -> None:
-        queue, unfinished = deque(seeds), len(seeds)
-        hands: dict[str, list[int]] = {}
-        calls: Calls = {}
-        pace: Counter[str] = Counter()
-        losses: Counter[int] = Counter()
-        while unfinished:
-            team = self._team(rollout)
-            for worker in hands.keys() - team.keys() - calls.keys():
-                queue.extendleft(reversed(hands.pop(worker)))
-            for worker in team.keys() - calls.keys():
-                # Enough to fill every seat again if all end at once, but only a fair share.
-                wanted = 2 * (team[worker] * seats_for(rollout) + pace[worker])
-                share = math.ceil(unfinished * team[worker] / sum(team.values()))
-                hand = hands.setdefault(worker, [])
-                while queue and len(hand) < min(wanted, share):
-                    hand.append(queue.popleft())
-                if hand:
-                    turn = partial(Station.turn, rollout=rollout, hand=tuple(hand))
-                    calls[worker] = self._fleet.call(worker, rollout.model, turn)
-            for worker, answer in self._fleet.answers(calls).items():
-                hand = hands.pop(worker)
-                if answer is LOST:
-                    log.warning("Worker %s was lost; its episodes are played again.", worker)
-                    losses.update(hand)
-                    if any(losses[seed] >= MAX_LOSSES for seed in hand):
-                        raise _too_many_losses()
-                    answer = Turn({}, [], 0)
-                for seed, shard in answer.shards.items():
-                    write_shard(folder, seed, shard)
-                hands[worker], pace[worker] = answer.playing, len(answer.shards)
-                begun = {*answer.shards, *answer.playing}
-                queue.extendleft(seed for seed in reversed(hand) if seed not in begun)
-                unfinished -= len(answer.shards)
-                on_progress(len(answer.shards), answer.steps)
+    def _choose_engine(
+        self, device: Device, multiply_adds: int, precision: Precision
+    ) -> ChosenEngine:
+        threads = self._cluster.threads()
+        answers = self._cluster.ask_each(choose_engine, device, multiply_adds, precision)
+        offers = {
+            worker: one for worker, one in answers.items() if not isinstance(one, EvalsvcError)
+        }
+        if not offers:
+            raise next(iter(answers.values()), MachineError("The workers were lost. Run it again."))
+        alike: Counter[str] = Counter()
+        for worker, (engine, _) in offers.items():
+            alike[engine.digest()] += threads.get(worker, 0)
+        chosen: ChosenEngine = max(
+            offers.values(),
+            key=lambda one: (one[0].device == "cuda", alike[one[0].digest()], one[0].device_name),
+        )
+        self._engines[chosen[0].provider, precision] = chosen[0]
+        self.workers = alike[chosen[0].digest()] or 1
+        return chosen
 
-    def _team(self, rollout: Rollout) -> dict[str, int]:
-        """The threads of each worker that would compute the rollout as the chosen engine does."""
-        device: Device = "cuda" if rollout.provider == CUDA_PROVIDER else "cpu"
-        if rollout.provider not in self._chosen:
-            self.engine(rollout.model, device)
-        engine, engines = self._chosen[rollout.provider]
-        for _ in range(MAX_LOSSES):
-            if not (threads := self._fleet.threads()):
-                self._fleet.wait_for_a_worker()
-                continue
-            # With auto, one that has no GPU is left out instead of failing the run.
-            wish: Device = "auto" if device == "cuda" else "cpu"
-            joined = self._engines(threads.keys() - engines.keys(), rollout.model, wish)
-            _name_the_unused(joined, engine)
-            engines |= joined
-            if team := {one: threads[one] for one in threads if engines.get(one) == engine}:
-                return team
+    def _results(self, rollout: Rollout, work: list[tuple[Any, ...]]) -> Iterator[Any]:
+        """Of each function with its arguments, as they finish."""
+        if (rollout.provider, rollout.precision) not in self._engines:
+            self._choose_engine("cpu", 0, rollout.precision)
+        engine = self._engines[rollout.provider, rollout.precision]
+        left_out = self._left_out.setdefault(rollout.provider, set())
+        finished: SimpleQueue[Any] = SimpleQueue()
+        running = {}
+
+        def submit(task: bytes) -> None:
+            future = self._cluster.client.submit(
+                tasks.run_task,
+                *(self._name, self._model(rollout.model), engine, task),
+                key=f"evalsvc-{uuid.uuid4().hex}",
+                workers=self._able(engine, left_out) if left_out else None,
+                # A worker that refuses a task is refused in turn, so Dask may place it anywhere.
+                allow_other_workers=bool(left_out),
+            )
+            running[future] = task
+            future.add_done_callback(finished.put)
+
+        # Pickled here, so that a factory's fault is not taken for the cluster's.
+        pickles = [pickled((rollout, *one)) for one in work]
+        try:
+            with self._cluster.explaining():
+                for task in pickles:
+                    submit(task)
+                while running:
+                    try:
+                        future = finished.get(timeout=WATCH_SECONDS)
+                    except Empty:
+                        self._able(engine, left_out)
+                        continue
+                    task, result = running.pop(future), future.result()
+                    future.release()
+                    if isinstance(result, tasks.OtherEngine):
+                        _leave_out(result, engine, left_out)
+                        submit(task)
+                    else:
+                        yield result
+        except BaseException:
+            for future in running:
+                future.release()
+            self._dismiss()
+            raise
+
+    def _able(self, engine: Engine, left_out: set[str]) -> list[str]:
+        if able := sorted(self._cluster.threads().keys() - left_out):
+            return able
         raise MachineError(
             f"The cluster has no worker left with {engine.device_name}, on which this run began. "
             "Start one, or run again to use the others."
         )
 
-    def _engines(self, workers: Collection[str], model: Path, device: Device) -> dict[str, Engine]:
-        self._fleet.check_libraries(workers)
-        return self._fleet.ask(workers, model, partial(Station.engine, model=model, device=device))
+    def _send_model(self, model: Path) -> Any:
+        """As a task's result, which Dask can make again if its workers are lost."""
+        with warnings.catch_warnings(action="ignore"):  # of a large graph
+            return self._cluster.client.submit(bytes, model.read_bytes(), key=f"onnx-{model.stem}")
+
+    def _dismiss(self) -> None:
+        """Stop this client's processes on every worker. A later task starts new ones."""
+        name, self._name = self._name, f"evalsvc-{uuid.uuid4().hex}"
+        if self._cluster.client.status == "running":
+            with suppress(MachineError):
+                self._cluster.ask_each(tasks.dismiss, name)
 
 
-def _name_the_unused(engines: dict[str, Engine], chosen: Engine) -> None:
-    for worker, engine in engines.items():
-        if engine != chosen:
-            log.warning(
-                "Worker %s is left out: its %s could give other bits than this run's %s.",
-                *(worker, engine.device_name, chosen.device_name),
-            )
-
-
-def _too_many_losses() -> MachineError:
-    return MachineError(
-        f"{MAX_LOSSES} workers in a row were lost over the same work. See their logs and give "
-        "them more memory, then run again; finished episodes are kept."
-    )
+def _leave_out(other: tasks.OtherEngine, engine: Engine, left_out: set[str]) -> None:
+    if other.worker not in left_out:
+        left_out.add(other.worker)
+        unlike = version_differences(other.engine.versions, engine.versions)
+        if other.engine.device_name != engine.device_name:
+            unlike = f"{other.engine.device_name} against {engine.device_name}"
+        log.warning("Worker %s is left out, as it could give other bits: %s.", other.worker, unlike)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalsvc.spec.base import Frozen
+from evalsvc.spec.base import Frozen, added
 from evalsvc.spec.network import Head
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -16,6 +16,8 @@ class ModelInfo(Frozen):
     precision: Precision
     head: Head
     value_derived: bool = Field(description="V is the mean of Q, not a dueling stream's output")
+    kind: str = added("q", "The policy that plays it")
+    recurrent: bool = added(False, "It carries a memory from step to step")
 
 
 class Engine(Frozen):
@@ -39,6 +41,7 @@ class Gap(Frozen):
     mean_return: float | None = Field(description="Over the kept states")
     null_reason: str | None
     exact: float | None = Field(default=None, description="Against Q*, where that is known")
+    episodes_left_out: int = added(0, "Those that stalled, or had no state with a known return")
 
 
 class Parity(Frozen):
@@ -67,9 +70,12 @@ class Runtime(Frozen):
     episodes_reused: int
     steps_played: int
     steps_per_second: float | None = Field(description="Over the rollout; null if none was played")
-    latency_p50_ms: float = Field(description="One state through the model, on the probe states")
+    latency_p50_ms: float = Field(description="One state through the model, on sampled states")
     latency_p95_ms: float
-    peak_ram_bytes: int = Field(description="Over all local processes")
+    peak_ram_bytes: int = Field(description="Over all local processes; shared pages count once")
     peak_vram_bytes: int | None
+    vram_context_bytes: int | None = added(None, "The share of CUDA's context and libraries")
+    vram_model_bytes: int | None = added(None, "The share of this model's weights and buffers")
     vram_method: str | None
+    device_reason: str | None = added(None, "Why this device was chosen")
     host: dict[str, str]

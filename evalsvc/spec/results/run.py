@@ -24,6 +24,7 @@ class EpisodeSummary(Frozen):
     stalled_steps: int
     duplicate_of: int | None = Field(description="The first episode with the same trace")
     cut_short: bool = added(False, "A cap on steps ended it before the game's own rules did")
+    tail_return: float | None = added(None, "The return of unscored play past the time limit")
     info: dict[str, float] = added({}, "The last value of each key of `info` that was kept")
 
 

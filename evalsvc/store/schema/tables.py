@@ -41,6 +41,7 @@ _RUN = _CREATED_AT | {
     "gap.ci_low as gap_ci_low": "Low end of the gap's 95% interval, resampling whole episodes",
     "gap.ci_high as gap_ci_high": "High end of the gap's 95% interval",
     "gap.coverage as gap_coverage": "The share of states that count towards the gap",
+    "gap.episodes_left_out as gap_episodes_left_out": "Episodes with no state that counts",
     "gap.mean_q as gap_mean_q": "Mean Q of the executed action over those states",
     "gap.mean_return as gap_mean_return": "Mean realised return over those states",
     "gap.null_reason as gap_null_reason": "Why the gap is null",
@@ -56,6 +57,7 @@ _RUN = _CREATED_AT | {
     "protocol.atari.serve": "Help with serving, such as none, fire or sb3",
     "protocol.risk": "The risk measure that chose actions; null for the mean",
     "protocol.noisy": "Whether noisy layers drew noise",
+    "protocol.action_mask": "Whether only the actions that the env allows were played",
     "action_names": "The name of action a is action_names[a + 1]",
     "model.sha256 as model_sha256": "SHA-256 of the ONNX file, which is kept beside the store",
     "model.size_bytes as model_bytes": "Size of the ONNX file",
@@ -82,6 +84,8 @@ _RUN = _CREATED_AT | {
     "runtime.latency_p95_ms": "95th percentile of that time",
     "runtime.peak_ram_bytes": "Peak memory over all local processes",
     "runtime.peak_vram_bytes": "Peak GPU memory; null without a GPU",
+    "runtime.vram_context_bytes": "The share of CUDA's context and libraries in that",
+    "runtime.vram_model_bytes": "The share of the model's weights and buffers",
     "command": "A command that makes this run again",
 }
 _CHECKPOINT = {

@@ -5,7 +5,7 @@ import numpy as np
 from ale_py import ALEInterface
 from numpy.typing import NDArray
 
-from evalsvc.envs.atari_palette import NTSC_GREYS
+from evalsvc.envs.atari.palette import NTSC_GREYS
 from evalsvc.envs.game import DIGEST_BYTES, digest
 from evalsvc.spec.atari import Pixels
 from evalsvc.system.errors import BadInput

@@ -4,7 +4,7 @@ from functools import cache
 
 from ale_py import Action, ALEInterface
 
-from evalsvc.envs.atari_emulator import load_rom
+from evalsvc.envs.atari.emulator import load_rom
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
 
 _GAMES_BY_ACTIONS = {

@@ -4,8 +4,8 @@ import numpy as np
 from ale_py import Action
 from numpy.typing import NDArray
 
-from evalsvc.envs.atari_emulator import Emulator
-from evalsvc.envs.atari_pixels import FrameProcessor, FrameStack
+from evalsvc.envs.atari.emulator import Emulator
+from evalsvc.envs.atari.pixels import FrameProcessor, FrameStack
 from evalsvc.envs.game import Step
 from evalsvc.spec.atari import AtariRules, Pixels
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
@@ -23,6 +23,7 @@ class AtariGame:
         )
         self._stack = FrameStack(pixels)
         self.observation = self._stack.frames
+        self.inputs = {"observation": self.observation}
         self._max_steps = max_steps
         # For each frame of a step, the buffer that keeps its screen.
         unseen = [None] * (rules.frame_skip - 2)
@@ -33,6 +34,9 @@ class AtariGame:
         has_fire = Action.FIRE in self._emulator.actions
         self._opening = OPENINGS.get(rules.serve, ()) if has_fire else ()
         self._steps = self._lives = self._unpaid_reward = 0
+
+    def mask(self) -> None:
+        return None
 
     def fingerprint(self) -> bytes:
         return self._stack.fingerprint
@@ -69,6 +73,9 @@ class AtariGame:
 
     def render(self) -> NDArray[np.uint8]:
         return self._ale.getScreenRGB()
+
+    def close(self) -> None:
+        """An emulator holds nothing but memory."""
 
     def _hold(self, action: int) -> int:
         """Repeat `action` for one step's frames, or until the game ends."""

@@ -1,0 +1,1 @@
+"""Atari games, played straight on the emulator."""

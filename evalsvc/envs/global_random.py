@@ -1,0 +1,65 @@
+"""The process's own random generators, from which a user's environment may draw."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+GLOBAL_STREAM = 3
+
+_as_seeded: object = None
+_were_used = False
+
+
+def seed_global_generators(seed: int) -> None:
+    """Makes their draws independent between episodes, and the same each time one is played."""
+    global _as_seeded, _were_used
+    _were_used |= _as_seeded is not None and _as_seeded != _fingerprint()
+    for_numpy, for_python, for_torch = np.random.SeedSequence([seed, GLOBAL_STREAM]).generate_state(
+        3
+    )
+    np.random.seed(for_numpy)
+    random.seed(int(for_python))
+    if torch := _torch_generator():
+        torch.manual_seed(int(for_torch))
+    _as_seeded = _fingerprint()
+
+
+def global_generators_were_used() -> bool:
+    """Since the last time that this was asked, and after they were seeded."""
+    global _as_seeded, _were_used
+    now = _fingerprint()
+    used, _were_used = _were_used or _as_seeded not in (None, now), False
+    _as_seeded = now
+    return used
+
+
+@contextmanager
+def keeping_global_generators() -> Iterator[None]:
+    """For play in the caller's own process, which may be a seeded training loop."""
+    for_numpy, for_python, torch = np.random.get_state(), random.getstate(), _torch_generator()
+    for_torch = torch and torch.get_state()
+    try:
+        yield
+    finally:
+        np.random.set_state(for_numpy)
+        random.setstate(for_python)
+        if torch:
+            torch.set_state(for_torch)
+
+
+def _torch_generator() -> Any:
+    """None while another thread is importing torch: using it then can crash the process."""
+    torch = sys.modules.get("torch")
+    ready = torch and not getattr(torch.__spec__, "_initializing", False)
+    return getattr(torch, "default_generator", None) if ready else None
+
+
+def _fingerprint() -> object:
+    state: Any = np.random.get_state()
+    torch = _torch_generator()
+    for_torch = torch and torch.get_state().numpy().tobytes()
+    return state[1].tobytes(), state[2:], random.getstate(), for_torch

@@ -1,0 +1,73 @@
+"""The games that a worker keeps for one protocol, and whether they can be played side by side."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from evalsvc.envs.game import Game
+from evalsvc.envs.global_random import global_generators_were_used
+from evalsvc.envs.make import make_game
+from evalsvc.spec.protocol import Protocol
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code
+
+TRIAL_STEPS = 8
+
+
+class GamePool:
+    """A user's environments may share a simulator or the global random generators.
+
+    Those are played one at a time, which gives each episode as it is when played alone.
+    """
+
+    def __init__(self, protocol: Protocol, env_factory: Code | None, past_limit: bool) -> None:
+        self._make = partial(make_game, protocol, env_factory, past_limit=past_limit)
+        self._own_env = self._untried = protocol.own_env
+        self.idle: list[Game] = []
+        self.one_at_a_time = False
+
+    def load(self, count: int) -> None:
+        self.idle += [self._make() for _ in range(count - len(self.idle))]
+
+    def take(self) -> Game:
+        return self.idle.pop() if self.idle else self._make()
+
+    def try_side_by_side(self, seed: int, actions: int) -> None:
+        """Once: play a few steps alone, then the same steps while another game is played."""
+        if not self._untried:
+            return
+        self._untried, self.one_at_a_time = False, True
+        global_generators_were_used()  # by whatever this worker played before
+        first, second = self._make(), self._make()
+        with suppress(BadInput):  # if it is no clash between the two, it will come again
+            alone = list(islice(_random_play(first, seed, actions), TRIAL_STEPS))
+            both = zip(
+                *(_random_play(game, seed, actions) for game in (first, second)), strict=False
+            )
+            beside = [seen for seen, _ in islice(both, TRIAL_STEPS)]
+            self.one_at_a_time = alone != beside or global_generators_were_used()
+        for game in (second, first):
+            with suppress(Exception):
+                game.close()
+
+    def were_mixed(self) -> bool:
+        """Whether the episodes in play have drawn from the same generators, and must restart."""
+        if self._own_env and not self.one_at_a_time and global_generators_were_used():
+            self.one_at_a_time = True
+            return True
+        return False
+
+
+def _random_play(game: Game, seed: int, actions: int) -> Iterator[tuple[bytes, float]]:
+    generator, reward, over = np.random.default_rng(seed), 0.0, False
+    game.reset(seed)
+    yield game.fingerprint(), reward
+    while not over:
+        mask = game.mask()
+        allowed = np.flatnonzero(mask) if mask is not None and mask.any() else range(actions)
+        reward, terminated, truncated, _ = game.step(int(generator.choice(allowed)))
+        over = terminated or truncated
+        yield game.fingerprint(), reward

@@ -1,0 +1,266 @@
+"""One machine's scheduler: a thread that keeps every worker's batch full, from one queue.
+
+All work is pure. So after any failure the workers are started afresh, and what was not to blame
+is simply done again.
+"""
+
+import logging
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing.connection import Pipe, wait
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from evalsvc.envs.game import episode_fault
+from evalsvc.rollout.pool import Rollout
+from evalsvc.system.child_process import (
+    IDLE,
+    SEED,
+    STEP,
+    Child,
+    ChildDied,
+    Children,
+    Target,
+    pickled,
+)
+from evalsvc.system.errors import EvalsvcError, MachineError, explained
+
+ATTEMPTS, WATCH_SECONDS = 3, 0.25
+IDLE_SECONDS = 120
+"""With no work for this long, the workers stop and give back their memory, the GPU's too."""
+WORKER_ENV = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as NVML counts them
+    # glibc then gives back each old model's weights, but keeps a batch's buffers.
+    "MALLOC_MMAP_THRESHOLD_": str(2 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
+}
+STARTED = "started"
+log = logging.getLogger("evalsvc")
+
+
+@dataclass(eq=False, kw_only=True)
+class Work:
+    """A call for one worker, or seeds to play into `folder`."""
+
+    message: bytes
+    step_timeout: float
+    folder: Path | None = None
+    seeds: deque[int] = field(default_factory=deque)
+    """Those that no worker has."""
+    batch_size: int = 0
+    workers: int = 0
+    losses: int = 0
+    events: SimpleQueue[Any] = field(default_factory=SimpleQueue)
+
+    def next_event(self) -> Any:
+        """A call's result. Else `STARTED` once no seed waits, or (ended seeds, steps played)."""
+        if isinstance(event := self.events.get(), EvalsvcError):
+            raise event
+        return event
+
+
+@dataclass(eq=False)
+class Assignment:
+    """What one worker has in hand."""
+
+    child: Child
+    folder: Path | None = None
+    seeds: dict[int, Work] = field(default_factory=dict)
+    call: Work | None = None
+
+    @property
+    def work(self) -> list[Work]:
+        return [self.call] if self.call else list(dict.fromkeys(self.seeds.values()))
+
+
+class Scheduler:
+    """Any thread may submit work. The workers start at once, to load while a checkpoint is read."""
+
+    def __init__(self, workers: int, served_provider: str | None) -> None:
+        self._size, self._served_provider = workers, served_provider
+        self._queue: list[Work] = []
+        self._processes: Children | None = None
+        self._workers: list[Assignment] = []
+        self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._bell, self._ring = Pipe(duplex=False)
+        self._start()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def play(self, rollout: Rollout, seeds: Sequence[int], folder: Path, workers: int) -> Work:
+        work = Work(
+            message=pickled((rollout, folder)),
+            step_timeout=rollout.step_timeout,
+            folder=folder,
+            seeds=deque(seeds),
+            batch_size=rollout.batch_size,
+            workers=workers,
+        )
+        self._order(lambda: self._queue.append(work))
+        return work
+
+    def call(self, function: Callable[[Any], Any], step_timeout: float) -> Work:
+        """`function` is given a `Worker`."""
+        work = Work(message=pickled(function), step_timeout=step_timeout)
+        self._order(lambda: self._queue.append(work))
+        return work
+
+    def cancel(self, work: Work) -> None:
+        self._order(lambda: self._fail([work], MachineError("It was cancelled.")))
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._order(None)
+            self._thread.join()
+
+    def _order(self, order: Callable[[], None] | None) -> None:
+        self._orders.put(order)
+        self._ring.send_bytes(b"")
+
+    def _run(self) -> None:
+        while True:
+            try:
+                self._hand_out()
+                children = self._processes.children if self._processes else []
+                busy = self._in_hand()
+                ready = wait([self._bell, *children], WATCH_SECONDS if busy else IDLE_SECONDS)  # type: ignore[list-item]
+                if self._bell in ready:
+                    self._bell.recv_bytes()
+                    if (order := self._orders.get()) is None:
+                        break
+                    order()
+                elif ready or busy:
+                    self._watch(ready)
+                else:
+                    self._stop()
+            except Exception as error:  # or whoever waits would wait for ever
+                self._fail([*self._queue, *self._in_hand()], explained(error))
+        self._fail([*self._queue, *self._in_hand()], MachineError("The workers were stopped."))
+        self._stop()
+
+    def _hand_out(self) -> None:
+        if self._queue and not self._processes:
+            self._start()
+        for work in list(self._queue):
+            if work.folder:
+                self._hand_out_seeds(work)
+            elif idle := next((one for one in self._workers if not (one.call or one.seeds)), None):
+                self._queue.remove(work)
+                idle.call = work
+                idle.child.send(("call", work.message))
+
+    def _hand_out_seeds(self, work: Work) -> None:
+        able = [
+            worker
+            for worker in self._workers[: work.workers]
+            if not worker.call and (worker.folder == work.folder or not worker.seeds)
+        ]
+        given: dict[Assignment, list[int]] = {}
+        while work.seeds and able:
+            worker = min(able, key=lambda one: len(one.seeds))
+            if len(worker.seeds) >= work.batch_size:
+                break
+            worker.seeds[seed := work.seeds.popleft()] = work
+            given.setdefault(worker, []).append(seed)
+        for worker, seeds in given.items():
+            if worker.folder != work.folder or len(worker.seeds) == len(seeds):
+                worker.folder = work.folder
+                worker.child.send(("rollout", work.message))
+            worker.child.send(("seeds", seeds))
+        if not work.seeds:
+            self._queue.remove(work)
+            work.events.put(STARTED)
+
+    def _watch(self, ready: list[Any]) -> None:
+        """Take in what the workers say, and notice any that has died or hangs."""
+        assert self._processes
+        server = [Assignment(child) for child in self._processes.children[self._size :]]
+        for worker in (*self._workers, *server):
+            child = worker.child
+            try:
+                if child in ready:
+                    _take_in(worker, child.receive())
+                elif (work := worker.work) and child.stuck_seconds() > work[0].step_timeout:
+                    what = f"took over {work[0].step_timeout:g} s (see --step-timeout)"
+                    raise episode_fault(what, child.position[SEED], child.position[STEP])
+            except ChildDied as death:
+                self._lost(worker, death)
+                return
+            except EvalsvcError as error:
+                self._fail(self._in_hand() if worker in server else worker.work, error)
+                self._stop()
+                return
+
+    def _lost(self, worker: Assignment, death: ChildDied) -> None:
+        position, in_hand = worker.child.position, self._in_hand()
+        if position[STEP] != IDLE and death.status != -signal.SIGKILL:
+            fault = episode_fault(
+                f"ended its process, which {death.how},", position[SEED], position[STEP]
+            )
+            self._fail(worker.work, fault)
+        elif in_hand:
+            log.warning("A worker process %s; its unfinished episodes are played again.", death.how)
+            for work in in_hand:
+                work.losses += 1
+            killed = death.status == -signal.SIGKILL
+            advice = "That may be for lack of memory: use fewer --workers. " * killed
+            self._fail(
+                [work for work in in_hand if work.losses == ATTEMPTS],
+                MachineError(
+                    f"Worker processes died {ATTEMPTS} times; the last {death.how}. {advice}"
+                    "Finished episodes are kept for the next try."
+                ),
+            )
+        self._stop()
+
+    def _fail(self, failed: list[Work], error: EvalsvcError) -> None:
+        if any(work in failed for work in self._in_hand()):
+            self._stop()
+        self._queue = [work for work in self._queue if work not in failed]
+        for work in failed:
+            work.events.put(error)
+
+    def _in_hand(self) -> list[Work]:
+        return list(dict.fromkeys(work for worker in self._workers for work in worker.work))
+
+    def _start(self) -> None:
+        targets = partial(_targets, self._size, self._served_provider)
+        self._processes = Children(targets, self._size + bool(self._served_provider), WORKER_ENV)
+        self._workers = list(map(Assignment, self._processes.children[: self._size]))
+
+    def _stop(self) -> None:
+        """What the workers had in hand goes back to the front of the queue."""
+        for worker in self._workers:
+            for seed, work in worker.seeds.items():
+                work.seeds.appendleft(seed)
+        self._queue = list(dict.fromkeys([*self._in_hand(), *self._queue]))
+        processes, self._processes, self._workers = self._processes, None, []
+        if processes:
+            processes.close()
+
+
+def _take_in(worker: Assignment, reply: Any) -> None:
+    if worker.call:
+        worker.call.events.put(reply)
+        worker.call = None
+        return
+    ended, steps = reply
+    for work in worker.work:
+        own = [seed for seed in ended if worker.seeds.get(seed) is work]
+        for seed in own:
+            del worker.seeds[seed]
+        work.events.put((own, steps))
+        steps = 0
+
+
+def _targets(workers: int, served_provider: str | None) -> list[Target]:
+    from evalsvc.rollout.worker import worker_targets  # the parent needs none of its libraries
+
+    return worker_targets(workers, served_provider)

@@ -1,0 +1,41 @@
+"""An export that is not the network ends the command, and no score is stored."""
+
+import pytest
+import torch
+from torch import nn
+
+import evalsvc
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.record import record
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.system.errors import NotFound
+
+
+class ShapeArithmetic(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.value, self.advantage = nn.Linear(4, 1), nn.Linear(4, 2)
+
+    def forward(self, x):
+        return self.value(x).expand(x.size(0), 2) + self.advantage(x.view(x.size(0), -1))
+
+
+class Branches(nn.Module):
+    """Tracing keeps only the branch that its example took."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+
+    def forward(self, x):
+        return self.layers(x) * (1.2 if torch.jit.is_tracing() else 1)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_a_branch_that_tracing_missed_is_refused(warm, precision):
+    options = EvaluateOptions(env="CartPole-v1", precision=precision, device="cpu")
+    with pytest.raises(evalsvc.BadInput, match="differs from the network itself"):
+        record(prepare(Branches(), options, *warm), range(5), warm[0])
+    with pytest.raises(NotFound):
+        warm[0].run("latest")
