@@ -37,24 +37,29 @@ def compare(
     sources: Names = (),
     *,
     groups: Mapping[str, Names] | None = None,
+    by: str | None = None,
     by_algorithm: bool = False,
     progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Comparison:
-    """Two sources are a pair; more are ranked; `groups` or `by_algorithm` aggregates.
+    """Two sources are a pair; more are ranked; `groups` or `by` aggregates.
 
     A source is a checkpoint, a folder of them, a stored run, an evidence file or a glob pattern.
+    `by` is a tag's key or `algorithm`.
     Checkpoints are evaluated with the options of `evalsvc evaluate`.
     """
     settings = EvaluateOptions.checked(options, "Options")
+    if settings.step is not None:
+        raise BadInput("step is one checkpoint's, and compare takes several. Leave it out.")
+    by = "algorithm" if by_algorithm else by
     store = Store(settings.db, settings.evidence)
     sides = _open_all(sources, store)
     grouped = {name: _open_all(members, store) for name, members in (groups or {}).items()}
-    if grouped and (sides or by_algorithm):
+    if grouped and (sides or by):
         raise BadInput("With --group, put every checkpoint or run in a group, and leave out --by.")
     if not all(grouped.values()) or not (grouped or len(sides) >= 2):
         raise BadInput("Give two or more checkpoints or runs, or groups: --group NAME=SOURCE.")
-    is_pair = len(sides) == 2 and not by_algorithm
+    is_pair = len(sides) == 2 and not by
     notes = [
         f"A gate stopped run {side.run.run_id} early, so its mean is biased"
         f"{'' if is_pair else ' and it is left out'}. Evaluate {side.run.checkpoint.path}."
@@ -71,8 +76,8 @@ def compare(
         if grouped:
             runs = {name: _runs(own, settings, store, pool) for name, own in grouped.items()}
             found = compare_groups(runs)
-        elif by_algorithm:
-            found = compare_groups(_by_algorithm(_runs(sides, settings, store, pool)))
+        elif by:
+            found = compare_groups(_grouped(_runs(sides, settings, store, pool), by))
         elif is_pair:
             first, second = _alike_runs(sides, settings, store, pool)
             found = compare_pair(first, second, settings, pool)
@@ -150,12 +155,12 @@ def _refuse_outdated(saved: SavedRun, options: EvaluateOptions) -> None:
         )
 
 
-def _by_algorithm(runs: Sequence[Run]) -> dict[str, list[Run]]:
+def _grouped(runs: Sequence[Run], key: str) -> dict[str, list[Run]]:
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        if run.checkpoint.algorithm is None:
-            raise BadInput(f"{run.checkpoint.path} does not name its algorithm. Use --group.")
-        groups.setdefault(run.checkpoint.algorithm, []).append(run)
+        if (label := run.label(key)) is None:
+            raise BadInput(f"{run.checkpoint.path} does not name its {key}. Use --group.")
+        groups.setdefault(label, []).append(run)
     return groups
 
 

@@ -51,7 +51,10 @@ def evaluate_many(
     with open_pool(settings, progress) as pool:
         from evalsvc.checkpoints.find import find_checkpoints  # while the workers start
 
-        for path in find_checkpoints([Path(path) for path in paths]):
+        found = find_checkpoints([Path(path) for path in paths])
+        if settings.step is not None and len(found) > 1:
+            raise BadInput(f"--step is one checkpoint's, but there are {len(found)}. Leave it out.")
+        for path in found:
             try:
                 yield _evaluate(path, settings, pool)
             except BadInput as error:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from evalsvc.api.runs import TAGGED_RUNS, with_tags
 from evalsvc.playback.charts import charts_of, draw_chart
 from evalsvc.playback.stored_run import StoredRun, output_kind
 from evalsvc.report import document
 from evalsvc.report.wording import number
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.verdict import Verdict
+from evalsvc.spec.tags import GivenTags, parse_tags, tags_text
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
@@ -31,18 +33,30 @@ def report(
     output: Path | str,
     *,
     db: Path | str = DEFAULT_DB,
+    tags: GivenTags | None = None,
+    by: Sequence[str] | str = (),
     episodes: Sequence[int] = (),
     env_factory: Code | None = None,
 ) -> None:
-    """`episodes` go in the explorer; by default a run's median, worst and best do."""
+    """Only runs with all of `tags` are shown, and each value of the tags in `by` has a curve.
+
+    `episodes` go in the explorer; by default a run's median, worst and best do.
+    """
     output, store = Path(output), Store(Path(db))
     output_kind(output, "html", "htm")
-    references = [runs] if isinstance(runs, str) else runs
-    if not 1 <= len(references) <= MAX_RUNS:
+    references, keys = ([given] if isinstance(given, str) else given for given in (runs, by))
+    wanted = parse_tags(tags)
+    if not (references or wanted) or len(references) > MAX_RUNS:
         raise BadInput(f"A report takes from 1 to {MAX_RUNS:,} runs. Name some, or `latest`.")
     if len(set(episodes)) > MAX_EXPLORED:
         raise BadInput(f"The explorer holds at most {MAX_EXPLORED} episodes. Give fewer.")
     records = list({run.run_id: run for run in map(store.run, references)}.values())
+    records = [run for run in records if wanted.items() <= run.tags.items()]
+    if not records:
+        raise BadInput(f"No run here has {tags_text(wanted)}. `evalsvc runs list` shows the tags.")
+    for key in keys:
+        if key != "algorithm" and not any(key in run.tags for run in records):
+            raise BadInput(f"No run here has a tag {key!r}. `evalsvc runs list` shows the tags.")
     # The store also knows this of a baseline's run in format 1, which does not say so itself.
     early = set(store.query("SELECT run_id FROM runs WHERE stopped_early").rows)
     records = [
@@ -56,19 +70,21 @@ def report(
         _detail(StoredRun(store, run, env_factory), episodes, share=1 / len(in_full))
         for run in in_full
     ]
-    page = document.render(records, details, _verdicts(store, records))
+    page = document.render(records, details, _verdicts(store, records), keys)
     with writing_to(output), atomic_path(output, durable=False) as partial:
         partial.write_text(page, encoding="utf-8")
 
 
-def every_run(db: Path | str = DEFAULT_DB) -> list[str]:
-    """The latest run of each checkpoint under each protocol and precision, oldest first.
+def every_run(db: Path | str = DEFAULT_DB, tags: GivenTags | None = None) -> list[str]:
+    """The latest run of each checkpoint, protocol, precision, step and set of tags, oldest first.
 
     One that a gate stopped early stands in only where there is no other.
     """
     found = Store(Path(db)).query(
-        "SELECT run_id FROM runs QUALIFY row_number() OVER (PARTITION BY checkpoint_id, "
-        "protocol_id, precision ORDER BY stopped_early, created_at DESC) = 1 ORDER BY created_at"
+        f"""SELECT run_id FROM {TAGGED_RUNS} QUALIFY row_number() OVER (
+            PARTITION BY checkpoint_id, protocol_id, precision, train_steps, tags
+            ORDER BY stopped_early, created_at DESC) = 1 ORDER BY created_at""",
+        with_tags(tags),
     )
     return [run_id for (run_id,) in found.rows]
 

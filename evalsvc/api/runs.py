@@ -8,11 +8,21 @@ from typing import NamedTuple
 
 from evalsvc.gating.history import baseline_run
 from evalsvc.spec.results.run import Run
+from evalsvc.spec.tags import GivenTags, parse_tags
 from evalsvc.store import cache, importing, intake, lookup
 from evalsvc.store.errors import writing_to
 from evalsvc.store.importing import Imported
 from evalsvc.store.store import Store
 from evalsvc.system.errors import NotFound
+
+TAGGED_RUNS = """(
+    FROM runs JOIN run_checkpoints USING (run_id) LEFT JOIN (
+        SELECT run_id, list((key, value) ORDER BY key) AS pairs,
+               count(*) FILTER (list_contains($tags::VARCHAR[], key || '=' || value)) AS matches
+        FROM tags GROUP BY run_id) USING (run_id)
+    SELECT *, map_from_entries(coalesce(pairs, [])) AS tags
+    WHERE coalesce(matches, 0) = len($tags::VARCHAR[]))"""
+"""Runs with their checkpoints and their `tags`. `with_tags` gives its parameter."""
 
 
 class RunRow(NamedTuple):
@@ -33,6 +43,7 @@ class RunRow(NamedTuple):
     overestimation_gap: float | None
     episodes_cut_short: int
     stopped_early: bool
+    tags: dict[str, str]
 
 
 class EvidenceFiles(NamedTuple):
@@ -55,22 +66,33 @@ def list_runs(
     env: str | None = None,
     algorithm: str | None = None,
     path: str | None = None,
+    tags: GivenTags | None = None,
+    by: str | None = None,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[RunRow]:
-    """Newest first. `env` and `path` match any part, and `algorithm` the whole, in any case."""
+    """Newest first; with `by`, in groups that share a value of that tag.
+
+    `env` and `path` match any part, and `algorithm` the whole, in any case. `tags` match exactly.
+    """
     query = f"""
-        SELECT {", ".join(RunRow._fields)} FROM runs JOIN run_checkpoints USING (run_id)
+        SELECT {", ".join(RunRow._fields)} FROM {TAGGED_RUNS}
         WHERE contains(lower(env_id), lower($env)) AND contains(lower(path), lower($path))
           AND ($algorithm = '' OR lower(algorithm) = lower($algorithm))
-        ORDER BY created_at DESC, run_id LIMIT $limit OFFSET $offset"""
+        ORDER BY try_cast(tags[$by] AS DOUBLE), tags[$by], created_at DESC, run_id
+        LIMIT $limit OFFSET $offset"""
     wanted = {"env": env, "algorithm": algorithm, "path": path}
     filters = {name: (text or "").strip() for name, text in wanted.items()}
+    paging = {"by": by or "", "limit": limit, "offset": offset}
     try:
-        rows = Store(db).query(query, filters | {"limit": limit, "offset": offset}).rows
+        rows = Store(db).query(query, filters | with_tags(tags) | paging).rows
     except NotFound:
         return []
     return [RunRow(*row) for row in rows]
+
+
+def with_tags(tags: GivenTags | None) -> dict[str, list[str]]:
+    return {"tags": ["=".join(tag) for tag in parse_tags(tags).items()]}
 
 
 def get_run(ref: str, db: Path) -> Run:

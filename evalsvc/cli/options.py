@@ -93,6 +93,21 @@ def workers_option(command: Command) -> Command:
     return _option("--workers", "N", "Rollout processes. [default: all usable cores]", int)(command)
 
 
+def tag_option(text: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--tag",
+        "tags",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=lambda _context, _option, tags: tags or None,
+        help=f"{text} Repeat for more.",
+    )
+
+
+def step_option(command: Command) -> Command:
+    return _option("--step", "N", "Its training step. [default: the file's own]", int)(command)
+
+
 def evaluate_options(command: Command) -> Command:
     return together(
         reading_options,
@@ -104,6 +119,7 @@ def evaluate_options(command: Command) -> Command:
         ),
         _flag("--distributions", "Store each state's whole return distribution."),
         _flag("--diagnostics", "Also measure units and churn on one fixed set of probe states."),
+        tag_option("Store this label with the run."),
         _option("--device", "auto|cuda|cpu", "cuda never falls back. [default: auto]"),
         precision_option,
         workers_option,

@@ -16,7 +16,9 @@ def evaluate_command(checkpoint: str, options: EvaluateOptions, seeds: Sequence[
         if name in CHANGE_NO_RESULT or value == EvaluateOptions.model_fields[name].default:
             continue
         flag = name.replace("_", "-")
-        if isinstance(value, bool):
+        if name == "tags":
+            words += [word for tag in value.items() for word in ("--tag", "=".join(tag))]
+        elif isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
         elif isinstance(value, tuple):
             words += [f"--{flag}", *map(str, value)]

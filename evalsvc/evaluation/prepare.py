@@ -34,6 +34,9 @@ def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) 
     costs = Costs()
     with costs.clock.phase("read"):
         agent = read_agent(source, options)
+        if options.step is not None:
+            stepped = agent.checkpoint.model_copy(update={"train_steps": options.step})
+            agent = replace(agent, checkpoint=stepped)
         protocol, env = protocol_and_env(agent, options)
     if options.device != "cpu" and first_gpu():  # such a machine has cores to spare
         preload_reference(agent, pool)

@@ -95,6 +95,7 @@ def _measured(
         runtime=_runtime(prepared, seeds, latency),
         episodes=tuple(summaries),
         sample_actions=sample_actions(prepared, summaries),
+        tags=prepared.options.tags,
         command=command or evaluate_command(agent.checkpoint.path, prepared.options, seeds),
     )
 

@@ -65,6 +65,7 @@ def open_baseline(
 ) -> Side:
     """A checkpoint plays in fp32; with none named, that checkpoint is the candidate's own."""
     exact = options.evaluation(precision="fp32", diagnostics=False, distributions=False)
+    exact = exact.model_copy(update={"step": None, "tags": {}})  # they describe the candidate
     if isinstance(named, SavedRun):
         return _stored_baseline(named, candidate, exact, store)
     return _checkpoint_baseline(named, candidate, exact, store)

@@ -36,14 +36,19 @@ def run_title(run: Run) -> str:
     return f"{PurePath(run.checkpoint.path).name} on {run.protocol.env_id}"
 
 
-def render(runs: Sequence[Run], details: Sequence[Detail], verdicts: Mapping[str, Verdict]) -> str:
+def render(
+    runs: Sequence[Run],
+    details: Sequence[Detail],
+    verdicts: Mapping[str, Verdict],
+    by: Sequence[str] = (),
+) -> str:
     """`verdicts` holds the latest gate of each run that has one, by run id."""
     groups = comparable_groups(runs)
     with theme.themed():
         series = [
             (group[0], any(run.score.cut_short for run in group), data_uri(theme.encode(figure)))
             for group in groups
-            for figure in series_charts(group)
+            for figure in series_charts(group, by)
         ]
     findings = defaultdict(list)
     for run in runs:

@@ -1,4 +1,4 @@
-"""Score and gap against training step, by algorithm. Call inside `theme.themed()`."""
+"""Score and gap against training step, by algorithm or tag. Call inside `theme.themed()`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -44,16 +44,24 @@ def comparable_groups(runs: Sequence[Run]) -> list[list[Run]]:
     return groups
 
 
-def series_charts(runs: Sequence[Run]) -> list[Figure]:
+def series_charts(runs: Sequence[Run], by: Sequence[str] = ()) -> list[Figure]:
     """Curves for comparable runs that state their training step, and a row for each other one."""
     stepped = [run for run in runs if run.checkpoint.train_steps is not None]
     if len(stepped) < 2:
-        return [_chart(runs, by_step=False)] if len(runs) > 1 else []
+        return [_chart(runs, by, by_step=False)] if len(runs) > 1 else []
     others = [run for run in runs if run.checkpoint.train_steps is None]
-    return [_chart(stepped, by_step=True), *([_chart(others, by_step=False)] if others else [])]
+    rows = [_chart(others, by, by_step=False)] if others else []
+    return [_chart(stepped, by, by_step=True), *rows]
 
 
-def _chart(runs: Sequence[Run], *, by_step: bool) -> Figure:
+def group_name(run: Run, by: Sequence[str]) -> str:
+    return ", ".join(
+        run.label(key) or "unnamed" if key == "algorithm" else f"{key}={run.tags.get(key, '')}"
+        for key in by or ["algorithm"]
+    )
+
+
+def _chart(runs: Sequence[Run], by: Sequence[str], *, by_step: bool) -> Figure:
     units = {return_unit(run.training).lower() for run in runs if run.gap.mean is not None}
     panels: list[tuple[str, str, Measure]] = [("Score", "Raw reward", lambda run: run.score)]
     if units:
@@ -67,10 +75,10 @@ def _chart(runs: Sequence[Run], *, by_step: bool) -> Figure:
         if axes is not row[0]:
             (axes.axhline if by_step else axes.axvline)(0, **DASHED)
         if by_step:
-            _draw_curves(axes, runs, measure)
+            _draw_curves(axes, runs, by, measure)
             axes.set(xlabel="Training step", ylabel=label)
         else:
-            _draw_rows(axes, runs, measure, named=axes is row[0])
+            _draw_rows(axes, runs, by, measure, named=axes is row[0])
             axes.set_xlabel(label)
     if by_step:
         figure.legend(*row[0].get_legend_handles_labels(), loc="outside right upper")
@@ -93,15 +101,15 @@ def estimate(runs: Sequence[Run], measure: Measure) -> Estimate:
     return mean, low, high
 
 
-def _draw_curves(axes: Axes, runs: Sequence[Run], measure: Measure) -> None:
+def _draw_curves(axes: Axes, runs: Sequence[Run], by: Sequence[str], measure: Measure) -> None:
     lines: dict[str, dict[Any, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        lines[run.checkpoint.algorithm or "unnamed"][run.checkpoint.train_steps].append(run)
-    for index, (algorithm, points) in enumerate(sorted(lines.items())):
+        lines[group_name(run, by)][run.checkpoint.train_steps].append(run)
+    for index, (name, points) in enumerate(sorted(lines.items())):
         colour, steps = theme.PALETTE[index % len(theme.PALETTE)], sorted(points)
         mean, low, high = np.transpose([estimate(points[step], measure) for step in steps])
         seeds = max(len({run.checkpoint.checkpoint_id for run in at}) for at in points.values())
-        label = shorten(algorithm, 24) + (f" ({seeds} training runs)" if seeds > 1 else "")
+        label = shorten(name, 40) + (f" ({seeds} training runs)" if seeds > 1 else "")
         marker = MARKERS[index % len(MARKERS)]
         sns.lineplot(
             x=steps, y=mean, color=colour, marker=marker, label=label, legend=False, ax=axes
@@ -123,11 +131,16 @@ def _keep_near(axes: Axes, figures: Sequence[Score | Gap]) -> None:
         axes.set_ylim(max(bottom, min(ends) - room), min(top, max(ends) + room))
 
 
-def _draw_rows(axes: Axes, runs: Sequence[Run], measure: Measure, *, named: bool) -> None:
+def _draw_rows(
+    axes: Axes, runs: Sequence[Run], by: Sequence[str], measure: Measure, *, named: bool
+) -> None:
+    runs = sorted(runs, key=lambda run: group_name(run, by)) if by else runs
     mean, low, high = np.transpose([estimate([run], measure) for run in runs])
     axes.hlines(range(len(runs)), low, high, color=theme.BLUE)
     axes.plot(mean, range(len(runs)), "o", color=theme.BLUE)
     names = [f"{run.run_id[:6]} {PurePath(run.checkpoint.path).name}" for run in runs]
+    if by:
+        names = [f"{group_name(run, by)}: {name}" for run, name in zip(runs, names, strict=True)]
     set_rows(axes, len(runs), names if named else (), longest=44)
     for row in np.flatnonzero(np.isnan(mean)).tolist():
         axes.text(0.02, row, "not known", transform=axes.get_yaxis_transform(), va="center")

@@ -67,13 +67,15 @@ class EvaluationForm(RequestFields):
     distributions: bool | None = None
     diagnostics: bool | None = None
     no_cache: bool | None = None
+    step: int | None = Field(default=None, ge=0)
+    tag: list[str] | None = Field(default=None, description="KEY=VALUE; repeat for more")
 
     def submission(self, max_episodes: int) -> Submission:
         """Refuses now whatever can be refused without reading a file."""
         options: dict[str, Any] = {}
         files = {}
         for field, value in self:
-            option = field.removesuffix("_file").removesuffix("_run")
+            option = "tags" if field == "tag" else field.removesuffix("_file").removesuffix("_run")
             if value is None:
                 continue
             if option in options:

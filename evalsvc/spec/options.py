@@ -9,6 +9,7 @@ from evalsvc.spec.atari import Serve
 from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
 from evalsvc.spec.protocol import EnvId, Risk
 from evalsvc.spec.results.measurements import Precision
+from evalsvc.spec.tags import Tags
 from evalsvc.system.files import DEFAULT_DB
 from evalsvc.system.user_code import Code
 
@@ -44,6 +45,8 @@ class EvaluateOptions(Frozen):
     # What to keep
     distributions: bool = False
     diagnostics: bool = False
+    step: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    tags: Tags = Field(default={})
     # Where to run
     device: Annotated[Device, AnyCase] = "auto"
     precision: Annotated[Precision, AnyCase] = "fp32"

@@ -31,7 +31,7 @@ ROWS_SHOWN = 5
     multiple=True,
     help="Add a source, or a quoted glob pattern, to a group of training runs.",
 )
-@click.option("--by", type=click.Choice(["algorithm"]), help="Group by what each file records.")
+@click.option("--by", metavar="algorithm|KEY", help="Group by each run's algorithm, or by a tag.")
 @evaluate_options
 @json_option
 def compare(
@@ -56,9 +56,7 @@ def compare(
             )
         groups.setdefault(name, []).append(source)
     with progress_bar() as progress:
-        result = compare_sources(
-            sources, groups=groups, by_algorithm=bool(by), progress=progress, **given(options)
-        )
+        result = compare_sources(sources, groups=groups, by=by, progress=progress, **given(options))
     if as_json:
         return click.echo(result.model_dump_json())
     if result.kind == "pair":

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evalsvc.cli.options import PATH, evaluate_options, given, json_option
+from evalsvc.cli.options import PATH, evaluate_options, given, json_option, step_option
 from evalsvc.cli.progress import progress_bar
 from evalsvc.system.errors import BadInput
 
@@ -13,6 +13,7 @@ from evalsvc.system.errors import BadInput
 @click.command()
 @click.argument("checkpoints", metavar="CKPT...", nargs=-1, required=True, type=PATH)
 @evaluate_options
+@step_option
 @click.option("--robustness", is_flag=True, help="Compare scores under each kind of randomness.")
 @json_option
 def evaluate(

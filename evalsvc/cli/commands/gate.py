@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from evalsvc.cli.options import PATH, Command, evaluate_options, json_option, together
+from evalsvc.cli.options import PATH, Command, evaluate_options, json_option, step_option, together
 from evalsvc.cli.progress import progress_bar
 from evalsvc.system.errors import BadInput
 
@@ -69,6 +69,7 @@ def typed_options(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]
 @click.argument("checkpoint", metavar="CKPT", type=PATH)
 @rule_options
 @evaluate_options
+@step_option
 @click.option("--junit", metavar="FILE", type=PATH, help="Write JUnit XML.")
 @click.option("--markdown", metavar="FILE", type=PATH, help="Append a Markdown summary.")
 @json_option

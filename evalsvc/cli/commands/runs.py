@@ -2,11 +2,12 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from evalsvc.cli.commands.sql import csv_option, json_option, output_format
-from evalsvc.cli.options import db_option
+from evalsvc.cli.options import db_option, tag_option
 
 COUNT = click.IntRange(0, 10**9)
 
@@ -23,17 +24,20 @@ def runs() -> None:
 @click.option("--env", help="Only environments whose id contains this.")
 @click.option("--algo", "algorithm", help="Only this training algorithm.")
 @click.option("--path", help="Only checkpoints whose path contains this.")
+@tag_option("Only runs with this tag.")
+@click.option("--by", metavar="KEY", help="Group the runs by this tag's value.")
 @click.option("--limit", type=COUNT, help="At most this many.  [default: 20 in a table, else all]")
 @click.option("--offset", type=COUNT, default=0, help="Skip this many of the newest.")
 @db_option
 @json_option
 @csv_option
 def list_(
-    db: Path, as_json: bool, as_csv: bool, limit: int | None, offset: int, **filters: str | None
+    db: Path, as_json: bool, as_csv: bool, limit: int | None, offset: int, **filters: Any
 ) -> None:
     """List evaluations, newest first."""
     from evalsvc.api.runs import RunRow, list_runs
     from evalsvc.api.sql import write_rows
+    from evalsvc.spec.tags import tags_text
 
     format_ = output_format(as_json, as_csv)
     if format_ != "table":
@@ -45,7 +49,7 @@ def list_(
     if not rows:
         click.echo(f"No such runs in {db}.", err=True)
         return
-    brief = [
+    brief: list[tuple[Any, ...]] = [
         (
             row.run_id[:12],
             f"{row.created_at:%Y-%m-%d %H:%M}",
@@ -56,10 +60,17 @@ def list_(
             row.score_mean,
             row.overestimation_gap,
             row.path,
+            tags_text(row.tags),
         )
         for row in rows[:shown]
     ]
-    write_rows(("run", "when (UTC)", "env", "episodes", "score", "gap", "path"), brief, sys.stdout)
+    header = ["run", "when (UTC)", "env", "episodes", "score", "gap", "path", "tags"]
+    if not any(row.tags for row in rows[:shown]):
+        header, brief = header[:-1], [line[:-1] for line in brief]
+    if by := filters["by"]:
+        header = [by, *header]
+        brief = [(row.tags.get(by), *line) for row, line in zip(rows, brief, strict=False)]
+    write_rows(header, brief, sys.stdout)
     if len(rows) > shown:
         click.echo(f"There are more: add --offset {offset + shown}, or raise --limit.", err=True)
 

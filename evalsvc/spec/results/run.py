@@ -59,3 +59,7 @@ class Run(Frozen):
     states_sha256: str | None = Field(
         default=None, description="Of the per-state Parquet file; set when the run is stored"
     )
+
+    def label(self, key: str) -> str | None:
+        """What it is grouped by: its tag, or for `algorithm` with no such tag, the file's own."""
+        return self.tags.get(key, self.checkpoint.algorithm if key == "algorithm" else None)
