@@ -47,7 +47,8 @@ CREATE TABLE state_rows (
   "return_p50" FLOAT,
   "return_p95" FLOAT,
   "return_cvar25" FLOAT,
-  "distribution" FLOAT[][]
+  "distribution" FLOAT[][],
+  "policy" FLOAT[]
 );
 COMMENT ON TABLE state_rows IS 'The rows behind the view states';
 COMMENT ON COLUMN state_rows."record_number" IS 'The order in which this store took records in';
@@ -55,12 +56,12 @@ COMMENT ON COLUMN state_rows."episode" IS 'The episode''s place in the run, from
 COMMENT ON COLUMN state_rows."step" IS 'The agent step within the episode, from 0';
 COMMENT ON COLUMN state_rows."action" IS 'The action executed, from 0; its Q is q[action + 1]';
 COMMENT ON COLUMN state_rows."reward" IS 'Raw reward for this step';
-COMMENT ON COLUMN state_rows."value" IS 'V; the mean of Q where runs.value_derived';
-COMMENT ON COLUMN state_rows."advantage" IS 'Centred advantage by action: q less value';
-COMMENT ON COLUMN state_rows."q" IS 'Q by action';
+COMMENT ON COLUMN state_rows."value" IS 'V, in reward units; the mean of Q where runs.value_derived';
+COMMENT ON COLUMN state_rows."advantage" IS 'Centred advantage by action: q less value; null with no q';
+COMMENT ON COLUMN state_rows."q" IS 'Q by action; null for an agent that has none';
 COMMENT ON COLUMN state_rows."mc_return" IS 'Realised discounted return in training''s units; null where truncation hides the tail or those units are unknown';
 COMMENT ON COLUMN state_rows."raw_advantage" IS 'A dueling stream''s output before centring, else null';
-COMMENT ON COLUMN state_rows."action_gap" IS 'Best Q less second best';
+COMMENT ON COLUMN state_rows."action_gap" IS 'Best Q less second best; with no Q, the same of policy';
 COMMENT ON COLUMN state_rows."td_error" IS 'One-step TD error in training''s units';
 COMMENT ON COLUMN state_rows."life_lost" IS 'Whether this step cost a life';
 COMMENT ON COLUMN state_rows."stalled" IS 'Whether this state lies in a stretch where play went nowhere';
@@ -71,6 +72,7 @@ COMMENT ON COLUMN state_rows."return_p50" IS 'Median of the executed action''s p
 COMMENT ON COLUMN state_rows."return_p95" IS '95th percentile of the executed action''s predicted return; null for a scalar head';
 COMMENT ON COLUMN state_rows."return_cvar25" IS 'Mean of the worst quarter of the executed action''s predicted return; null for a scalar head';
 COMMENT ON COLUMN state_rows."distribution" IS 'By action, the masses on runs.support or the quantiles at runs.taus; kept on request';
+COMMENT ON COLUMN state_rows."policy" IS 'The probability of each action; null for an agent with Q';
 
 CREATE TABLE runs (
   "run_id" VARCHAR,
@@ -116,6 +118,9 @@ CREATE TABLE runs (
   "risk" VARCHAR,
   "noisy" BOOLEAN,
   "action_mask" BOOLEAN,
+  "sampled" BOOLEAN,
+  "agent_kind" VARCHAR,
+  "recurrent" BOOLEAN,
   "action_names" VARCHAR[],
   "model_sha256" VARCHAR,
   "model_bytes" BIGINT,
@@ -149,6 +154,7 @@ CREATE TABLE runs (
   "td_error_mean_abs" DOUBLE,
   "top_action_share" DOUBLE,
   "max_q" DOUBLE,
+  "policy_entropy" DOUBLE,
   "random_score" DOUBLE,
   "probe_set" VARCHAR,
   "probe_states" BIGINT,
@@ -189,12 +195,12 @@ COMMENT ON COLUMN runs."score_max" IS 'Highest episode score';
 COMMENT ON COLUMN runs."distinct_episodes" IS 'Episodes that repeat no earlier one';
 COMMENT ON COLUMN runs."episodes_cut_short" IS 'Episodes that a cap ended before the game did';
 COMMENT ON COLUMN runs."human_normalised" IS '0 is random play, 1 a human''s; only for whole games of the Atari 57';
-COMMENT ON COLUMN runs."overestimation_gap" IS 'Mean Q of the executed action less the realised return';
+COMMENT ON COLUMN runs."overestimation_gap" IS 'Mean Q of the action taken, or V, less the realised return';
 COMMENT ON COLUMN runs."gap_ci_low" IS 'Low end of the gap''s 95% interval, resampling whole episodes';
 COMMENT ON COLUMN runs."gap_ci_high" IS 'High end of the gap''s 95% interval';
 COMMENT ON COLUMN runs."gap_coverage" IS 'The share of states that count towards the gap';
 COMMENT ON COLUMN runs."gap_episodes_left_out" IS 'Episodes with no state that counts';
-COMMENT ON COLUMN runs."gap_mean_q" IS 'Mean Q of the executed action over those states';
+COMMENT ON COLUMN runs."gap_mean_q" IS 'Mean Q of the executed action, or V, over those states';
 COMMENT ON COLUMN runs."gap_mean_return" IS 'Mean realised return over those states';
 COMMENT ON COLUMN runs."gap_null_reason" IS 'Why the gap is null';
 COMMENT ON COLUMN runs."gap_exact" IS 'The gap against Q*, where that is known';
@@ -210,17 +216,20 @@ COMMENT ON COLUMN runs."serve" IS 'Help with serving, such as none, fire or sb3'
 COMMENT ON COLUMN runs."risk" IS 'The risk measure that chose actions; null for the mean';
 COMMENT ON COLUMN runs."noisy" IS 'Whether noisy layers drew noise';
 COMMENT ON COLUMN runs."action_mask" IS 'Whether only the actions that the env allows were played';
+COMMENT ON COLUMN runs."sampled" IS 'Whether actions were drawn from the policy';
+COMMENT ON COLUMN runs."agent_kind" IS 'How it chooses actions, such as q or actor_critic';
+COMMENT ON COLUMN runs."recurrent" IS 'Whether it carries a memory from step to step';
 COMMENT ON COLUMN runs."action_names" IS 'The name of action a is action_names[a + 1]';
 COMMENT ON COLUMN runs."model_sha256" IS 'SHA-256 of the ONNX file, which is kept beside the store';
 COMMENT ON COLUMN runs."model_bytes" IS 'Size of the ONNX file';
-COMMENT ON COLUMN runs."head" IS 'scalar, categorical, quantile or implicit';
+COMMENT ON COLUMN runs."head" IS 'scalar, categorical, quantile, implicit or policy';
 COMMENT ON COLUMN runs."support" IS 'The return at each atom of a categorical head';
 COMMENT ON COLUMN runs."taus" IS 'The level of each quantile of a quantile or implicit head';
-COMMENT ON COLUMN runs."value_derived" IS 'Whether value is the mean of Q, not a dueling stream''s output';
+COMMENT ON COLUMN runs."value_derived" IS 'Whether value is the mean of Q, not an output of its own';
 COMMENT ON COLUMN runs."parity_states" IS 'States of real play on which ONNX met its reference';
-COMMENT ON COLUMN runs."max_abs_error" IS 'Largest error of ONNX''s Q against the reference';
-COMMENT ON COLUMN runs."mean_abs_error" IS 'Mean error of ONNX''s Q against the reference';
-COMMENT ON COLUMN runs."max_abs_q" IS 'Largest |Q|, the scale against which to read those errors';
+COMMENT ON COLUMN runs."max_abs_error" IS 'Largest error of ONNX''s Q, or policy and V, against the reference';
+COMMENT ON COLUMN runs."mean_abs_error" IS 'Mean of those errors';
+COMMENT ON COLUMN runs."max_abs_q" IS 'Largest of those outputs, the scale against which to read those errors';
 COMMENT ON COLUMN runs."action_agreement" IS 'The share of those states with the reference''s greedy action';
 COMMENT ON COLUMN runs."max_rebuild_error" IS 'Largest |V + A - Q|';
 COMMENT ON COLUMN runs."compute_type" IS 'The type in which the provider really multiplied';
@@ -239,10 +248,11 @@ COMMENT ON COLUMN runs."peak_vram_bytes" IS 'Peak GPU memory; null without a GPU
 COMMENT ON COLUMN runs."vram_context_bytes" IS 'The share of CUDA''s context and libraries in that';
 COMMENT ON COLUMN runs."vram_model_bytes" IS 'The share of the model''s weights and buffers';
 COMMENT ON COLUMN runs."command" IS 'A command that makes this run again';
-COMMENT ON COLUMN runs."action_gap_mean" IS 'Mean of best Q less second best, outside stalls';
+COMMENT ON COLUMN runs."action_gap_mean" IS 'Mean of best Q or probability less second best, outside stalls';
 COMMENT ON COLUMN runs."td_error_mean_abs" IS 'Mean absolute TD error outside stalls, in training''s units';
 COMMENT ON COLUMN runs."top_action_share" IS 'Share of states, outside stalls, with the commonest best action';
-COMMENT ON COLUMN runs."max_q" IS 'The largest Q of any state and action';
+COMMENT ON COLUMN runs."max_q" IS 'The largest Q, or else V, of any state';
+COMMENT ON COLUMN runs."policy_entropy" IS 'Mean entropy of the policy outside stalls, in nats';
 COMMENT ON COLUMN runs."random_score" IS 'Mean score of random play: published for Atari, else measured';
 COMMENT ON COLUMN runs."probe_set" IS 'States behind the unit figures: the run''s own, or one set for all agents';
 COMMENT ON COLUMN runs."probe_states" IS 'Distinct states in that set';
@@ -551,7 +561,8 @@ CREATE OR REPLACE VIEW states AS SELECT
   "return_p50",
   "return_p95",
   "return_cvar25",
-  "distribution"
+  "distribution",
+  "policy"
 FROM state_rows
 JOIN (SELECT record_number, record_id AS run_id FROM records) USING (record_number);
 COMMENT ON VIEW states IS 'One state of an episode, and what the agent made of it';
@@ -560,12 +571,12 @@ COMMENT ON COLUMN states."episode" IS 'The episode''s place in the run, from 0';
 COMMENT ON COLUMN states."step" IS 'The agent step within the episode, from 0';
 COMMENT ON COLUMN states."action" IS 'The action executed, from 0; its Q is q[action + 1]';
 COMMENT ON COLUMN states."reward" IS 'Raw reward for this step';
-COMMENT ON COLUMN states."value" IS 'V; the mean of Q where runs.value_derived';
-COMMENT ON COLUMN states."advantage" IS 'Centred advantage by action: q less value';
-COMMENT ON COLUMN states."q" IS 'Q by action';
+COMMENT ON COLUMN states."value" IS 'V, in reward units; the mean of Q where runs.value_derived';
+COMMENT ON COLUMN states."advantage" IS 'Centred advantage by action: q less value; null with no q';
+COMMENT ON COLUMN states."q" IS 'Q by action; null for an agent that has none';
 COMMENT ON COLUMN states."mc_return" IS 'Realised discounted return in training''s units; null where truncation hides the tail or those units are unknown';
 COMMENT ON COLUMN states."raw_advantage" IS 'A dueling stream''s output before centring, else null';
-COMMENT ON COLUMN states."action_gap" IS 'Best Q less second best';
+COMMENT ON COLUMN states."action_gap" IS 'Best Q less second best; with no Q, the same of policy';
 COMMENT ON COLUMN states."td_error" IS 'One-step TD error in training''s units';
 COMMENT ON COLUMN states."life_lost" IS 'Whether this step cost a life';
 COMMENT ON COLUMN states."stalled" IS 'Whether this state lies in a stretch where play went nowhere';
@@ -576,3 +587,4 @@ COMMENT ON COLUMN states."return_p50" IS 'Median of the executed action''s predi
 COMMENT ON COLUMN states."return_p95" IS '95th percentile of the executed action''s predicted return; null for a scalar head';
 COMMENT ON COLUMN states."return_cvar25" IS 'Mean of the worst quarter of the executed action''s predicted return; null for a scalar head';
 COMMENT ON COLUMN states."distribution" IS 'By action, the masses on runs.support or the quantiles at runs.taus; kept on request';
+COMMENT ON COLUMN states."policy" IS 'The probability of each action; null for an agent with Q';

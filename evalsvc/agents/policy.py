@@ -11,7 +11,7 @@ from evalsvc.spec.episode import Flags
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.signature import MAIN_GRAPH, Arrays, Signature
 
-EXPLORATION_STREAM, NOISE_STREAM = 1, 2
+EXPLORATION_STREAM, NOISE_STREAM, SAMPLE_STREAM = 1, 2, 3
 Choice = tuple[NDArray[np.intp], Arrays]
 """The best action of each state, and the outputs that lie behind it."""
 

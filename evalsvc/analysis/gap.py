@@ -24,16 +24,19 @@ class GapTally:
         self._facts = facts
         self._missing: dict[str, None] = {}
         self._sums: list[tuple[float, float, int]] = []
-        self._steps = 0
+        self._steps, self._predicts = 0, True
 
     def add(self, analysed: AnalysedEpisode) -> None:
         episode, kept = analysed.episode, analysed.in_gap
         self._missing |= dict.fromkeys(missing_facts(episode, self._facts))
         self._steps += episode.steps
+        self._predicts = not np.isnan(episode.value[0])
         q_sum = episode.predicted_return[kept].sum(dtype=np.float64)
         self._sums.append((q_sum, analysed.mc_return[kept].sum(), int(kept.sum())))
 
     def result(self, distinct: Flags, interval: Callable[..., Interval] = ratio_interval) -> Gap:
+        if not self._predicts:
+            return _unknown("The agent predicts no return: it has no Q and no critic.", None)
         if self._missing:
             return _unknown(
                 f"The checkpoint does not state its {' or '.join(self._missing)}. "

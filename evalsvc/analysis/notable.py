@@ -11,11 +11,11 @@ STEPS_BEFORE_LOST_LIFE = 5
 
 def notable_steps(timeline: Timeline) -> dict[Moment, list[int]]:
     """Each kind's steps: one for a largest, one a life, none where the kind does not apply."""
-    taken_q = timeline.q[np.arange(timeline.steps), timeline.action]
+    excess = timeline.predicted_return - timeline.mc_return
     lost = np.flatnonzero(timeline.life_lost)
     return {
         "action-gap": _largest(timeline.action_gap.astype(np.float64)),
-        "overestimate": _largest(np.where(timeline.in_gap, taken_q - timeline.mc_return, np.nan)),
+        "overestimate": _largest(np.where(timeline.in_gap, excess, np.nan)),
         "surprise": _largest(np.abs(timeline.td_error)),
         "life-lost": (lost - STEPS_BEFORE_LOST_LIFE).clip(0).tolist(),
     }

@@ -44,7 +44,7 @@ def best_support(
     """
 
     def moved(episode: Episode, low: float, high: float) -> Episode:
-        share = (episode.q - played[0]) / (played[1] - played[0])
+        share = (episode.preferences - played[0]) / (played[1] - played[0])
         return replace(episode, q=(low + share * (high - low)).astype(np.float32))
 
     return min(

@@ -38,7 +38,8 @@ def missing_facts(episode: Episode, facts: TrainingFacts) -> list[str]:
 def training_rewards(episode: Episode, facts: TrainingFacts) -> Doubles:
     if facts.reward_clip == "sign":
         return np.sign(episode.rewards)
-    return episode.rewards.clip(-1, 1) if facts.reward_clip else episode.rewards
+    limit = 1 if facts.reward_clip else facts.reward_limit
+    return episode.rewards.clip(-limit, limit) if limit else episode.rewards
 
 
 def terminals(episode: Episode, facts: TrainingFacts) -> Flags:
@@ -92,10 +93,10 @@ def tail_return(episode: Episode, longer: Episode, facts: TrainingFacts) -> floa
 
 
 def td_errors(episode: Episode, facts: TrainingFacts) -> Doubles:
-    """r + gamma max Q(s') - Q(s, a), [T]; NaN at a cap, and where a fact is missing."""
+    """r + gamma max Q(s') - Q(s, a), or the same of V; NaN at a cap and where a fact is missing."""
     if facts.gamma is None or missing_facts(episode, facts):
         return np.full(episode.steps, np.nan)
-    next_value = np.append(episode.q[1:].max(axis=1), np.nan)
+    next_value = np.append(episode.best_return[1:], np.nan)
     future = np.where(terminals(episode, facts), 0, facts.gamma * next_value)
     return np.asarray(training_rewards(episode, facts) + future - episode.predicted_return)
 

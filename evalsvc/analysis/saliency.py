@@ -1,7 +1,7 @@
 """Saliency by occlusion, which needs no gradient and so works on any kept ONNX model."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from evalsvc.spec.episode import Doubles, Floats
 from evalsvc.spec.results.belief import Saliency
+from evalsvc.spec.signature import Arrays, preferences
 
-Infer = Callable[[NDArray[Any]], Mapping[str, Floats]]
+Infer = Callable[[NDArray[Any]], Arrays]
 GRID = 21
 """Blurred spots along each side of an image."""
 
@@ -31,7 +32,7 @@ def image_saliency(infer: Infer, image: NDArray[Any]) -> Saliency:
         variants = variants.round() if image.dtype.kind == "u" else variants
         changes.append(_changes(infer, image, variants.astype(image.dtype)))
     value, advantage = np.stack(changes, axis=1)
-    return Saliency(value, advantage)
+    return Saliency(value, advantage, of_policy="q" not in infer(image[None]))
 
 
 def vector_saliency(infer: Infer, vector: NDArray[Any], usual: NDArray[Any]) -> Saliency:
@@ -43,7 +44,7 @@ def vector_saliency(infer: Infer, vector: NDArray[Any], usual: NDArray[Any]) -> 
         variants = np.where(hidden, usual.ravel(), vector.ravel()).astype(vector.dtype)
         changes.append(_changes(infer, vector, variants.reshape(-1, *vector.shape)))
     value, advantage = np.concatenate(changes, axis=1)
-    return Saliency(value, advantage)
+    return Saliency(value, advantage, of_policy="q" not in infer(vector[None]))
 
 
 def _spots(side: int, sigma: float) -> Floats:
@@ -54,8 +55,10 @@ def _spots(side: int, sigma: float) -> Floats:
 
 
 def _changes(infer: Infer, original: NDArray[Any], variants: NDArray[Any]) -> Doubles:
-    """[2, variants]: the change in V, and in the centred A of the original's greedy action."""
+    """[2, variants]: the change in V, and in the greedy action's centred A or probability."""
     outputs = infer(np.concatenate([original[None], variants]))
-    greedy = outputs["q"][0].argmax()
-    both = np.stack([outputs["value"][:, 0], outputs["advantage"][:, greedy]]).astype(np.float64)
+    worth = preferences(outputs)
+    chosen = outputs.get("advantage", worth)[:, worth[0].argmax()]
+    value = outputs["value"][:, 0] if "value" in outputs else np.zeros_like(chosen)
+    both = np.stack([value, chosen]).astype(np.float64)
     return np.abs(both[:, 1:] - both[:, :1])

@@ -10,9 +10,9 @@ from evalsvc.spec.episode import AnalysedEpisode, Episode, Floats
 from evalsvc.spec.network import Head
 
 
-def action_gaps(q: Floats) -> Floats:
-    """Best Q less second best, [T]; 0 where there is one action."""
-    top = np.sort(q, axis=1)[:, -2:]
+def action_gaps(preferences: Floats) -> Floats:
+    """The best less the second best, [T]; 0 where there is one action."""
+    top = np.sort(preferences, axis=1)[:, -2:]
     return np.asarray(top[:, -1] - top[:, 0])
 
 
@@ -26,8 +26,8 @@ def analyse(
         episode=episode,
         mc_return=returns,
         stalled=stalled,
-        in_gap=~np.isnan(returns) & ~stalled,
-        action_gap=action_gaps(episode.q),
+        in_gap=~np.isnan(returns + episode.value) & ~stalled,
+        action_gap=action_gaps(episode.preferences),
         td_error=td_errors(episode, facts),
         return_summary=None if taken is None else summarise(taken, head),
     )

@@ -13,7 +13,7 @@ from evalsvc.analysis.distributions import cvar
 from evalsvc.analysis.notable import notable_steps
 from evalsvc.analysis.saliency import Infer, image_saliency, vector_saliency
 from evalsvc.playback.rerun import Rerun
-from evalsvc.playback.stored_run import StoredRun, output_kind
+from evalsvc.playback.stored_run import PREDICTED_RETURN, StoredRun, output_kind
 from evalsvc.spec.results.belief import (
     MOMENTS,
     Belief,
@@ -35,7 +35,7 @@ DEFAULT_CVAR_ALPHA = 0.25
 # For each moment: which states qualify, how they rank, and what to say if none does.
 _SEARCHES: dict[Moment, tuple[str, str, str]] = {
     "action-gap": ("true", "action_gap", "it has no states"),
-    "overestimate": ("in_gap", "q[action + 1] - mc_return", "no realised return is known"),
+    "overestimate": ("in_gap", f"{PREDICTED_RETURN} - mc_return", "no realised return is known"),
     "surprise": ("td_error IS NOT NULL", "abs(td_error)", "no TD error is known"),
     "life-lost": ("life_lost", "-episode", "no life is lost"),
 }
@@ -118,7 +118,8 @@ def _at_state(path: Path, rerun: Rerun, step: int) -> Infer:
     from evalsvc.playback.kept_model import KeptModel  # most figures need no ONNX Runtime
 
     model = KeptModel(path, rerun.run.protocol)
-    others = model.inputs_at(rerun.replay(), step) if rerun.run.model.recurrent else {}
+    has_others = rerun.run.model.recurrent or rerun.run.protocol.action_mask
+    others = model.inputs_at(rerun.replay(), step) if has_others else {}
 
     def infer(observations: NDArray[Any]) -> Arrays:
         repeated = take(others, np.zeros(len(observations), np.intp))
@@ -154,7 +155,7 @@ def _distributions(
     infer: Callable[[], Infer],
 ) -> ReturnDistributions | None:
     head, protocol = stored.run.model.head, stored.run.protocol
-    if head.kind == "scalar":
+    if not (head.support or head.taus):
         return None
     [(kept,)] = stored.rows(
         "SELECT distribution FROM run_states WHERE episode = $episode AND step = $step",
@@ -184,11 +185,16 @@ def _belief(
     scene: Scene,
     distributions: ReturnDistributions | None,
 ) -> Belief:
-    q, value, advantage = timeline.q[step], float(timeline.value[step]), timeline.advantage[step]
-    raw = None if timeline.raw_advantage is None else timeline.raw_advantage[step].astype(float)
-    # A run does not record its centring, so Q is rebuilt by the one that the raw stream fits.
-    centred = [advantage.astype(float)] if raw is None else [raw - raw.mean(), raw - raw.max(), raw]
-    realised = timeline.mc_return[step]
+    q, advantage, raw, policy = (
+        None if column is None else column[step].tolist()
+        for column in (timeline.q, timeline.advantage, timeline.raw_advantage, timeline.policy)
+    )
+    value, realised, rebuild_error = float(timeline.value[step]), timeline.mc_return[step], None
+    if q and advantage:
+        # A run does not record its centring, so Q is rebuilt by the one that the raw stream fits.
+        centres = (np.mean(raw), max(raw), 0) if raw else (0,)
+        rebuilt = (value + np.subtract(raw or advantage, centre) for centre in centres)
+        rebuild_error = min(np.abs(one - q).max() for one in rebuilt)
     return Belief(
         run_id=stored.run.run_id,
         episode=timeline.episode,
@@ -196,15 +202,16 @@ def _belief(
         chosen_as=at and MOMENTS[at],
         action_names=stored.run.action_names,
         action=int(timeline.action[step]),
-        greedy_action=int(q.argmax()),
+        greedy_action=int(timeline.preferences[step].argmax()),
         reward=timeline.reward[step],
         mc_return=None if np.isnan(realised) else realised,
-        value=value,
+        value=None if np.isnan(value) else value,
         value_derived=stored.run.model.value_derived,
-        raw_advantage=None if raw is None else raw.tolist(),
-        advantage=advantage.tolist(),
-        q=q.tolist(),
-        rebuild_error=min(np.abs(value + shifted - q).max() for shifted in centred),
+        raw_advantage=raw,
+        advantage=advantage,
+        q=q,
+        policy=policy,
+        rebuild_error=rebuild_error,
         observation=None if scene.observation.ndim == 3 else scene.observation.ravel().tolist(),
         distributions=distributions,
     )

@@ -15,7 +15,11 @@ from evalsvc.system.errors import BadInput
 from evalsvc.system.files import atomic_path
 
 FORMAT = "evalsvc"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_FIRST_PLAY_SETTINGS = {
+    *("env", "epsilon", "max_steps", "sticky_prob", "noop_max", "frame_skip", "max_frames"),
+    *("full_action_space", "serve", "risk", "noisy"),
+}
 _LIBRARIES = ("evalsvc", "torch", "numpy", "gymnasium", "ale-py")
 
 
@@ -35,7 +39,7 @@ def write_checkpoint(
 
     document = {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+        "format_version": _oldest_format(weights.network, training, play),
         "algorithm": str(algorithm),
         "step": int(step),
         "seed": int(seed),
@@ -51,13 +55,30 @@ def write_checkpoint(
         torch.save(document, file)
 
 
+def _oldest_format(network: Network, training: TrainingFacts, play: PlaySettings) -> int:
+    """A file that uses nothing new stays readable by the first release."""
+    layers = [layer for _, layer, _ in network.layers()]
+    parts = (network, network.observation, network.head, training, *layers)
+    is_new = (
+        any(
+            field.exclude_if and not field.exclude_if(getattr(part, name))
+            for part in parts
+            for name, field in type(part).model_fields.items()
+        )
+        or network.head.kind == "policy"
+        or any(layer.activation == "prelu" for layer in layers)
+        or play.model_dump(exclude_none=True).keys() - _FIRST_PLAY_SETTINGS
+    )
+    return FORMAT_VERSION if is_new else 1
+
+
 def is_native(document: dict[str, Any]) -> bool:
     return isinstance(document.get("format"), str) and document["format"] == FORMAT
 
 
 def read_native(document: dict[str, Any]) -> Contents:
     found = count(document["format_version"])
-    if found != FORMAT_VERSION:
+    if found not in (1, FORMAT_VERSION):
         raise BadInput(
             f"it has format version {found}, and this evalsvc reads up to {FORMAT_VERSION}. "
             "Upgrade evalsvc to read this newer file."

@@ -81,6 +81,7 @@ def protocol_options(command: Command) -> Command:
         _option("--serve", "RULE", "Press FIRE for an Atari agent: none, fire, sb3, ..."),
         _option("--risk", "cvar:ALPHA", "Play the risk-averse policy of a distributional agent."),
         _flag("--noisy/--no-noisy", "Play noisy layers with seeded noise, not their means."),
+        _flag("--sample/--no-sample", "Draw from a policy, by the seed; else play its likeliest."),
         _flag("--action-mask/--no-action-mask", "Play only actions that the env's mask allows."),
     )(command)
 

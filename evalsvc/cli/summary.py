@@ -5,7 +5,15 @@ from pathlib import Path
 
 import click
 
-from evalsvc.report.wording import cut_short, interval, number, percent, rules, size
+from evalsvc.report.wording import (
+    cut_short,
+    interval,
+    number,
+    percent,
+    prediction_name,
+    rules,
+    size,
+)
 from evalsvc.spec.results.diagnostics import Finding
 from evalsvc.spec.results.run import Run
 
@@ -57,8 +65,9 @@ def _gap(run: Run) -> str:
         text = f"unknown. {gap.null_reason}"
     else:
         text = (
-            f"{with_interval(gap.mean, gap.ci_low, gap.ci_high)}: Q {number(gap.mean_q)} against "
-            f"a return of {number(gap.mean_return)}, on {percent(gap.coverage)} of states"
+            f"{with_interval(gap.mean, gap.ci_low, gap.ci_high)}: {prediction_name(run)} "
+            f"{number(gap.mean_q)} against a return of {number(gap.mean_return)}, "
+            f"on {percent(gap.coverage)} of states"
         )
         if gap.episodes_left_out:
             text += f"; {gap.episodes_left_out} of {len(run.episodes)} episodes had none to count"

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from evalsvc.agents.policy import best_allowed
 from evalsvc.analysis.scores.aggregate import episode_improvement
 from evalsvc.analysis.scores.contrast import parting_step, regrets, score_difference, score_estimate
 from evalsvc.evaluation.play import infer, sample_states
@@ -12,6 +13,7 @@ from evalsvc.rollout.pool import Pool
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.results.comparison import ChangedState, Entry, PairComparison, Parting
 from evalsvc.spec.results.run import Run
+from evalsvc.spec.signature import preferences
 from evalsvc.store.saved_run import SavedRun
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput, NotFound
@@ -74,19 +76,21 @@ def _changed_states(
     for played_by, player, run in zip(PLAYED_BY, players, runs, strict=True):
         seeds = [episode.seed for episode in run.episodes if episode.duplicate_of is None]
         sampled = sample_states(player, seeds[:EPISODES_OF_EACH], STATES_OF_EACH)
-        first_q, second_q = (infer(one, sampled.inputs)["q"] for one in players)
-        regret = regrets(first_q, second_q)
+        first_q, second_q = (preferences(infer(one, sampled.inputs)) for one in players)
+        first, second = (best_allowed(worth, sampled.inputs) for worth in (first_q, second_q))
+        allowed = sampled.inputs.get("mask", True)
+        regret = regrets(*(np.where(allowed, worth, -np.inf) for worth in (first_q, second_q)))
         states += len(regret)
         changed += [
             ChangedState(
                 played_by=played_by,
                 seed=sampled.seeds[row],
                 step=sampled.steps[row],
-                actions=(names[first_q[row].argmax()], names[second_q[row].argmax()]),
+                actions=(names[first[row]], names[second[row]]),
                 q=(first_q[row].tolist(), second_q[row].tolist()),
                 regret=regret[row],
             )
-            for row in np.flatnonzero(first_q.argmax(axis=1) != second_q.argmax(axis=1))
+            for row in np.flatnonzero(first != second)
         ]
     return states, changed
 

@@ -80,6 +80,7 @@ def resolve_protocol(
         risk=play.risk,
         noisy=bool(play.noisy),
         action_mask=bool(play.action_mask),
+        sample=bool(play.sample),
         env_factory=env_factory,
     )
 

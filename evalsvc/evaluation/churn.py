@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from evalsvc.evaluation.prepared import PreparedAgent
-from evalsvc.spec.signature import Arrays
+from evalsvc.spec.signature import Arrays, preferences
 from evalsvc.store.errors import StoreLocked
 from evalsvc.store.store import Store
 from evalsvc.system.errors import NotFound
@@ -38,7 +38,7 @@ def churn(prepared: PreparedAgent, store: Store, states: Arrays) -> dict[str, An
         earlier = store.model_path(sha256).resolve()
         if PurePath(path).parent == PurePath(checkpoint.path).parent and earlier.is_file():
             then, now = (
-                prepared.pool.infer(rollout, states)["q"].argmax(axis=1)
+                preferences(prepared.pool.infer(rollout, states)).argmax(axis=1)
                 for rollout in (replace(prepared.rollout, model=earlier), prepared.rollout)
             )
             return {

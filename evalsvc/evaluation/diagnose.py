@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,7 +53,8 @@ class Diagnosis:
             action_gap_mean=totals.action_gap.value,
             td_error_mean_abs=totals.td_error.value,
             top_action_share=totals.top_action_share,
-            max_q=totals.max_q,
+            max_q=totals.max_q if math.isfinite(totals.max_q) else None,
+            policy_entropy=totals.entropy.value,
             **self._calibration.figures(returns_known=gap.mean is not None),
             **probed,
         )

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 import numpy as np
 
 from evalsvc.envs.tabular import PROBLEMS
-from evalsvc.spec.episode import Episode
+from evalsvc.spec.episode import Episode, predicted_return
 from evalsvc.spec.protocol import Protocol
 
 
 def exact_gap(protocol: Protocol, gamma: float | None, episodes: Iterable[Episode]) -> float | None:
-    """The mean of Q less Q* over every executed action; None where Q* is not known."""
+    """The mean of Q less Q* over every executed action, or of V less V*; None where not known."""
     if gamma is None or protocol.own_env or protocol.env_id not in PROBLEMS:
         return None
     problem = PROBLEMS[protocol.env_id]()
     optimal = problem.optimal_q(gamma)
     total, steps = 0.0, 0
     for episode in episodes:
-        believed = episode.q[np.arange(episode.steps), episode.actions]
-        true = optimal[problem.states_visited(episode.actions), episode.actions]
-        total += float((believed - true).sum())
+        true = optimal[problem.states_visited(episode.actions)]
+        best = predicted_return(None if episode.q is None else true, true.max(1), episode.actions)
+        total += float((episode.predicted_return - best).sum())
         steps += episode.steps
-    return total / steps if steps else None
+    return total / steps if steps and np.isfinite(total) else None

@@ -8,15 +8,16 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load, save
 
 from evalsvc.evaluation.play import episodes, infer, sample_states
 from evalsvc.evaluation.prepared import PreparedAgent
-from evalsvc.export.parity import check_parity, disagreement, reference_along, reference_q
+from evalsvc.export.parity import check_parity, disagreement, reference_along, reference_outputs
 from evalsvc.export.precision import compute_type
 from evalsvc.rollout.replay import Replay
 from evalsvc.runtime.engine import CPU_PROVIDER
 from evalsvc.spec.agent import Agent, UserModule, Weights
-from evalsvc.spec.episode import Doubles, Episode
+from evalsvc.spec.episode import Episode
 from evalsvc.spec.results.measurements import Parity
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.signature import Arrays, batch_length, concatenate, take
@@ -28,18 +29,16 @@ FOLLOWED_STEPS = 2000
 """Of an episode along which a recurrent reference carries its own memory."""
 
 
-def measure_parity(
-    prepared: PreparedAgent, states: Arrays, reference: Doubles, seed: int
-) -> Parity:
+def measure_parity(prepared: PreparedAgent, states: Arrays, reference: Arrays, seed: int) -> Parity:
     """Raises an error where the model is further from the reference than rounding explains."""
     outputs, body = infer(prepared, states), prepared.agent.body
-    _refuse_disagreement(prepared, states, outputs["q"], reference)
+    _refuse_disagreement(prepared, states, outputs, reference)
     if isinstance(body, Weights) and body.network.memory_size:
         [episode] = episodes(prepared, [seed])
         along = reference_along(body, islice(_replayed(prepared, episode), FOLLOWED_STEPS))
-        q, value = episode.q[: len(along)], episode.value[: len(along), None]
-        played = {"q": q, "value": value, "advantage": q - value}
-        outputs, reference = concatenate([played, outputs]), np.concatenate([along, reference])
+        played = take(_recorded(episode), slice(batch_length(along)))
+        played = {name: array for name, array in played.items() if name in outputs}
+        outputs, reference = concatenate([played, outputs]), concatenate([along, reference])
     types = compute_type(
         prepared.model.precision,
         prepared.rollout.model.read_bytes(),
@@ -57,8 +56,13 @@ def check_export(prepared: PreparedAgent, seeds: Sequence[int]) -> None:
 def parity_against(prepared: PreparedAgent, run: Run, reference: Agent) -> Parity:
     """Against another checkpoint's weights, on states from the run's episodes."""
     states = sample_states(prepared, [episode.seed for episode in run.episodes]).inputs
-    outputs = infer(prepared, states)
-    return check_parity(reference, reference_q(reference, states), outputs, run.parity.compute_type)
+    outputs, expected = infer(prepared, states), reference_outputs(reference, states)
+    if ("q" in outputs) != ("q" in expected):
+        raise BadInput(
+            f"Of {prepared.name} and {reference.checkpoint.path}, one gives Q and the other a "
+            "policy, so neither is the other's reference. Compare their scores instead."
+        )
+    return check_parity(reference, expected, outputs, run.parity.compute_type)
 
 
 def measure_latency_ms(prepared: PreparedAgent, states: Arrays) -> tuple[float, float]:
@@ -70,33 +74,34 @@ def measure_latency_ms(prepared: PreparedAgent, states: Arrays) -> tuple[float, 
     return median, slow
 
 
-def kept_reference(prepared: PreparedAgent, states: Arrays) -> Doubles:
+def kept_reference(prepared: PreparedAgent, states: Arrays) -> Arrays:
     """Kept with the episodes, so that a repeated run need not load torch."""
     key = hashlib.sha256(prepared.exact.serialized)
     for array in states.values():
         key.update(array.data)
-    path = prepared.folder / f"reference-{key.hexdigest()}"
+    path = prepared.folder / f"references-{key.hexdigest()}"
     # A module can change in ways that its export misses, which is what parity is there to catch.
     reuse = not prepared.options.no_cache and not isinstance(prepared.agent.body, UserModule)
     if reuse and (kept := read_cached(path)):
-        return np.frombuffer(kept).reshape(batch_length(states), -1)
-    reference = reference_q(prepared.agent, states)
-    write_cached(path, reference.tobytes())
+        return dict(sorted(load(kept).items()))
+    reference = reference_outputs(prepared.agent, states)
+    write_cached(path, save({name: np.ascontiguousarray(one) for name, one in reference.items()}))
     return reference
 
 
 def _refuse_disagreement(
-    prepared: PreparedAgent, states: Arrays, q: Doubles, reference: Doubles
+    prepared: PreparedAgent, states: Arrays, outputs: Arrays, reference: Arrays
 ) -> None:
     """What a lower precision loses is measured, not refused. So the export is judged before the
     lowering, and the GPU by the CPU's outputs for the same model."""
     pool, precision = prepared.pool, prepared.model.precision
     exact_sha256 = prepared.exact.info("fp32").sha256
     lowered = exact_sha256 != prepared.model.sha256
-    on_cpu, cpu_q = replace(prepared.rollout, provider=CPU_PROVIDER), q
-    if prepared.engine.device == "cuda" and (lowered or disagreement(q, reference, precision)):
-        cpu_q = pool.infer(on_cpu, states)["q"]
-        if how := disagreement(q, cpu_q, precision):
+    on_cpu, by_cpu = replace(prepared.rollout, provider=CPU_PROVIDER), outputs
+    on_gpu = prepared.engine.device == "cuda"
+    if on_gpu and (lowered or disagreement(outputs, reference, precision)):
+        by_cpu = pool.infer(on_cpu, states)
+        if how := disagreement(outputs, {name: by_cpu[name] for name in reference}, precision):
             raise MachineError(
                 f"CUDA's outputs differ from the CPU's {how}, so no score was stored. "
                 "Check the GPU and its libraries, or use --device cpu."
@@ -105,13 +110,21 @@ def _refuse_disagreement(
         with tempfile.TemporaryDirectory() as folder:
             exact = Path(folder, f"{exact_sha256}.onnx")
             exact.write_bytes(prepared.exact.serialized)
-            cpu_q, precision = pool.infer(replace(on_cpu, model=exact), states)["q"], "fp32"
-    if how := disagreement(cpu_q, reference, precision):
+            by_cpu, precision = pool.infer(replace(on_cpu, model=exact), states), "fp32"
+    if how := disagreement(by_cpu, reference, precision):
         raise BadInput(
             f"The ONNX export of {prepared.name} differs from the network itself {how}, so no "
             "score was stored. A module must compute Q from its input by tensor operations alone: "
             "tracing cannot follow an `if` on a value, NumPy, random draws or stored state."
         )
+
+
+def _recorded(episode: Episode) -> Arrays:
+    """As the model gave them."""
+    value = episode.value[:, None]
+    if episode.q is None:
+        return {"policy": episode.preferences, "value": value}
+    return {"q": episode.q, "value": value, "advantage": episode.q - value}
 
 
 def _replayed(prepared: PreparedAgent, episode: Episode) -> Iterator[Arrays]:
@@ -131,4 +144,5 @@ def _replayed(prepared: PreparedAgent, episode: Episode) -> Iterator[Arrays]:
         if name in ports
     }
     for step in Replay(game, episode.seed, episode.actions):
-        yield game.inputs | take(previous, step)
+        mask = game.mask() if prepared.protocol.action_mask else None
+        yield game.inputs | take(previous, step) | ({} if mask is None else {"mask": mask})

@@ -15,7 +15,7 @@ from evalsvc.analysis.diagnostics.units import LayerActivity, srank
 from evalsvc.export.taps import tap_hidden_layers
 from evalsvc.rollout.pool import Pool, Rollout
 from evalsvc.runtime.engine import CPU_PROVIDER
-from evalsvc.spec.signature import Arrays, rows_within, split
+from evalsvc.spec.signature import Arrays, preferences, rows_within, split
 from evalsvc.system.errors import BadInput
 
 BATCH_BYTES = 1 << 20
@@ -46,7 +46,7 @@ def _figures(batches: Iterator[Arrays], hidden: list[str], last: list[str]) -> d
     layers: dict[str, LayerActivity] = defaultdict(LayerActivity)
     features = []
     for outputs in batches:
-        states = len(outputs["q"])
+        states = len(preferences(outputs))
         if any(outputs[name].ndim < 2 or len(outputs[name]) % states for name in hidden):
             return {}  # a graph that drops its batch axis
         for name in hidden:

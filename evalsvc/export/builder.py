@@ -87,11 +87,12 @@ class Builder:
 
     def signature(self) -> Signature:
         outputs, head = _ports(self._graph.output), self.annotation("evalsvc.head") or ""
+        plain = Head(kind="scalar" if "q" in outputs else "policy")
         return Signature(
             kind=self.annotation("evalsvc.kind") or "q",
             inputs=_ports(self._graph.input),
             outputs=outputs,
-            head=Head.model_validate_json(head) if "distribution" in outputs else Head(),
+            head=Head.model_validate_json(head) if "distribution" in outputs else plain,
         )
 
     def serialize(self) -> bytes:

@@ -11,7 +11,7 @@ import numpy as np
 from evalsvc.export.builder import Builder
 from evalsvc.export.proto import TensorProto
 from evalsvc.spec.agent import Weights
-from evalsvc.spec.network import Activation, Layer, Observation
+from evalsvc.spec.network import Layer, Observation, skipped_from
 
 PLAIN_ACTIVATIONS = {
     "relu": "Relu",
@@ -52,6 +52,20 @@ def add_derived_value(graph: Builder, q: str, actions: int) -> None:
     graph.output("advantage", graph.op("Sub", q, value), (actions,))
 
 
+def add_policy(graph: Builder, logits: str, actions: int) -> None:
+    graph.output("logits", logits, (actions,))
+    graph.output("policy", graph.op("Softmax", logits, axis=-1), (actions,))
+    graph.annotate("evalsvc.kind", "actor_critic")
+
+
+def unrescaled(graph: Builder, x: str, eps: float) -> str:
+    """The inverse of value rescaling, as u (|u| + 2): in this form nothing cancels."""
+    op, number, b = graph.op, graph.constant, 1 + 2 * eps
+    root = op("Sqrt", op("Add", op("Mul", op("Abs", x), number(4 * eps)), number(b * b)))
+    u = op("Div", op("Add", x, x), op("Add", root, number(b)))
+    return op("Mul", u, op("Add", op("Abs", u), number(2)))
+
+
 class NetworkWriter:
     """Each layer's output tensor is named after the layer: `torso.0` and so on."""
 
@@ -75,8 +89,14 @@ class NetworkWriter:
             ones = np.ones((spec.head.atoms, 1))
             noise = noise and self._once_per_tau(noise, spec.noise_size, ones)
         outputs = self._through("q_stream", x, noise)
-        value = self._through("value_stream", x, noise) if spec.dueling else None
-        if spec.head.kind == "scalar":
+        value = self._through("value_stream", x, noise) if spec.value_stream else None
+        if spec.head.kind == "policy":
+            add_policy(graph, outputs, spec.actions)
+            if value:
+                graph.output(
+                    "value", graph.op("Mul", value, graph.constant(spec.head.reward_scale)), (1,)
+                )
+        elif spec.head.kind == "scalar":
             self._scalar_head(value, outputs)
         else:
             self._distributional_head(value, outputs)
@@ -87,6 +107,9 @@ class NetworkWriter:
 
     def _scalar_head(self, value: str | None, outputs: str) -> None:
         graph, actions = self._graph, self._spec.actions
+        if eps := self._spec.head.value_rescaling:  # the streams' own V and A are not in reward
+            rescaled = graph.op("Add", value, self._centred(outputs)) if value else outputs
+            value, outputs = None, unrescaled(graph, rescaled, eps)
         if value is None:
             graph.output("q", outputs, (actions,))
             add_derived_value(graph, outputs, actions)
@@ -142,6 +165,7 @@ class NetworkWriter:
 
     def _through(self, part: str, x: str, noise: str | None) -> str:
         flat = part != "torso" and self._spec.head.kind == "implicit"
+        unactivated: dict[str, str] = {}
         for prefix, layer, shape in self._spec.layers():
             if prefix.startswith(part):
                 if not (layer.kernel or flat or len(shape) == 1):
@@ -152,7 +176,15 @@ class NetworkWriter:
                     else self._linear(prefix, layer, x, noise)
                 )
                 y = self._normalised(prefix, layer, y)
-                x = self._graph.op("Identity", self._activated(layer.activation, y), name=prefix)
+                if layer.pool:
+                    size, stride, pads = ([number] * 2 for number in layer.pool)
+                    y = self._graph.op(
+                        "MaxPool", y, kernel_shape=size, strides=stride, pads=pads * 2
+                    )
+                if layer.skip:
+                    y = self._graph.op("Add", y, unactivated[skipped_from(prefix)])
+                unactivated[prefix] = y
+                x = self._graph.op("Identity", self._activated(prefix, layer, y), name=prefix)
         return x
 
     def _linear(self, prefix: str, layer: Layer, x: str, noise: str | None) -> str:
@@ -206,8 +238,13 @@ class NetworkWriter:
         running = self._own(prefix, "norm.running_mean", "norm.running_var")
         return self._graph.op("BatchNormalization", y, *affine, *running)
 
-    def _activated(self, activation: Activation, y: str) -> str:
-        graph = self._graph
+    def _activated(self, prefix: str, layer: Layer, y: str) -> str:
+        graph, activation = self._graph, layer.activation
+        if activation == "prelu":
+            slope = self._arrays[f"{prefix}.slope"]
+            return graph.op(
+                "PRelu", y, graph.constant(slope[:, None, None] if layer.kernel else slope)
+            )
         if activation == "none":
             return y
         if activation == "silu":

@@ -17,12 +17,13 @@ class ExportedModel:
         self._graph, self.signature = builder.model.graph, builder.signature()
 
     def info(self, precision: Precision) -> ModelInfo:
+        outputs = self.signature.outputs
         return ModelInfo(
             sha256=hashlib.sha256(self.serialized).hexdigest(),
             size_bytes=len(self.serialized),
             precision=precision,
             head=self.signature.head,
-            value_derived="raw_advantage" not in self.signature.outputs,
+            value_derived="q" in outputs and "raw_advantage" not in outputs,
             kind=self.signature.kind,
             recurrent="memory" in self.signature.inputs,
         )
@@ -60,12 +61,17 @@ def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
         from evalsvc.export.foreign import module_to_onnx
 
         graph = Builder(module_to_onnx(body))
-    if "value" not in {output.name for output in graph.model.graph.output}:
+    if {output.name for output in graph.model.graph.output} & {"q", "value"} == {"q"}:
         add_derived_value(graph, "q", agent.actions)
     model = ExportedModel(graph.serialize())
     if protocol.noisy and "noise" not in model.signature.inputs:
         raise BadInput(
             "--noisy needs a network with noisy layers, and this has none. Leave it out."
+        )
+    if protocol.sample and "policy" not in model.signature.outputs:
+        raise BadInput(
+            "--sample draws from a policy, and this agent has only Q. Leave it out, or add "
+            "randomness with --epsilon."
         )
     if protocol.risk and "distribution" not in model.signature.outputs:
         raise BadInput(

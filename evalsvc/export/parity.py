@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,9 +10,8 @@ import numpy as np
 from evalsvc.analysis.states import action_gaps
 from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.agent import Agent, OnnxGraph, Weights
-from evalsvc.spec.episode import Doubles
 from evalsvc.spec.results.measurements import Parity, Precision
-from evalsvc.spec.signature import Arrays, rows_within, split
+from evalsvc.spec.signature import Arrays, concatenate, preferences, rows_within, split, stack
 
 if TYPE_CHECKING:
     from evalsvc.networks.q_network import QNetwork
@@ -23,20 +23,15 @@ TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.25}
 SMALLEST_SCALE = 0.01
 
 
-def reference_q(agent: Agent, inputs: Arrays) -> Doubles:
-    """Q [B, A], with noisy layers at their means."""
+def reference_outputs(agent: Agent, inputs: Arrays) -> Arrays:
+    """`q`, or `policy` and any `value`, in float64, with noisy layers at their means."""
     if not isinstance(agent.body, Weights):
         from evalsvc.export import foreign
 
-        return foreign.reference_q(agent.body, inputs)
+        return {"q": foreign.reference_q(agent.body, inputs)}
     import torch
 
     network = _in_float64(agent.body)
-
-    def q_of(batch: Arrays) -> Doubles:
-        tensors = {name: torch.tensor(array) for name, array in batch.items() if name != "mask"}
-        q = network.step(**tensors)[0] if "memory" in batch else network(tensors["observation"])
-        return np.asarray(q.numpy())
 
     # A batch a thread: beside a busy trainer, torch's own threads mostly wait for each other.
     threads, size = torch.get_num_threads(), min(usable_cores(), REFERENCE_THREADS)
@@ -44,23 +39,38 @@ def reference_q(agent: Agent, inputs: Arrays) -> Doubles:
     batches = split(inputs, rows_within(REFERENCE_BYTES, state_bytes, REFERENCE_BATCH))
     try:
         with ThreadPoolExecutor(size, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            return np.concatenate(list(pool.map(q_of, batches)))
+            return _compared(
+                concatenate(list(pool.map(partial(_predict, network), batches))), inputs
+            )
     finally:
         torch.set_num_threads(threads)
 
 
-def reference_along(weights: Weights, states: Iterable[Arrays]) -> Doubles:
-    """Q [T, A] along one episode, with the reference carrying a memory of its own."""
+def reference_along(weights: Weights, states: Iterable[Arrays]) -> Arrays:
+    """Along one episode, with the reference carrying a memory of its own."""
+    network, rows = _in_float64(weights), []
+    memory = np.zeros((1, weights.network.memory_size))
+    for state in states:
+        outputs = _predict(network, inputs := stack([state]) | {"memory": memory})
+        memory = outputs["next_memory"]
+        rows.append(_compared(outputs, inputs))
+    return concatenate(rows)
+
+
+def _predict(network: "QNetwork", inputs: Arrays) -> Arrays:
     import torch
 
-    network, rows = _in_float64(weights), []
-    memory = torch.zeros(1, weights.network.memory_size)
-    for state in states:
-        q, memory = network.step(
-            memory=memory, **{name: torch.tensor(one)[None] for name, one in state.items()}
-        )
-        rows.append(q[0].numpy())
-    return np.array(rows)
+    tensors = {name: torch.tensor(array) for name, array in inputs.items() if name != "mask"}
+    return {name: tensor.numpy() for name, tensor in network.predict(**tensors).items()}
+
+
+def _compared(outputs: Arrays, inputs: Arrays) -> Arrays:
+    if "q" in outputs:
+        return {"q": outputs["q"]}
+    from scipy.special import softmax
+
+    policy = softmax(np.where(inputs.get("mask", True), outputs["logits"], -np.inf), axis=1)
+    return {"policy": policy} | ({"value": outputs["value"]} if "value" in outputs else {})
 
 
 def _in_float64(weights: Weights) -> "QNetwork":
@@ -73,28 +83,32 @@ def _in_float64(weights: Weights) -> "QNetwork":
     return network.requires_grad_(False)
 
 
-def disagreement(found: Doubles, expected: Doubles, precision: Precision) -> str | None:
-    """How far apart they are, in words, if that is more than rounding can explain."""
-    error, largest = np.abs(found - expected).max(), np.abs(expected).max()
-    if error <= TOLERANCE[precision] * max(largest, SMALLEST_SCALE):
-        return None
-    return f"by up to {error:.3g}, where the largest output is {largest:.3g}"
+def disagreement(found: Arrays, expected: Arrays, precision: Precision) -> str | None:
+    """How far from `expected` they are, in words, if that is more than rounding can explain."""
+    for name, wanted in expected.items():
+        error, largest = np.abs(found[name] - wanted).max(), np.abs(wanted).max()
+        if not error <= TOLERANCE[precision] * max(largest, SMALLEST_SCALE):
+            return f"by up to {error:.3g}, where the largest output is {largest:.3g}"
+    return None
 
 
-def check_parity(agent: Agent, reference: Doubles, outputs: Arrays, compute_type: str) -> Parity:
-    q, value, advantage = (outputs[name].astype(np.float64) for name in ("q", "value", "advantage"))
-    errors = np.abs(q - reference)
+def check_parity(agent: Agent, reference: Arrays, outputs: Arrays, compute_type: str) -> Parity:
+    wide = {name: array.astype(np.float64) for name, array in outputs.items()}
+    shared = [name for name in reference if name in wide]
+    errors = np.hstack([np.abs(wide[name] - reference[name]) for name in shared])
     # By value rather than by index, so that an exact tie is no disagreement.
-    given_up = reference.max(axis=1) - reference[np.arange(len(q)), q.argmax(axis=1)]
+    worth, chosen = preferences(reference), preferences(wide).argmax(axis=1)
+    given_up = worth.max(axis=1) - worth[np.arange(len(worth)), chosen]
+    rebuilt = np.abs(wide["value"] + wide["advantage"] - wide["q"]) if "q" in wide else None
     return Parity(
         reference="onnx-reference" if isinstance(agent.body, OnnxGraph) else "torch-float64",
-        states=len(q),
+        states=len(worth),
         max_abs_error=errors.max(),
         mean_abs_error=errors.mean(),
-        max_abs_q=np.abs(reference).max(),
+        max_abs_q=max(np.abs(reference[name]).max() for name in shared),
         action_agreement=np.mean(given_up == 0),
         max_changed_action_gap=given_up.max() or None,
-        median_action_gap=np.median(action_gaps(reference.astype(np.float32))),
-        max_rebuild_error=np.abs(value + advantage - q).max(),
+        median_action_gap=np.median(action_gaps(worth.astype(np.float32))),
+        max_rebuild_error=None if rebuilt is None else rebuilt.max(),
         compute_type=compute_type,
     )

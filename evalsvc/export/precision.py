@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto
 
 WEIGHTED = ("Conv", "Gemm", "MatMul")
-ACTIVATIONS = ("Relu", "LeakyRelu", "Elu", "Selu", "Gelu", "Erf", "Tanh", "Sigmoid")
+ACTIVATIONS = ("Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Gelu", "Erf", "Tanh", "Sigmoid")
 CALIBRATION_BATCH = 32
 FLOATS = {
     TensorProto.FLOAT: "float32",

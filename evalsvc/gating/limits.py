@@ -58,8 +58,8 @@ def _agreement(parity: Parity, against: str, limit: float) -> RuleResult:
     )
     if parity.max_changed_action_gap is not None:
         reason += (
-            f" A changed action gives up at most {parity.max_changed_action_gap:.3g} of Q; "
-            f"the median action gap is {parity.median_action_gap:.3g}."
+            f" A changed action gives up at most {parity.max_changed_action_gap:.3g} of "
+            f"{parity.preference}; the median action gap is {parity.median_action_gap:.3g}."
         )
     return RuleResult(
         rule="min-agreement",

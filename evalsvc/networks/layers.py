@@ -20,7 +20,7 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
 }
-INITIAL_SIGMA = 0.5
+INITIAL_SIGMA, INITIAL_SLOPE = 0.5, 0.25
 
 Factors = tuple[Tensor, Tensor]
 """A noisy layer's input and output factors: [B, inputs] and [B, units], or one shared row."""
@@ -35,6 +35,7 @@ class Block(nn.Module):
     bias_sigma: nn.Parameter
     weight_hh: nn.Parameter
     bias_hh: nn.Parameter
+    slope: nn.Parameter
 
     def __init__(self, layer: Layer, input_shape: Shape, actions: int = 0) -> None:
         super().__init__()
@@ -43,6 +44,8 @@ class Block(nn.Module):
         for name, shape in shapes.items():
             if name.endswith("sigma"):
                 initial = torch.full(shape, INITIAL_SIGMA * bound)
+            elif name == "slope":
+                initial = torch.full(shape, INITIAL_SLOPE)
             else:
                 initial = torch.empty(shape).uniform_(-bound, bound)
             self.register_parameter(name, nn.Parameter(initial))
@@ -50,9 +53,13 @@ class Block(nn.Module):
         if layer.norm == "batch":
             self.norm = (nn.BatchNorm2d if layer.kernel else nn.BatchNorm1d)(layer.units)
         elif layer.norm == "layer":
-            self.norm = nn.LayerNorm(list(layer.output_shape(input_shape)))
+            self.norm = nn.LayerNorm(list(layer.output_shape(input_shape, pooled=False)))
 
     def forward(self, x: Tensor, factors: Factors | None = None) -> Tensor:
+        return self.activated(self.mapped(x, factors))
+
+    def mapped(self, x: Tensor, factors: Factors | None = None) -> Tensor:
+        """All that comes before the skip and the activation."""
         if self.layer.kernel:
             y = F.conv2d(x, self.weight, self.bias, self.layer.stride, self.layer.padding)
         else:
@@ -60,19 +67,23 @@ class Block(nn.Module):
             y = F.linear(x, self.weight, self.bias)
             if factors is not None:
                 y = y + factors[1] * F.linear(x * factors[0], self.weight_sigma, self.bias_sigma)
-        return self._finished(y)
+        y = self._normalised(y)
+        return F.max_pool2d(y, *self.layer.pool) if self.layer.pool else y
 
     def recur(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """A cell's output and its next memory."""
+        """A cell's output, before the activation, and its next memory."""
         weights = self.weight, self.weight_hh, self.bias, self.bias_hh
         if self.layer.cell == "gru":
             y = memory = torch.gru_cell(x, memory, *weights)
         else:
             y, cell_state = torch.lstm_cell(x, memory.chunk(2, dim=1), *weights)
             memory = torch.cat([y, cell_state], dim=1)
-        return self._finished(y), memory
+        return self._normalised(y), memory
 
-    def _finished(self, y: Tensor) -> Tensor:
-        if self.norm is not None:
-            y = self.norm(y)
+    def activated(self, y: Tensor) -> Tensor:
+        if self.layer.activation == "prelu":
+            return F.prelu(y, self.slope)
         return ACTIVATIONS[self.layer.activation](y)
+
+    def _normalised(self, y: Tensor) -> Tensor:
+        return y if self.norm is None else self.norm(y)

@@ -36,6 +36,13 @@ def combine_dueling(value: Tensor, advantage: Tensor, centring: Centring) -> Ten
     return value + advantage
 
 
+def unrescaled(x: Tensor, eps: float) -> Tensor:
+    """The inverse of value rescaling (Pohlen et al. 2018)."""
+    wide = x.double()  # the paper's form cancels badly in float32
+    root = ((1 + 4 * eps * (wide.abs() + 1 + eps)).sqrt() - 1) / (2 * eps)
+    return (wide.sign() * (root**2 - 1)).to(x.dtype)
+
+
 @dataclass
 class Recurrence:
     """What the cells take in one step, and the memories that they give."""
@@ -46,7 +53,7 @@ class Recurrence:
 
 
 class QNetwork(nn.Module):
-    """Maps B observations to Q [B, A].
+    """Maps B observations to Q [B, A], or to a policy's logits.
 
     `noise` is [B or 1, noise_size] factors, sign(e) * sqrt(|e|) of normal draws; without it noisy
     layers use their means. `taus` is [B, N] for an implicit head; without it, the fixed ones.
@@ -97,12 +104,32 @@ class QNetwork(nn.Module):
         previous_reward: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Q [B, A] and the next memory, for a network with cells. The names are the model's."""
-        recurrence = Recurrence(memory.to(self.levels.dtype))
-        if previous_action is not None and previous_reward is not None:
+        outputs = self.predict(observation, memory, previous_action, previous_reward)
+        return outputs["q"], outputs["next_memory"]
+
+    def predict(
+        self,
+        observation: Tensor,
+        memory: Tensor | None = None,
+        previous_action: Tensor | None = None,
+        previous_reward: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """`q`, or `logits` and any `value`; and any `next_memory`. The names are the model's."""
+        recurrence = None if memory is None else Recurrence(memory.to(self.levels.dtype))
+        if recurrence and previous_action is not None and previous_reward is not None:
             action = F.one_hot(previous_action, self.spec.actions)
             recurrence.previous = torch.cat([action, previous_reward], 1).to(self.levels.dtype)
-        q = self.expectation(self.outputs(observation, recurrence=recurrence))
-        return q, torch.cat([recurrence.next_memories[cell] for cell in self._memory_slices], 1)
+        if self.spec.head.kind == "policy":
+            value, logits = self.streams(observation, recurrence=recurrence)
+            outputs = {"logits": logits.squeeze(2)}
+            if value is not None:
+                outputs["value"] = value.squeeze(2) * self.spec.head.reward_scale
+        else:
+            outputs = {"q": self.expectation(self.outputs(observation, recurrence=recurrence))}
+        if recurrence:
+            memories = [recurrence.next_memories[cell] for cell in self._memory_slices]
+            outputs["next_memory"] = torch.cat(memories, 1)
+        return outputs
 
     def outputs(
         self,
@@ -113,10 +140,14 @@ class QNetwork(nn.Module):
     ) -> Tensor:
         """[B, A, N]: Q (N is 1), logits or quantiles, by the kind of head."""
         value, advantage = self.streams(observations, noise, taus, recurrence)
-        return advantage if value is None else combine_dueling(value, advantage, self.spec.centring)
+        if value is None or not self.spec.dueling:
+            return advantage
+        return combine_dueling(value, advantage, self.spec.centring)
 
     def expectation(self, outputs: Tensor) -> Tensor:
-        """Q [B, A] from `outputs`."""
+        """Q [B, A] from `outputs`, in reward units."""
+        if eps := self.spec.head.value_rescaling:
+            return unrescaled(outputs.squeeze(2), eps)
         if self.spec.head.kind == "categorical":
             return (outputs.softmax(dim=2) * self.levels).sum(dim=2)
         return outputs.squeeze(2) if outputs.shape[2] == 1 else outputs.mean(dim=2)
@@ -128,7 +159,7 @@ class QNetwork(nn.Module):
         taus: Tensor | None = None,
         recurrence: Recurrence | None = None,
     ) -> tuple[Tensor | None, Tensor]:
-        """The value stream's [B, 1, N], if dueling, and the Q stream's [B, A, N]."""
+        """The value stream's [B, 1, N], if there is one, and the Q stream's [B, A, N]."""
         batch = len(observations)
         x = scale_observations(observations, self.spec.observation, self.levels.dtype)
         x = self._through("torso", x, noise, recurrence)
@@ -145,7 +176,7 @@ class QNetwork(nn.Module):
                 y.view(batch, -1, width).transpose(1, 2) if implicit else y.view(batch, width, -1)
             )
 
-        value = stream("value_stream", 1) if self.spec.dueling else None
+        value = stream("value_stream", 1) if self.spec.value_stream else None
         return value, stream("q_stream", self.spec.actions)
 
     def _embed(self, taus: Tensor) -> Tensor:
@@ -155,6 +186,7 @@ class QNetwork(nn.Module):
     def _through(
         self, part: str, x: Tensor, noise: Tensor | None, recurrence: Recurrence | None
     ) -> Tensor:
+        unactivated: list[Tensor] = []
         for index, block in enumerate(getattr(self, part)):
             where = self._noise_slices.get(prefix := f"{part}.{index}")
             if block.layer.cell:
@@ -164,7 +196,9 @@ class QNetwork(nn.Module):
                     x = torch.cat([x, recurrence.previous], dim=1)
                 x, recurrence.next_memories[prefix] = block.recur(x, memory)
             elif noise is None or where is None:
-                x = block(x)
+                x = block.mapped(x)
             else:
-                x = block(x, (noise[:, where[0]], noise[:, where[1]]))
+                x = block.mapped(x, (noise[:, where[0]], noise[:, where[1]]))
+            unactivated = [*unactivated[-1:], x + unactivated[-2] if block.layer.skip else x]
+            x = block.activated(unactivated[-1])
         return x

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from evalsvc.playback.stored_run import StoredRun
+from evalsvc.playback.stored_run import PREDICTED_RETURN, StoredRun
 from evalsvc.report import charts, theme
 from evalsvc.spec.results.run import Run
 from evalsvc.store.store import Store
@@ -60,7 +60,7 @@ def _figure(stored: StoredRun, name: str) -> Figure:
 
 def _sample(stored: StoredRun) -> charts.Columns:
     rows = stored.rows(
-        "SELECT q[action + 1], mc_return FROM run_states WHERE in_gap "
+        f"SELECT {PREDICTED_RETURN}, mc_return FROM run_states WHERE in_gap "
         f"ORDER BY hash(episode, step), episode, step LIMIT {SAMPLED_STATES}"
     )
     return dict(zip(("q", "mc_return"), np.array(rows).T, strict=True))
@@ -69,11 +69,11 @@ def _sample(stored: StoredRun) -> charts.Columns:
 def _stretches(stored: StoredRun) -> charts.Columns:
     longest = max(episode.steps - episode.stalled_steps for episode in stored.run.episodes)
     rows = stored.rows(
-        """
+        f"""
         SELECT avg(step), avg(gap), quantile_cont(gap, 0.1), quantile_cont(gap, 0.9), count(*)
         FROM (
             SELECT step // $width AS stretch, avg(step) AS step,
-                avg(q[action + 1] - mc_return) AS gap
+                avg({PREDICTED_RETURN} - mc_return) AS gap
             FROM run_states WHERE in_gap GROUP BY episode, stretch
         ) GROUP BY stretch ORDER BY stretch
         """,

@@ -11,6 +11,8 @@ from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
 
+PREDICTED_RETURN = "coalesce(q[action + 1], value)"
+
 
 class StoredRun:
     def __init__(self, store: Store, run: Run, env_factory: Code | None = None) -> None:

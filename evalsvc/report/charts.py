@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from evalsvc.report import theme
 from evalsvc.report.rows import draw_bars, print_column, set_rows, shown_actions
 from evalsvc.report.theme import BLUE, MUTED, ORANGE, PALE
-from evalsvc.report.wording import cut_short, number, return_unit
+from evalsvc.report.wording import cut_short, number, prediction_name, return_unit
 from evalsvc.spec.results.diagnostics import CALIBRATION_LEVELS
 from evalsvc.spec.results.run import Run
 
@@ -73,8 +73,10 @@ def return_chart(run: Run, sample: Columns) -> Figure:
     mean = np.array([run.gap.mean_return, run.gap.mean_q])
     axes.plot(*mean, "o", color=ORANGE, mec="white", ms=9, label="Mean")
     unit = return_unit(run.training).lower()
-    axes.set(title="Q against realised return", xlim=limits, ylim=limits)
-    axes.set(xlabel=f"Realised return ({unit})", ylabel="Q of the executed action")
+    name = prediction_name(run)
+    axes.set(title=f"{name} against realised return", xlim=limits, ylim=limits)
+    axes.set_xlabel(f"Realised return ({unit})")
+    axes.set_ylabel("Q of the executed action" if name == "Q" else "V, as predicted")
     theme.legend_above(axes)
     return figure
 
@@ -97,7 +99,7 @@ def gap_chart(run: Run, stretches: Columns) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5], min_n_ticks=1))
     unit = return_unit(run.training).lower()
     axes.set(title="Gap over the episode", xlabel="Step")
-    axes.set_ylabel(f"Q \N{MINUS SIGN} realised return\n({unit})")
+    axes.set_ylabel(f"{prediction_name(run)} \N{MINUS SIGN} realised return\n({unit})")
     theme.legend_above(axes)
     return figure
 

@@ -31,7 +31,7 @@ def explore(
 
     A long episode keeps only some steps, so a frame is never shown beside another step's numbers.
     """
-    row_bytes = 8 * timeline.q.shape[1] + 40
+    row_bytes = 8 * timeline.preferences.shape[1] + 40
     max_rows = max(int(max_bytes * NUMBERS_SHARE / row_bytes), 1)
     marks = jumps(timeline)
     pinned = {mark["step"] for mark in marks}
@@ -61,6 +61,7 @@ def _columns(timeline: Timeline, steps: Sequence[int]) -> dict[str, Any]:
         "value": timeline.value,
         "realised": timeline.mc_return,
         "q": timeline.q,
+        "policy": timeline.policy,
         "rawAdvantage": timeline.raw_advantage,
     }
     return {

@@ -12,8 +12,8 @@ MARKS = {"pass": "✅ pass", "fail": "❌ fail", "undecided": "❔ undecided"}
 def _changed_actions(side: Contender) -> str:
     parity = side.parity
     changed = round((1 - parity.action_agreement) * parity.states)
-    cost = f", giving up at most {parity.max_changed_action_gap or 0:.3g} of Q" if changed else ""
-    return f"{changed} of {parity.states}{cost}"
+    cost = f", giving up at most {parity.max_changed_action_gap or 0:.3g} of {parity.preference}"
+    return f"{changed} of {parity.states}{cost if changed else ''}"
 
 
 FIGURES: dict[str, Callable[[Contender], str]] = {

@@ -17,6 +17,7 @@ from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.belief import Saliency, Scene
 
 VALUE_LABEL, ADVANTAGE_LABEL = "Change in V", "Change in greedy A"
+POLICY_MAP = ("Policy saliency", "Change in top chance")
 LUMA = np.array([0.299, 0.587, 0.114])
 _HEAT = LinearSegmentedColormap.from_list(
     "saliency", [to_rgba("#d55e00", 0), to_rgba("#e8710a", 0.6), to_rgba("#ffd23f", 0.85)]
@@ -65,7 +66,10 @@ def _draw_overlays(
     top, bottom, left, right = np.subtract(crop or (0, height, 0, width), 0.5)
     maps = (
         ("Value saliency", VALUE_LABEL, saliency.value),
-        ("Advantage saliency", ADVANTAGE_LABEL, saliency.advantage),
+        (
+            *(POLICY_MAP if saliency.of_policy else ("Advantage saliency", ADVANTAGE_LABEL)),
+            saliency.advantage,
+        ),
     )
     for axes, (title, label, heat) in zip(pair, maps, strict=True):
         _draw_image(axes, grey, title, vmax=grey.max() * 1.25 or 1)
@@ -88,7 +92,11 @@ def _draw_vector(panel: SubFigure, scene: Scene, saliency: Saliency | None, env_
     if saliency:
         columns += [
             ("Value saliency", VALUE_LABEL, saliency.value, BLUE),
-            ("A saliency", ADVANTAGE_LABEL, saliency.advantage, ORANGE),
+            (
+                *(POLICY_MAP if saliency.of_policy else ("A saliency", ADVANTAGE_LABEL)),
+                saliency.advantage,
+                ORANGE,
+            ),
         ]
     if scene.frame is not None:
         above, panel = panel.subfigures(2, 1, squeeze=False)[:, 0]

@@ -1,6 +1,7 @@
-"""The four-panel figure of one state: the frame, V, raw and centred A, and Q."""
+"""The figure of one state: the frame, V, and either raw and centred A with Q, or the policy."""
 
 import textwrap
+from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -31,7 +32,7 @@ def state_figure(
 def compose(
     run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None
 ) -> Figure:
-    preference = np.array(belief.q)
+    preference = np.array(belief.q or belief.policy)
     preference[belief.action] = np.inf
     actions = shown_actions(preference)
     rows_inches = max(0.27 * len(actions) + 0.9, 3.0 if belief.distributions else 2.6)
@@ -46,7 +47,11 @@ def compose(
     value = figure.add_subfigure(grid[1, 1]).subplots()
     draw_value_trace(value, run, timeline)
     _mark_state(value, belief)
-    _draw_actions(figure.add_subfigure(grid[2, 1]), belief, actions)
+    panel = figure.add_subfigure(grid[2, 1])
+    if belief.q:
+        _draw_actions(panel, belief, belief.q, actions)
+    elif belief.policy:
+        _draw_policy(panel.subplots(), belief, belief.policy, actions)
     return figure
 
 
@@ -76,8 +81,9 @@ def _draw_header(header: SubFigure, run: Run, belief: Belief) -> None:
         f"executed {shorten(names[belief.action], 24)}",
         f"reward {number(belief.reward)}",
         *([] if belief.mc_return is None else [f"realised return {number(belief.mc_return)}"]),
-        f"rebuild error max |V + A \N{MINUS SIGN} Q| = {belief.rebuild_error:.2g}",
     ]
+    if belief.rebuild_error is not None:
+        facts.append(f"rebuild error max |V + A \N{MINUS SIGN} Q| = {belief.rebuild_error:.2g}")
     title += f": {belief.chosen_as}" if belief.chosen_as else ""
     header.text(0.008, 0.58, title, size=14, weight="bold")
     header.text(0.008, 0.22, "  \N{MIDDLE DOT}  ".join(facts), color=MUTED)
@@ -85,19 +91,36 @@ def _draw_header(header: SubFigure, run: Run, belief: Belief) -> None:
 
 def _mark_state(axes: Axes, belief: Belief) -> None:
     derived = " (mean of Q)" if belief.value_derived else ""
-    axes.set_title(f"State value V = {belief.value:.{decimals(belief.q)}f}{derived}")
+    if belief.value is None:
+        axes.set_title("The agent predicts no V")
+    else:
+        shown = f"{belief.value:.{decimals(belief.q)}f}" if belief.q else number(belief.value)
+        axes.set_title(f"State value V = {shown}{derived}")
     axes.axvline(belief.step, color=INK, linewidth=0.9, linestyle=(0, (3, 2)), zorder=4)
     for value, colour in ((belief.mc_return, GREEN), (belief.value, BLUE)):
         if value is not None:
             axes.plot(belief.step, value, "o", color=colour, mec="white", mew=1.4, ms=8, zorder=5)
 
 
-def _draw_actions(panel: SubFigure, belief: Belief, actions: list[int]) -> None:
-    greedy, places = actions.index(belief.greedy_action), decimals(belief.q)
-    some = f", best {len(actions)} of {len(belief.q)}" if len(actions) < len(belief.q) else ""
+def _some(actions: list[int], belief: Belief) -> str:
+    shown, every = len(actions), len(belief.action_names)
+    return f", best {shown} of {every}" if shown < every else ""
+
+
+def _draw_policy(axes: Axes, belief: Belief, policy: Sequence[float], actions: list[int]) -> None:
+    likeliest, shown = actions.index(belief.greedy_action), [policy[one] for one in actions]
+    draw_bars(axes, shown, [ORANGE if at == likeliest else BLUE for at in range(len(shown))])
+    set_rows(axes, len(actions), [belief.action_names[one] for one in actions], likeliest)
+    notes = [" likeliest" if at == likeliest else " " * 10 for at in range(len(shown))]
+    print_column(axes, [f"{p:.1%}{note}" for p, note in zip(shown, notes, strict=True)], likeliest)
+    axes.set(title=f"Policy{_some(actions, belief)}", xlabel="Probability", xlim=(0, 1))
+
+
+def _draw_actions(panel: SubFigure, belief: Belief, q: Sequence[float], actions: list[int]) -> None:
+    greedy, places = actions.index(belief.greedy_action), decimals(q)
     columns = [
-        ("Centred advantage", "A = Q \N{MINUS SIGN} V", belief.advantage, 0.0),
-        (f"Action value Q{some}", "Q (bars start at V)", belief.q, belief.value),
+        ("Centred advantage", "A = Q \N{MINUS SIGN} V", belief.advantage or (), 0.0),
+        (f"Action value Q{_some(actions, belief)}", "Q (bars start at V)", q, belief.value or 0.0),
     ]
     if belief.raw_advantage:
         columns.insert(0, ("Raw advantage", "A, before centring", belief.raw_advantage, 0.0))
@@ -105,7 +128,7 @@ def _draw_actions(panel: SubFigure, belief: Belief, actions: list[int]) -> None:
     row = panel.subplots(1, len(widths), width_ratios=widths)
     names = [belief.action_names[action] for action in actions]
     for axes, (title, label, values, start) in zip(row, columns, strict=False):
-        is_q, shown = values is belief.q, [values[action] for action in actions]
+        is_q, shown = values is q, [values[action] for action in actions]
         colours = [ORANGE if at == greedy else BLUE if is_q else PALE for at in range(len(shown))]
         draw_bars(axes, shown, colours, start)
         set_rows(axes, len(actions), names if axes is row[0] else (), greedy)
@@ -117,13 +140,13 @@ def _draw_actions(panel: SubFigure, belief: Belief, actions: list[int]) -> None:
         print_column(axes, texts, greedy)
         axes.set(title=title, xlabel=label)
     if belief.distributions:
-        _draw_distributions(row[-1], belief, belief.distributions, actions)
+        _draw_distributions(row[-1], q, belief.distributions, actions, greedy)
 
 
 def _draw_distributions(
-    axes: Axes, belief: Belief, returns: ReturnDistributions, actions: list[int]
+    axes: Axes, q: Sequence[float], returns: ReturnDistributions, actions: list[int], greedy: int
 ) -> None:
-    greedy, values = actions.index(belief.greedy_action), np.array(returns.values)[actions]
+    values = np.array(returns.values)[actions]
     if returns.kind == "categorical":
         atoms, masses = np.array(returns.levels), values
     else:
@@ -139,7 +162,7 @@ def _draw_distributions(
         )
         axes.axhline(floor, color="#c4cbd4", linewidth=0.6)
     floors, cvar = np.arange(len(actions)) + 0.3, [returns.cvar[action] for action in actions]
-    axes.plot([belief.q[action] for action in actions], floors, "o", color=INK, ms=5, label="Mean")
+    axes.plot([q[action] for action in actions], floors, "o", color=INK, ms=5, label="Mean")
     axes.plot(cvar, floors, "^", color=RED, ms=6, label=f"CVaR {returns.cvar_alpha:.0%}")
     set_rows(axes, len(actions), marked=greedy)
     axes.xaxis.set_major_locator(MaxNLocator(5))

@@ -1,4 +1,4 @@
-"""The game beside live Q bars and a trace of V.
+"""The game beside live bars of Q or of the policy, and a trace of V.
 
 Matplotlib draws what stands still, once. Each frame adds only what moves, which is far faster.
 """
@@ -29,6 +29,8 @@ from evalsvc.spec.results.run import Run
 WIDTH, HEIGHT, DPI = 1024, 608, 100
 MARGIN, TOP, GAME_WIDTH, LETTER_WIDTH = 16, 62, 400, 8
 Q_DIGITS = 8  # with a sign and a point, as many as fit beside the bars
+Q_WORDS = "Action value Q", "Q (bars start at V)", "Greedy"
+POLICY_WORDS = "Policy", "Probability", "Likeliest"
 GIF_COLOURS = 255  # the encoder needs one spare, to mark pixels that did not change
 
 
@@ -37,11 +39,15 @@ class Stage:
 
     def __init__(self, run: Run, timeline: Timeline) -> None:
         self._timeline, self._names = timeline, run.action_names
-        self._actions = shown_actions(timeline.q.mean(axis=0))
+        self._actions = shown_actions(timeline.preferences.mean(axis=0))
         self._scores = timeline.reward.cumsum() - timeline.reward
         # Bars keep one scale, which only an extreme state widens: it would flatten all the others.
-        self._reach = float(np.quantile(np.abs(timeline.advantage), 0.98)) or 1.0
-        whole_digits = len(f"{np.abs(timeline.q).max():.0f}")
+        if timeline.advantage is None:
+            self._lengths, self._reach, self._sides = timeline.preferences, 1.0, [0, 0.5, 1]
+        else:
+            self._lengths, self._sides = timeline.advantage, [-1, 0, 1]
+            self._reach = float(np.quantile(np.abs(timeline.advantage), 0.98)) or 1.0
+        whole_digits = len(f"{np.abs(timeline.preferences).max():.0f}")
         self._places = min(decimals([0, self._reach / 2]), max(Q_DIGITS - whole_digits, 0))
         with theme.themed():
             self._background = self._draw_background(run)
@@ -52,11 +58,12 @@ class Stage:
         figure.text(MARGIN / WIDTH, 1 - 28 / HEIGHT, title, size=12, weight="bold")
         bars = figure.add_axes((0.55, 0.46, 0.36, 0.48))
         set_rows(bars, len(self._actions), [shorten(self._names[a], 15) for a in self._actions])
-        bars.set(title="Action value Q", xlim=(-1, 1))
-        bars.set_xticks([-1, 0, 1], [])
-        bars.set_xlabel("Q (bars start at V)", labelpad=14)
+        title, label, best = POLICY_WORDS if self._timeline.q is None else Q_WORDS
+        bars.set(title=title, xlim=(self._sides[0], 1))
+        bars.set_xticks(self._sides, [])
+        bars.set_xlabel(label, labelpad=14)
         bars.axvline(0, color=MUTED, linewidth=0.9)
-        bars.barh([np.nan], 0, color=ORANGE, label="Greedy")
+        bars.barh([np.nan], 0, color=ORANGE, label=best)
         theme.legend_above(bars)
         trace = figure.add_axes((0.49, 0.08, 0.49, 0.25))
         draw_value_trace(trace, run, self._timeline)
@@ -84,13 +91,14 @@ class Stage:
         return picture
 
     def _draw_bars(self, pen: ImageDraw.ImageDraw, step: int) -> None:
-        q, advantage = self._timeline.q[step], self._timeline.advantage[step, self._actions]
+        q, advantage = self._timeline.preferences[step], self._lengths[step, self._actions]
+        start = 0 if self._timeline.q is None else self._timeline.value[step]
         rows = np.arange(len(self._actions))
         reach = max(self._reach, np.abs(advantage).max())
         ends = _pixels(self._bars, advantage / reach, rows)
         (zero, first), (right, second) = _pixels(self._bars, [0, 1], [0, 1])
-        for side in (-1, 0, 1):
-            tick = f"{self._timeline.value[step] + side * reach:.{self._places}f}"
+        for side in self._sides:
+            tick = f"{start + side * reach:.{self._places}f}"
             x = zero + side * (right - zero) - len(tick) * LETTER_WIDTH / 2
             _write(pen, (x, HEIGHT - self._bars.bbox.y0 + 12), tick, MUTED)
         half, greedy = min((second - first) * 0.32, 14), q.argmax()
@@ -103,11 +111,12 @@ class Stage:
         value, realised = self._timeline.value[step], self._timeline.mc_return[step]
         top, bottom = HEIGHT - self._trace.bbox.y1, HEIGHT - self._trace.bbox.y0
         for amount, colour in ((realised, GREEN), (value, BLUE)):
+            [(x, y)] = _pixels(self._trace, [step], [np.nan_to_num(amount)])
             if np.isfinite(amount):
-                [(x, y)] = _pixels(self._trace, [step], [amount])
                 pen.circle((x, y), 5, colour, "white")
         pen.line((x, top, x, bottom), INK)
-        _write(pen, (self._trace.bbox.x0, top - 12), f"V {value:.{self._places}f}", INK)
+        if np.isfinite(value):
+            _write(pen, (self._trace.bbox.x0, top - 12), f"V {value:.{self._places}f}", INK)
 
 
 def write_mp4(path: Path, pictures: Iterable[Pillow.Image], fps: float) -> None:

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.numbers import MISSING, number
 from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.score import CUT_SHORT
 
 __all__ = ["MISSING", "number"]
@@ -35,6 +36,11 @@ def return_unit(training: TrainingFacts) -> str:
     return "Discounted clipped reward" if training.reward_clip else "Discounted reward"
 
 
+def prediction_name(run: Run) -> str:
+    """What the gap compares with the realised return."""
+    return "Q" if run.model.kind == "q" else "V"
+
+
 def unknown_returns(mc_return: Sequence[float]) -> str:
     """Why an episode's line of realised returns stops short, to follow a label; or nothing."""
     known = sum(map(math.isfinite, mc_return))
@@ -53,4 +59,4 @@ def rules(protocol: Protocol) -> str:
     parts += filter(
         None, [protocol.risk, "noisy" * protocol.noisy, "masked" * protocol.action_mask]
     )
-    return ", ".join(parts)
+    return ", ".join(parts + ["sampled"] * protocol.sample)

@@ -72,7 +72,7 @@ class LiveEpisode:
         table = np.frombuffer(b"".join(values), np.float32).reshape(steps, -1)
         columns = np.split(table, np.cumsum([math.prod(shape) for shape in layout.values()]), 1)
         outputs: dict[str, Floats] = dict(zip(layout, columns, strict=False))
-        outputs["value"] = outputs["value"][:, 0]
+        outputs["value"] = outputs.get("value", np.full((steps, 1), np.nan, np.float32))[:, 0]
         if distributions[0]:
             kept = np.frombuffer(b"".join(distributions), np.float32)
             if self._rollout.keep_distributions:

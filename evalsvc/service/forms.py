@@ -63,6 +63,7 @@ class EvaluationForm(RequestFields):
     risk: Risk | None = None
     noisy: bool | None = None
     action_mask: bool | None = None
+    sample: bool | None = None
     precision: Annotated[Precision, AnyCase] | None = None
     distributions: bool | None = None
     diagnostics: bool | None = None

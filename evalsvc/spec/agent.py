@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from evalsvc.spec.atari import Pixels
-from evalsvc.spec.base import Frozen, Probability
+from evalsvc.spec.base import Frozen, Probability, added
 from evalsvc.spec.network import Network, Observation
 from evalsvc.spec.protocol import PlaySettings
 
@@ -20,6 +20,7 @@ class TrainingFacts(Frozen):
     reward_clip: bool | Literal["sign"] | None = None
     """True holds rewards to [-1, 1]; `sign` keeps only their sign."""
     life_loss_terminal: bool | None = None
+    reward_limit: PositiveFloat | None = added(None, "Rewards were held to within this of 0")
 
 
 class Checkpoint(Frozen):

@@ -12,7 +12,7 @@ EndReason = Literal["terminated", "truncated"]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-RECORDED_OUTPUTS = ("q", "value", "raw_advantage")
+RECORDED_OUTPUTS = ("q", "policy", "value", "raw_advantage")
 """The outputs that an episode keeps for every step, if its policy gives them."""
 
 
@@ -28,8 +28,9 @@ class Episode:
     rewards: Doubles  # [T], raw
     life_lost: Flags  # [T], this step cost a life
     repeated: Flags  # [T], this observation came earlier in the episode
-    q: Floats  # [T, A]
-    value: Floats  # [T]
+    value: Floats  # [T], NaN for an agent that predicts none
+    q: Floats | None = None  # [T, A]
+    policy: Floats | None = None  # [T, A], probabilities; it has these or Q
     raw_advantage: Floats | None = None  # [T, A], for a scalar dueling head
     taken_distribution: Floats | None = None  # [T, N], the executed action's masses or quantiles
     distribution: Floats | None = None  # [T, A, N], on request
@@ -44,8 +45,22 @@ class Episode:
 
     @property
     def predicted_return(self) -> Floats:
-        """What the agent expected to follow each step, [T]: Q of the executed action."""
-        return np.asarray(self.q[np.arange(self.steps), self.actions])
+        return predicted_return(self.q, self.value, self.actions)
+
+    @property
+    def best_return(self) -> Floats:
+        """[T]: the best Q, or else V."""
+        return self.value if self.q is None else np.asarray(self.q.max(axis=1))
+
+    @property
+    def preferences(self) -> Floats:
+        """[T, A]: Q, or else the policy."""
+        return np.asarray(self.policy if self.q is None else self.q)
+
+
+def predicted_return(q: Floats | None, value: Floats, actions: NDArray[np.int32]) -> Floats:
+    """What the agent expected to follow each step, [T]: Q of the executed action, or else V."""
+    return value if q is None else np.asarray(q[np.arange(len(actions)), actions])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,7 +81,7 @@ class AnalysedEpisode:
     mc_return: Doubles  # [T], discounted, in training's units
     stalled: Flags  # [T]
     in_gap: Flags  # [T], counts towards the overestimation gap
-    action_gap: Floats  # [T], best Q less second best
+    action_gap: Floats  # [T], the best action's Q or probability less the second best's
     td_error: Doubles  # [T]
     return_summary: Floats | None = None  # [T, len(RETURN_SUMMARY)], of the executed action
 

@@ -1,20 +1,23 @@
-"""A Q-network's structure, from which both the torch module and the ONNX graph are built.
+"""A network's structure, from which both the torch module and the ONNX graph are built.
 
 Weights are named `{torso|q_stream|value_stream}.{index}.{weight|bias}`. A noisy layer adds
 `weight_sigma` and `bias_sigma`; a normalised one `norm.weight`, `norm.bias` and, for batch
 norm, `norm.running_mean` and `norm.running_var`. An implicit head adds `embedding.{weight|bias}`.
 A recurrent cell adds `weight_hh` and `bias_hh`, and all four hold its gates in torch's order.
+A PReLU adds `slope`, one for each unit.
 """
 
 import math
 from collections.abc import Iterator
 from typing import Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from evalsvc.spec.base import Frozen, Probability, added
 
-Activation = Literal["none", "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid"]
+Activation = Literal[
+    "none", "relu", "leaky_relu", "prelu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid"
+]
 Centring = Literal["mean", "max", "none"]
 HeadKind = Literal["scalar", "categorical", "quantile", "implicit"]
 Shape = tuple[int, ...]
@@ -45,7 +48,7 @@ class Observation(Frozen):
 
 
 class Layer(Frozen):
-    """A dense layer, a convolution or a recurrent cell; then the norm; then the activation."""
+    """A dense layer, a convolution or a cell; then the norm, pool, skip and activation."""
 
     units: PositiveInt
     activation: Activation
@@ -57,6 +60,10 @@ class Layer(Frozen):
     cell: Literal["lstm", "gru"] | None = added(None)
     takes_previous: bool = added(False)
     """The cell's input ends in the previous action, one-hot, and the previous reward."""
+    pool: tuple[PositiveInt, PositiveInt, NonNegativeInt] | None = added(None)
+    """A max pool's size, stride and padding."""
+    skip: bool = added(False)
+    """It ends a residual block: it adds what the layer two before had, before its activation."""
 
     @property
     def memory_size(self) -> int:
@@ -75,9 +82,11 @@ class Layer(Frozen):
             shapes |= {"weight_sigma": shapes["weight"], "bias_sigma": shapes["bias"]}
         if self.cell:
             shapes |= {"weight_hh": (rows, self.units), "bias_hh": (rows,)}
+        if self.activation == "prelu":
+            shapes["slope"] = (self.units,)
         return shapes
 
-    def output_shape(self, shape: Shape) -> Shape:
+    def output_shape(self, shape: Shape, *, pooled: bool = True) -> Shape:
         if self.kernel is None:
             return (self.units,)
         if len(shape) != 3:
@@ -86,21 +95,28 @@ class Layer(Frozen):
             (side + 2 * self.padding - kernel) // self.stride + 1
             for side, kernel in zip(shape[1:], self.kernel, strict=True)
         ]
+        if self.pool and pooled:
+            size, stride, padding = self.pool
+            sides = [(side + 2 * padding - size) // stride + 1 for side in sides]
         if min(sides) < 1:
             raise ValueError(f"a {self.kernel} kernel does not fit {list(shape)} input")
         return (self.units, *sides)
 
 
 class Head(Frozen):
-    """How the last layer's outputs become Q. Distributions are always action-major."""
+    """How the last layer's outputs become Q, or a policy. Distributions are always action-major."""
 
-    kind: HeadKind = "scalar"
+    kind: Literal[HeadKind, "policy"] = "scalar"
     support: tuple[float, ...] = ()
     """Categorical: the return at each atom."""
     taus: tuple[Probability, ...] = ()
     """Quantile: the level of each output. Implicit: the fixed levels used to evaluate."""
     cosines: PositiveInt = 64
     """Implicit: features cos(pi * i * tau), for i from 1."""
+    reward_scale: PositiveFloat = added(1.0)
+    """A critic learned V in rewards that were divided by this."""
+    value_rescaling: PositiveFloat | None = added(None)
+    """The eps of h(Q) = sign(Q) (sqrt(|Q| + 1) - 1) + eps Q, where a scalar head learned that."""
 
     @property
     def atoms(self) -> int:
@@ -117,7 +133,16 @@ class Head(Frozen):
             raise ValueError("a support goes with a categorical head, and only with it")
         if bool(self.taus) != (self.kind in ("quantile", "implicit")):
             raise ValueError("taus go with a quantile or implicit head, and only with those")
+        if self.reward_scale != 1 and self.kind != "policy":
+            raise ValueError("a reward scale goes with a policy head")
+        if self.value_rescaling and self.kind != "scalar":
+            raise ValueError("value rescaling goes with a scalar head")
         return self
+
+
+def skipped_from(prefix: str) -> str:
+    part, _, index = prefix.partition(".")
+    return f"{part}.{int(index) - 2}"
 
 
 def midpoints(count: int) -> tuple[float, ...]:
@@ -126,20 +151,21 @@ def midpoints(count: int) -> tuple[float, ...]:
 
 
 class Network(Frozen):
-    """A torso that feeds one stream, or two when dueling. An empty torso shares nothing."""
+    """A torso that feeds one stream, or two. An empty torso shares nothing."""
 
     observation: Observation
     actions: PositiveInt
     torso: tuple[Layer, ...]
     q_stream: tuple[Layer, ...]
-    """Ends in Q, or in the advantage when there is a value stream."""
+    """Ends in Q, in the advantage when dueling, or in a policy's logits."""
     value_stream: tuple[Layer, ...] = ()
+    """A dueling network's V, or a policy's critic."""
     centring: Centring = "mean"
     head: Head = Head()
 
     @property
     def dueling(self) -> bool:
-        return bool(self.value_stream)
+        return bool(self.value_stream) and self.head.kind != "policy"
 
     @property
     def feature_shape(self) -> Shape:
@@ -162,7 +188,7 @@ class Network(Frozen):
         for prefix, layer, shape in self.layers():
             own = layer.weight_shapes(shape, self.actions)
             if layer.norm:
-                size = layer.output_shape(shape) if layer.norm == "layer" else (layer.units,)
+                size = layer.output_shape(shape, pooled=False)[: 3 if layer.norm == "layer" else 1]
                 running = ("running_mean", "running_var") if layer.norm == "batch" else ()
                 own |= {f"norm.{name}": size for name in ("weight", "bias", *running)}
             shapes |= {f"{prefix}.{name}": size for name, size in own.items()}
@@ -211,9 +237,15 @@ class Network(Frozen):
         width = self.head.outputs_per_action
         if not self.q_stream or self.q_stream[-1].units != self.actions * width:
             raise ValueError(f"the Q stream must end in {self.actions * width} outputs")
-        if self.dueling and self.value_stream[-1].units != width:
+        if self.value_stream and self.value_stream[-1].units != width:
             raise ValueError(f"the value stream must end in {width} outputs")
-        for prefix, layer, _ in self.layers():
+        shapes = {}
+        for prefix, layer, shape in self.layers():
+            shapes[prefix] = layer.output_shape(shape)
+            if layer.skip and shapes.get(skipped_from(prefix)) != shapes[prefix]:
+                raise ValueError("a skip needs a layer of the same shape two before")
+            if layer.pool and not (layer.kernel and 2 * layer.pool[2] <= layer.pool[0]):
+                raise ValueError("a pool follows a convolution, and pads by at most half its size")
             if bool(layer.kernel) + bool(layer.cell) + layer.noisy > 1:
                 raise ValueError("a layer is at most one of a convolution, a cell and noisy")
             if layer.takes_previous and not layer.cell:

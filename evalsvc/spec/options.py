@@ -41,6 +41,7 @@ class EvaluateOptions(Frozen):
     risk: Risk | None = None
     noisy: bool | None = None
     action_mask: bool | None = None
+    sample: bool | None = None
     score_range: tuple[Points, Points] | None = None
     # What to keep
     distributions: bool = False

@@ -53,6 +53,7 @@ class Protocol(Frozen):
     env_kwargs: dict[str, JsonValue] = added({}, "The arguments with which the env is made")
     env_identity: EnvIdentity | None = added(None, "Null for a stock game")
     action_mask: bool = added(False, "Only actions that the env allows are played")
+    sample: bool = added(False, "Actions are drawn from the policy, by the episode's seed")
 
     def __hash__(self) -> int:
         return hash(self.digest())
@@ -104,6 +105,7 @@ class PlaySettings(Frozen):
     risk: Risk | None = None
     noisy: bool | None = None
     action_mask: bool | None = None
+    sample: bool | None = None
 
     def overridden_by(self, other: "PlaySettings") -> "PlaySettings":
         return self.model_copy(update=other.model_dump(exclude_none=True))

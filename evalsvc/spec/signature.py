@@ -60,6 +60,11 @@ class Signature:
         }
 
 
+def preferences(outputs: Arrays) -> NDArray[Any]:
+    """How much the agent wants each action: its Q, or else its probability."""
+    return outputs["q" if "q" in outputs else "policy"]
+
+
 def rows_within(size_bytes: int, row_bytes: int, most: int) -> int:
     """How many rows fit, from 1 to `most`."""
     return max(1, min(most, size_bytes // max(row_bytes, 1)))

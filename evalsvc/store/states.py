@@ -25,6 +25,7 @@ _PARQUET = (
     " ROW_GROUP_SIZE {rows})"
 )
 
+_OPTIONAL = ("q", "advantage", "policy", "raw_advantage", "distribution", *RETURN_SUMMARY)
 
 FROM_FILE = "read_parquet($file, hive_partitioning = false)"
 """A folder named `seed=3` must not become a column."""
@@ -92,7 +93,7 @@ def fetch_states(connection: Connection, source: str, parameters: Mapping[str, A
     query = f"SELECT {names} FROM {source} ORDER BY episode, step"
     arrays: Arrays = {}
     for name, values in connection.execute(query, parameters).fetchnumpy().items():
-        optional = name in ("raw_advantage", "distribution", *RETURN_SUMMARY)
+        optional = name in _OPTIONAL
         if not (optional and np.ma.getmaskarray(values).all()):
             arrays[name] = _dense(values)
     return arrays
@@ -112,7 +113,8 @@ def _arrays(analysed: AnalysedEpisode) -> Arrays:
         "action": episode.actions,
         "reward": episode.rewards,
         "value": episode.value,
-        "advantage": episode.q - episode.value[:, None],
+        "advantage": None if episode.q is None else episode.q - episode.value[:, None],
+        "policy": episode.policy,
         "q": episode.q,
         "mc_return": analysed.mc_return,
         "raw_advantage": episode.raw_advantage,

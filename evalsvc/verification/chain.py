@@ -162,4 +162,5 @@ def _play_settings(run: Run) -> PlaySettings:
     protocol = run.protocol
     stated = protocol.model_dump() | (protocol.atari.model_dump() if protocol.atari else {})
     known = {name: stated[name] for name in PlaySettings.model_fields if name in stated}
-    return PlaySettings(env=protocol.env_id, **known | {"action_mask": protocol.action_mask})
+    known |= {"action_mask": protocol.action_mask, "sample": protocol.sample}
+    return PlaySettings(env=protocol.env_id, **known)

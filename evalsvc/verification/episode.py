@@ -12,15 +12,17 @@ from evalsvc.analysis.states import analyse
 from evalsvc.envs.make import make_stock_game
 from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.replay import Replay
+from evalsvc.runtime.model import finish
 from evalsvc.spec.episode import AnalysedEpisode, Episode, Flags
 from evalsvc.spec.results.run import EpisodeSummary, Run
-from evalsvc.spec.signature import Arrays, stack
+from evalsvc.spec.signature import Arrays, preferences, stack
 from evalsvc.system.user_code import Code
 
 if TYPE_CHECKING:
     from evalsvc.rollout.worker import Worker
 
-COLUMNS = ("action", "reward", "q", "value", "life_lost", "mc_return", "stalled", "in_gap")
+OUTPUTS = ("q", "policy", "value")
+COLUMNS = ("action", "reward", *OUTPUTS, "life_lost", "mc_return", "stalled", "in_gap")
 STATES_AN_EPISODE = 32
 OTHER_ENGINE_TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "int8": 1e-1}
 """As a share of the largest Q."""
@@ -40,10 +42,10 @@ def place(episode: EpisodeSummary) -> str:
     return f"Episode {episode.episode} (seed {episode.seed})"
 
 
-def follows_from_q(run: Run) -> bool:
+def follows_from_outputs(run: Run) -> bool:
     """Whether a replay alone shows that the actions were the model's."""
     protocol = run.protocol
-    return run.model.kind == "q" and not (protocol.epsilon or protocol.risk or protocol.action_mask)
+    return not (protocol.epsilon or protocol.risk or protocol.action_mask or protocol.sample)
 
 
 _stock_game = lru_cache(1)(make_stock_game)
@@ -54,7 +56,7 @@ class EpisodeCheck:
     run: Run
     env_factory: Code | None
     rollout: Rollout | None
-    """None where Q cannot be checked."""
+    """None where the outputs cannot be checked."""
     same_bits: bool
 
     def __call__(
@@ -62,6 +64,8 @@ class EpisodeCheck:
     ) -> AnalysedEpisode | Mismatch:
         run = self.run
         try:
+            if "q" not in rows and "policy" not in rows:
+                raise Mismatch("its states have neither Q nor a policy.")
             replay = Replay(
                 _stock_game(run.protocol, self.env_factory), episode.seed, rows["action"]
             )
@@ -70,8 +74,10 @@ class EpisodeCheck:
                 steps = replay.inputs(self.rollout.policy, worker.model(self.rollout))
             seen, repeated = _replay(replay, steps, run, episode, rows)
             if self.rollout:
-                outputs = worker.infer(self.rollout, stack(list(seen.values())))
-                _check_q(run, self.same_bits, list(seen), rows, outputs)
+                policy, inputs = self.rollout.policy, stack(list(seen.values()))
+                states = [policy.begin(episode.seed) for _ in seen]
+                _, outputs = finish(policy.decide(worker.model(self.rollout), inputs, states))
+                _check_outputs(run, self.same_bits, list(seen), rows, outputs)
             return _analysed(run, episode, rows, repeated)
         except Mismatch as mismatch:
             return Mismatch(f"{place(episode)}: {mismatch}")
@@ -85,7 +91,7 @@ def _replay(
     rows: Arrays,
 ) -> tuple[dict[int, Arrays], Flags]:
     """What the agent saw at some evenly spaced steps, and which steps repeated an earlier sight."""
-    actions, rewards, q = rows["action"], rows["reward"], rows["q"]
+    actions, rewards, q = rows["action"], rows["reward"], preferences(rows)
     expect("steps", episode.steps, len(actions), "the stored states number")
     if (
         episode.seed < 0
@@ -96,7 +102,8 @@ def _replay(
     every, seen = math.ceil(len(actions) / STATES_AN_EPISODE), {}
     first_seen: dict[bytes, int] = {}
     repeated = np.zeros(len(actions), np.bool_)
-    greedy = q.argmax(axis=1).tolist() if follows_from_q(run) else None
+    chooser = "its Q-values choose" if "q" in rows else "its policy chooses"
+    greedy = q.argmax(axis=1).tolist() if follows_from_outputs(run) else None
     for step, inputs in steps:
         if step:
             expect(
@@ -107,7 +114,7 @@ def _replay(
             )
         if greedy:
             wanted = replay.game.executed(greedy[step])
-            expect(f"the action at step {step}", actions[step], wanted, "its Q-values choose")
+            expect(f"the action at step {step}", actions[step], wanted, chooser)
         if step % every == 0:
             seen[step] = {name: array.copy() for name, array in inputs.items()}
         repeated[step] = first_seen.setdefault(replay.key, step) != step
@@ -119,8 +126,12 @@ def _replay(
     return seen, repeated
 
 
-def _check_q(run: Run, same: bool, steps: list[int], rows: Arrays, outputs: Arrays) -> None:
-    for name in ("q", "value"):
+def _check_outputs(run: Run, same: bool, steps: list[int], rows: Arrays, outputs: Arrays) -> None:
+    for name in OUTPUTS:
+        is_stored = name in rows and not np.isnan(rows[name]).all()
+        expect(f"whether it has {name}", is_stored, name in outputs, "the model says")
+        if not is_stored:
+            continue
         stored, found = rows[name][steps].reshape(len(steps), -1), outputs[name]
         allowed = 0 if same else OTHER_ENGINE_TOLERANCE[run.model.precision] * np.abs(found).max()
         for step, ours, theirs in zip(steps, stored, found, strict=True):
@@ -138,7 +149,8 @@ def _analysed(run: Run, summary: EpisodeSummary, rows: Arrays, repeated: Flags) 
         rewards=rows["reward"],
         life_lost=rows["life_lost"],
         repeated=repeated,
-        q=rows["q"],
+        q=rows.get("q"),
+        policy=rows.get("policy"),
         value=rows["value"],
     )
     analysed = analyse(summary.episode, episode, run.training, run.model.head, summary.tail_return)

@@ -22,7 +22,7 @@ from evalsvc.verification.episode import (
     EpisodeCheck,
     Mismatch,
     expect,
-    follows_from_q,
+    follows_from_outputs,
     place,
 )
 from evalsvc.verification.summary import expect_figures
@@ -73,7 +73,7 @@ def check_replay(
         same_bits=player is not None and _played_it(player, run),
     )
     calls = (
-        partial(check, run.episodes[number], {name: rows[name] for name in COLUMNS})
+        partial(check, run.episodes[number], {name: rows[name] for name in COLUMNS if name in rows})
         for number, rows in saved.states()
     )
     assert isinstance(pool, LocalPool)
@@ -89,7 +89,12 @@ def check_replay(
     # Format 1 gave no gap where any episode was left out.
     if not (run.format_version == 1 and gap.episodes_left_out and run.gap.mean is None):
         expect_figures("gap", run.gap, gap, "the states give", skip=("null_reason", "exact"))
-    q = "the model gives the stored Q" if player else "Q was not checked against the model"
+    what = "Q" if run.model.kind == "q" else "policy"
+    q = (
+        f"the model gives the stored {what}"
+        if player
+        else f"{what} was not checked against the model"
+    )
     return (
         f"Stock Gymnasium gives the same frames, rewards and endings in {replayed:,} episodes of "
         f"{run.steps:,} steps in all; {q}."
@@ -120,7 +125,7 @@ def check_actions(run: Run, player: Playable | None) -> str:
 
 
 def needs_playing(run: Run) -> bool:
-    return not follows_from_q(run) or run.states_sha256 is None or _has_tails(run)
+    return not follows_from_outputs(run) or run.states_sha256 is None or _has_tails(run)
 
 
 def _has_tails(run: Run) -> bool:

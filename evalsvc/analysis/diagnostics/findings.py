@@ -54,6 +54,10 @@ class Symptoms:
     random_margin: float = 0.0
     """How far above `diagnostics.random_score` random play's true mean may lie."""
 
+    @property
+    def has_q(self) -> bool:
+        return self.head.kind != "policy"
+
 
 def findings(symptoms: Symptoms) -> tuple[Finding, ...]:
     checks = (
@@ -182,10 +186,12 @@ def _impossible_values(s: Symptoms) -> Finding | None:
         return None
     return Finding(
         code="impossible_values",
-        message=f"Q reaches {number(totals.max_q)}, above what the rewards allow. {source}, earned "
-        f"on every step with gamma {gamma:g}, is worth at most {number(bound)}.",
-        next_step="Check gamma, reward clipping and any reward shaping against training. If they "
-        "are right, training has inflated Q: try Double DQN or a lower learning rate.",
+        message=f"{'Q' if s.has_q else 'V'} reaches {number(totals.max_q)}, above what the rewards "
+        f"allow. {source}, earned on every step with gamma {gamma:g}, is worth at most "
+        f"{number(bound)}.",
+        next_step="Check gamma, reward clipping and any reward shaping against training."
+        + s.has_q
+        * " If they are right, training has inflated Q: try Double DQN or a lower learning rate.",
     )
 
 
@@ -203,7 +209,8 @@ def _overestimation(s: Symptoms) -> Finding | None:
         message=f"The agent overestimates by {_estimate(gap)}: it expects a return of "
         f"{number(gap.mean_q)} and gets {number(gap.mean_return)}.",
         next_step="See the worst state with evalsvc plot RUN --at overestimate -o FILE.png. Play "
-        "unlike training's (epsilon, sticky actions) widens the gap; Double DQN narrows it.",
+        "unlike training's (epsilon, sticky actions) widens the gap; "
+        + ("Double DQN narrows it." if s.has_q else "a critic learned from play with --sample."),
     )
 
 

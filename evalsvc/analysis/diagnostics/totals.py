@@ -32,6 +32,7 @@ class StateTotals:
     def __init__(self, actions: int) -> None:
         self.best_action_counts = np.zeros(actions, np.int64)
         self.action_gap = Mean()
+        self.entropy = Mean()
         self.td_error = Mean()
         self.squared_return = Mean()
         self.reward_size = Mean()
@@ -42,13 +43,16 @@ class StateTotals:
     def add(self, analysed: AnalysedEpisode) -> None:
         episode, moving = analysed.episode, ~analysed.stalled
         self.best_action_counts += np.bincount(
-            episode.q[moving].argmax(axis=1), minlength=len(self.best_action_counts)
+            episode.preferences[moving].argmax(axis=1), minlength=len(self.best_action_counts)
         )
         self.action_gap.add(analysed.action_gap[moving])
         self.td_error.add(np.abs(analysed.td_error[moving]))
         self.squared_return.add(analysed.mc_return[analysed.in_gap] ** 2)
         self.reward_size.add(np.abs(episode.rewards[episode.rewards != 0]))
-        self.max_q = max(self.max_q, float(episode.q.max()))
+        self.max_q = float(np.fmax(self.max_q, episode.best_return.max()))
+        if episode.policy is not None:
+            policy = episode.policy[moving]
+            self.entropy.add(-(policy * np.log(np.where(policy > 0, policy, 1))).sum(axis=1))
         self.max_reward = max(self.max_reward, float(episode.rewards.max()))
         self.min_reward = min(self.min_reward, float(episode.rewards.min()))
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from evalsvc.spec.base import Frozen
-from evalsvc.spec.episode import Doubles, Flags, Floats
+from evalsvc.spec.base import Frozen, added
+from evalsvc.spec.episode import Doubles, Flags, Floats, predicted_return
 
 Image = NDArray[np.uint8]
 """[height, width, RGB]."""
@@ -29,8 +29,9 @@ class Timeline:
     action: NDArray[np.int32]
     reward: Doubles
     value: Floats
-    q: Floats  # [T, A]
-    advantage: Floats  # [T, A]
+    q: Floats | None  # [T, A]
+    advantage: Floats | None  # [T, A]
+    policy: Floats | None = None  # [T, A]
     raw_advantage: Floats | None  # [T, A]
     mc_return: Doubles
     td_error: Doubles
@@ -42,6 +43,15 @@ class Timeline:
     @property
     def steps(self) -> int:
         return len(self.action)
+
+    @property
+    def predicted_return(self) -> Floats:
+        return predicted_return(self.q, self.value, self.action)
+
+    @property
+    def preferences(self) -> Floats:
+        """[T, A]: Q, or else the policy."""
+        return np.asarray(self.policy if self.q is None else self.q)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +71,8 @@ class Saliency:
 
     value: Doubles
     advantage: Doubles
+    of_policy: bool = False
+    """There is no Q, so `advantage` is how far the likeliest action's probability moves."""
 
 
 class ReturnDistributions(Frozen):
@@ -85,11 +97,12 @@ class Belief(Frozen):
     greedy_action: int
     reward: float
     mc_return: float | None
-    value: float
+    value: float | None
     value_derived: bool
     raw_advantage: tuple[float, ...] | None
-    advantage: tuple[float, ...]
-    q: tuple[float, ...]
-    rebuild_error: float = Field(description="Largest |V + A - Q|")
+    advantage: tuple[float, ...] | None
+    q: tuple[float, ...] | None
+    policy: tuple[float, ...] | None = added(None, "The probability of each action")
+    rebuild_error: float | None = Field(description="Largest |V + A - Q|")
     observation: tuple[float, ...] | None = Field(description="Null for images")
     distributions: ReturnDistributions | None

@@ -30,8 +30,10 @@ class ChangedState(Frozen):
     seed: int
     step: int
     actions: tuple[str, str]
-    q: tuple[tuple[float, ...], tuple[float, ...]]
-    regret: float = Field(description="The Q that each thinks the other's action loses, summed")
+    q: tuple[tuple[float, ...], tuple[float, ...]] = Field(
+        description="Or a policy's probabilities"
+    )
+    regret: float = Field(description="What each loses of those by the other's action, summed")
 
 
 class Parting(Frozen):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalsvc.spec.base import Frozen
+from evalsvc.spec.base import Frozen, added
 
 CALIBRATION_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
@@ -13,7 +13,7 @@ class Diagnostics(Frozen):
     """Null where a figure does not apply or was not asked for."""
 
     action_gap_mean: float | None = Field(
-        default=None, description="Mean of best Q less second best, outside stalls"
+        default=None, description="Mean of best Q or probability less second best, outside stalls"
     )
     td_error_mean_abs: float | None = Field(
         default=None, description="Mean absolute TD error outside stalls, in training's units"
@@ -21,7 +21,8 @@ class Diagnostics(Frozen):
     top_action_share: float | None = Field(
         default=None, description="Share of states, outside stalls, with the commonest best action"
     )
-    max_q: float | None = Field(default=None, description="The largest Q of any state and action")
+    max_q: float | None = Field(default=None, description="The largest Q, or else V, of any state")
+    policy_entropy: float | None = added(None, "Mean entropy of the policy outside stalls, in nats")
     random_score: float | None = Field(
         default=None, description="Mean score of random play: published for Atari, else measured"
     )

@@ -15,7 +15,7 @@ class ModelInfo(Frozen):
     size_bytes: int
     precision: Precision
     head: Head
-    value_derived: bool = Field(description="V is the mean of Q, not a dueling stream's output")
+    value_derived: bool = Field(description="V is the mean of Q, not an output of its own")
     kind: str = added("q", "The policy that plays it")
     recurrent: bool = added(False, "It carries a memory from step to step")
 
@@ -31,7 +31,7 @@ class Engine(Frozen):
 
 
 class Gap(Frozen):
-    """Q of the executed action less the realised return, in training's units."""
+    """Q of the executed action, or else V, less the realised return, in training's units."""
 
     mean: float | None
     ci_low: float | None = Field(description="95% interval, with whole episodes as the units")
@@ -45,7 +45,7 @@ class Gap(Frozen):
 
 
 class Parity(Frozen):
-    """The ONNX model against its reference, on states from real play."""
+    """The ONNX model's Q, or its policy and V, against its reference, on states from real play."""
 
     reference: Literal["torch-float64", "onnx-reference"]
     states: int
@@ -54,11 +54,16 @@ class Parity(Frozen):
     max_abs_q: float = Field(description="The scale against which to read the errors")
     action_agreement: float
     max_changed_action_gap: float | None = Field(
-        description="The most Q, by the reference, that a changed action gave up"
+        description="The most Q or probability, by the reference, that a changed action gave up"
     )
     median_action_gap: float
-    max_rebuild_error: float = Field(description="Largest |V + A - Q|")
+    max_rebuild_error: float | None = Field(description="Largest |V + A - Q|; null with no Q")
     compute_type: str = Field(description="The type in which the provider really multiplied")
+
+    @property
+    def preference(self) -> str:
+        """The unit of its action gaps."""
+        return "probability" if self.max_rebuild_error is None else "Q"
 
 
 class Runtime(Frozen):
