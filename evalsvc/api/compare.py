@@ -8,6 +8,7 @@ from typing import Any
 
 from evalsvc.analysis.scores.contrast import fresh_estimate, score_estimate
 from evalsvc.checkpoints.find import find_checkpoints
+from evalsvc.checkpoints.hub import fetched
 from evalsvc.comparison.groups import compare_groups
 from evalsvc.comparison.pair import compare_pair, entry
 from evalsvc.envs.catalog import describe_env
@@ -93,7 +94,7 @@ def _in_full(sides: Sequence[Opened]) -> list[Opened]:
 
 def _open_all(names: Names, store: Store) -> list[Opened]:
     opened: list[Opened] = []
-    for name in [names] if isinstance(names, str | Path) else names:
+    for name in map(fetched, [names] if isinstance(names, str | Path) else names):
         matches = [] if Path(name).exists() else sorted(glob.glob(str(name)))  # noqa: PTH207
         for side in (open_side(match, store) for match in matches or [str(name)]):
             opened += find_checkpoints([side]) if isinstance(side, Path) else [side]

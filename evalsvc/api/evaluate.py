@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalsvc.checkpoints.hub import fetched
 from evalsvc.evaluation.prepared import Source
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
@@ -37,7 +38,7 @@ def evaluate(
     """
     settings = EvaluateOptions.checked(options, "Options")
     with open_pool(settings, progress) as pool:
-        return _evaluate(path, settings, pool)
+        return _evaluate(fetched(path), settings, pool)
 
 
 def evaluate_many(
@@ -51,7 +52,7 @@ def evaluate_many(
     with open_pool(settings, progress) as pool:
         from evalsvc.checkpoints.find import find_checkpoints  # while the workers start
 
-        found = find_checkpoints([Path(path) for path in paths])
+        found = find_checkpoints([Path(fetched(path)) for path in paths])
         if settings.step is not None and len(found) > 1:
             raise BadInput(f"--step is one checkpoint's, but there are {len(found)}. Leave it out.")
         for path in found:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from evalsvc.checkpoints.hub import fetched, with_fetched
 from evalsvc.evaluation.prepared import Source
 from evalsvc.gating.run import run_gate
 from evalsvc.rollout.open_pool import open_pool
@@ -25,6 +26,6 @@ def gate(
     The options are those of `evalsvc gate`, by keyword: see `GateOptions`. They override the
     `config` file's.
     """
-    rules = gate_options(Path(config) if config else None, options)
+    rules = gate_options(Path(config) if config else None, with_fetched(options))
     with open_pool(rules.evaluation(episodes=rules.budget), progress) as pool:
-        return run_gate(path, rules, Store(rules.db, rules.evidence), pool)
+        return run_gate(fetched(path), rules, Store(rules.db, rules.evidence), pool)

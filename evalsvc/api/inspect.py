@@ -8,6 +8,7 @@ from typing import Any
 from evalsvc.api.try_readings import no_warnings, probe_readings
 from evalsvc.checkpoints.candidates import ACTIVATIONS, Settings, open_keys
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
+from evalsvc.checkpoints.hub import fetched
 from evalsvc.checkpoints.load import find_spec, make_agent, resolve, stated_by_flags
 from evalsvc.checkpoints.outline import outline
 from evalsvc.checkpoints.reading import Reading, Undecided, as_toml
@@ -40,7 +41,7 @@ def inspect(
     **given: Any,
 ) -> Inspection:
     """`probe` plays a few episodes under each plausible reading. Nothing is stored."""
-    path, options = Path(path), EvaluateOptions.checked(given, "Options")
+    path, options = Path(fetched(path)), EvaluateOptions.checked(given, "Options")
     with blaming(path):
         file = _File(path, options)
         contents, env = file.contents, None

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from evalsvc.analysis.diagnostics.robustness import RANDOM_STARTS, robustness_findings
+from evalsvc.checkpoints.hub import fetched
 from evalsvc.evaluation.command import evaluate_command
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
@@ -30,7 +31,7 @@ def robustness(
 ) -> Robustness:
     """Takes `evaluate`'s options. Each condition is stored as a run of its own."""
     settings = EvaluateOptions.checked(options, "Options")
-    agent = read_agent(path, settings)
+    agent = read_agent(fetched(path), settings)
     protocol, _ = protocol_and_env(agent, settings)
     play, seeds = play_settings(agent.play, settings), settings.seeds
     unruled = settings.model_copy(update={"protocol": None, "epsilon": None})

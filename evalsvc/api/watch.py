@@ -10,6 +10,7 @@ from typing import Any
 
 from evalsvc.api.arrivals import Arrivals
 from evalsvc.api.evaluate import Failure
+from evalsvc.checkpoints.hub import with_fetched
 from evalsvc.evaluation.command import evaluate_command
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import PreparedAgent
@@ -93,7 +94,7 @@ def watch(
 def _options(config: str | Path | None, options: dict[str, Any]) -> EvaluateOptions:
     rules = GateOptions.model_fields.keys() - EvaluateOptions.model_fields.keys()
     if config or rules & options.keys():
-        return gate_options(Path(config) if config else None, options)
+        return gate_options(Path(config) if config else None, with_fetched(options))
     return EvaluateOptions.checked(options, "Options")
 
 

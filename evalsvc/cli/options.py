@@ -10,10 +10,16 @@ from typing import Any, TypeVar
 
 import click
 
+from evalsvc.checkpoints.hub import fetched
 from evalsvc.system.files import DEFAULT_DB
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
+
+
+def checkpoint_path(name: str) -> Path:
+    """The type of a checkpoint's argument. `PATH` would drop a slash from `hf://`."""
+    return Path(fetched(name))
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

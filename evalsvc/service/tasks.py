@@ -31,13 +31,13 @@ _server: Channel
 def evaluation(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.evaluate import evaluate
 
-    return {"run_id": evaluate(checkpoint, progress=_tell_progress, **options).run_id}
+    return {"run_id": evaluate(Path(checkpoint), progress=_tell_progress, **options).run_id}
 
 
 def gate(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.gate import gate
 
-    verdict = gate(checkpoint, progress=_tell_progress, **options)
+    verdict = gate(Path(checkpoint), progress=_tell_progress, **options)
     reasons = " ".join(f"{rule.rule}: {rule.reason}" for rule in verdict.rules)
     return verdict.model_dump(include={"run_id", "verdict_id", "outcome"}) | {"message": reasons}
 

@@ -5,13 +5,19 @@ from typing import Any
 
 import click
 
-from evalsvc.cli.options import PATH, evaluate_options, given, json_option, step_option
+from evalsvc.cli.options import (
+    checkpoint_path,
+    evaluate_options,
+    given,
+    json_option,
+    step_option,
+)
 from evalsvc.cli.progress import progress_bar
 from evalsvc.system.errors import BadInput
 
 
 @click.command()
-@click.argument("checkpoints", metavar="CKPT...", nargs=-1, required=True, type=PATH)
+@click.argument("checkpoints", metavar="CKPT...", nargs=-1, required=True, type=checkpoint_path)
 @evaluate_options
 @step_option
 @click.option("--robustness", is_flag=True, help="Compare scores under each kind of randomness.")

@@ -5,11 +5,18 @@ from typing import Any
 
 import click
 
-from evalsvc.cli.options import PATH, given, precision_option, protocol_options, reading_options
+from evalsvc.cli.options import (
+    PATH,
+    checkpoint_path,
+    given,
+    precision_option,
+    protocol_options,
+    reading_options,
+)
 
 
 @click.command()
-@click.argument("checkpoint", metavar="CKPT", type=PATH)
+@click.argument("checkpoint", metavar="CKPT", type=checkpoint_path)
 @click.option("-o", "--output", "--out", type=PATH, metavar="FILE", help="[default: CKPT.onnx]")
 @reading_options
 @protocol_options

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from evalsvc.cli.options import PATH, Command, evaluate_options, json_option, step_option, together
+from evalsvc.cli.options import (
+    PATH,
+    Command,
+    checkpoint_path,
+    evaluate_options,
+    json_option,
+    step_option,
+    together,
+)
 from evalsvc.cli.progress import progress_bar
 from evalsvc.system.errors import BadInput
 
@@ -40,7 +48,7 @@ def rule_options(command: Command) -> Command:
         click.option(
             "--reference",
             metavar="CKPT",
-            type=PATH,
+            type=checkpoint_path,
             help="For error and agreement. [default: the candidate's own weights in float64]",
         ),
         click.option("--max-gap", metavar="G", type=float, help="Of the overestimation gap."),
@@ -66,7 +74,7 @@ def typed_options(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]
 
 
 @click.command()
-@click.argument("checkpoint", metavar="CKPT", type=PATH)
+@click.argument("checkpoint", metavar="CKPT", type=checkpoint_path)
 @rule_options
 @evaluate_options
 @step_option

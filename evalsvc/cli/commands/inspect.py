@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalsvc.cli.options import PATH, given, json_option, reading_options
+from evalsvc.cli.options import PATH, checkpoint_path, given, json_option, reading_options
 from evalsvc.cli.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ SHOWN_READINGS = 10
 
 
 @click.command()
-@click.argument("checkpoint", metavar="FILE", type=PATH)
+@click.argument("checkpoint", metavar="FILE", type=checkpoint_path)
 @reading_options
 @click.option("--probe", is_flag=True, help="Play each plausible reading, and rank them.")
 @click.option("--episodes", type=int, metavar="N", help="For each reading. [default: 8; Atari, 3]")
