@@ -13,7 +13,7 @@ BIN := $(abspath $(VENV))/bin
 export ENGINE
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: help setup demo lint test test-long gpu-check bench evidence-db pins \
+.PHONY: help setup demo lint test test-long gpu-check gpu-evidence bench evidence-db pins \
 	image image-cpu image-test image-cuda-test install-test newest-python-test
 
 help: ## List the targets
@@ -46,6 +46,7 @@ lint: setup ## Check style, types and layers
 
 test: lint ## Lint, then run the tests and the example gates
 	"$(BIN)/pytest" -n 2 -m 'not long'
+	"$(BIN)/python" -m benchmarks.gpu_evidence --device cpu --small --commit none -o build/cpu.json
 	rm -rf build/gate
 	"$(BIN)/evalsvc" gate examples/cartpole.pt --config examples/gate.toml \
 		--db build/gate/evalsvc.duckdb
@@ -59,6 +60,10 @@ test-long: setup ## Run the tests that are too slow for every commit
 
 gpu-check: setup ## Run every CUDA check that this machine allows, and list the others
 	"$(BIN)/pytest" -m cuda -rs --no-fold-skipped
+
+gpu-evidence: COMMIT ?= $(shell git rev-parse --short HEAD)
+gpu-evidence: setup ## Run the CUDA tests and benchmarks, offline, into evidence/gpu/
+	"$(BIN)/python" -m benchmarks.gpu_evidence --commit "$(COMMIT)" -o evidence/gpu/cuda.json
 
 bench: setup ## Measure speed and memory
 	"$(BIN)/python" -m benchmarks

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,14 +32,16 @@ class Task:
     env: str
     episodes: int
     max_steps: int = 27_000
+    device: str = "cpu"
 
     @property
     def _flags(self) -> tuple[object, ...]:
-        return ("--env", self.env, "--episodes", self.episodes, "--max-steps", self.max_steps)
+        size = ("--episodes", self.episodes, "--max-steps", self.max_steps)
+        return ("--env", self.env, *size, "--device", self.device)
 
     def by_evalsvc(self) -> Result:
         with tempfile.TemporaryDirectory() as folder:
-            reading = ("--assume", "standard", "--gamma", 0.99, "--device", "cpu")
+            reading = ("--assume", "standard", "--gamma", 0.99)
             store = ("--db", Path(folder, "new.duckdb"), "--json")
             timing = timed(*EVALSVC, "evaluate", self.weights, *self._flags, *reading, *store)
         run = json.loads(timing.output)
@@ -66,3 +68,14 @@ class Task:
 
         with ThreadPoolExecutor(usable_cores()) as threads:
             return sum(threads.map(one_core, range(usable_cores())))
+
+
+def alternating(
+    drivers: Mapping[str, Callable[[], Result]], rounds: int
+) -> dict[str, list[Result]]:
+    """Each driver once a round, since a shared machine's speed drifts."""
+    results: dict[str, list[Result]] = {name: [] for name in drivers}
+    for _ in range(rounds):
+        for name, driver in drivers.items():
+            results[name].append(driver())
+    return results

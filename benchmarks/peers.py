@@ -32,11 +32,13 @@ def load_network(path: str) -> Any:
     return nn.Sequential(*layers[:-1]).requires_grad_(False)
 
 
-def vector_loop(weights: str, env: str, episodes: int, envs: int, max_steps: int) -> dict[str, Any]:
+def vector_loop(
+    weights: str, env: str, episodes: int, envs: int, max_steps: int, device: str
+) -> dict[str, Any]:
     """ALE's C++ vector environment and batched torch, with a fixed quota of episodes a slot."""
     import torch
 
-    network, rules = load_network(weights), gym.spec(env).kwargs
+    network, rules = load_network(weights).to(device), gym.spec(env).kwargs
     games = ale_py.AtariVectorEnv(
         rules["game"],
         envs,
@@ -52,8 +54,8 @@ def vector_loop(weights: str, env: str, episodes: int, envs: int, max_steps: int
     observations, _ = games.reset(seed=0)
     with torch.inference_mode():
         while (wanted := quota > 0).any():
-            pixels = torch.from_numpy(observations[wanted]).float().div_(255)
-            actions[wanted] = network(pixels).argmax(dim=1).numpy()
+            pixels = torch.from_numpy(observations[wanted]).to(device).float().div_(255)
+            actions[wanted] = network(pixels).argmax(dim=1).cpu().numpy()
             observations, rewards, terminated, truncated, _ = games.step(actions)
             totals += rewards
             steps += int(wanted.sum())
@@ -64,14 +66,16 @@ def vector_loop(weights: str, env: str, episodes: int, envs: int, max_steps: int
     return {"steps": steps, "score": np.mean(scores)}
 
 
-def sb3(weights: str, env: str, episodes: int, envs: int, max_steps: int) -> dict[str, Any]:
+def sb3(
+    weights: str, env: str, episodes: int, envs: int, max_steps: int, device: str
+) -> dict[str, Any]:
     """`evaluate_policy` on SB3's own vector environment and wrappers."""
     import torch
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.vec_env import VecFrameStack, VecTransposeImage
 
-    network, atari = load_network(weights), "game" in gym.spec(env).kwargs
+    network, atari = load_network(weights).to(device), "game" in gym.spec(env).kwargs
     if atari:
         rules = {"frameskip": 1, "max_num_frames_per_episode": 4 * max_steps}
         whole_games = {"terminal_on_life_loss": False, "clip_reward": False}
@@ -84,8 +88,8 @@ def sb3(weights: str, env: str, episodes: int, envs: int, max_steps: int) -> dic
     class Model:
         @torch.inference_mode()
         def predict(self, observations: np.ndarray, **_: object) -> tuple[np.ndarray, None]:
-            inputs = torch.from_numpy(observations).float()
-            return network(inputs / 255 if atari else inputs).argmax(dim=1).numpy(), None
+            inputs = torch.from_numpy(observations).to(device).float()
+            return network(inputs / 255 if atari else inputs).argmax(dim=1).cpu().numpy(), None
 
     scores, lengths = evaluate_policy(Model(), games, episodes, return_episode_rewards=True)
     # On Atari SB3's monitor counts frames.
@@ -112,6 +116,7 @@ def emulator(env: str, steps: int = 10_000) -> dict[str, Any]:
 @click.option("--episodes", default=30)
 @click.option("--envs", default=10)
 @click.option("--max-steps", default=27_000)
+@click.option("--device", default="cpu")
 def main(peer: str, **settings: Any) -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     if peer == "emulator":

@@ -12,12 +12,14 @@ from pathlib import Path
 
 import psutil
 
+from evalsvc.runtime.meters import family_ram_bytes
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "checkpoints"
 PONG = SHARED / "atari" / "xjh_dqn_pong.pth"
 EVALSVC = (sys.executable, "-m", "evalsvc")
 PEERS = (sys.executable, "-m", "benchmarks.peers")
-SAMPLE_SECONDS = 0.2
+SAMPLE_SECONDS = 1.0
 
 # As pip does on installing, and did for the peers.
 for package in ("evalsvc", "trainer"):
@@ -42,8 +44,7 @@ def timed(*command: object, exits: Sequence[int] = (0,)) -> Timing:
             if time.perf_counter() - sampled > SAMPLE_SECONDS:
                 sampled = time.perf_counter()
                 with suppress(psutil.Error):
-                    family = (process, *process.children(recursive=True))
-                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                    peak = max(peak, family_ram_bytes(process))
         seconds = time.perf_counter() - start
         if process.returncode not in exits:
             raise subprocess.CalledProcessError(process.returncode, process.args)
