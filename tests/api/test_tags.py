@@ -30,9 +30,7 @@ def runs(warm, tmp_path_factory):
 def test_the_command_of_a_run_stores_its_step_and_tags_again(runs, db):
     words = shlex.split(runs[0].command)[1:]
     assert run_cli(*words, "--workers", 1, "--db", db).exit_code == 0
-    query = (
-        "SELECT key, value, train_steps FROM tags NATURAL JOIN run_checkpoints ORDER BY 1"
-    )
+    query = "SELECT key, value, train_steps FROM tags NATURAL JOIN run_checkpoints ORDER BY 1"
     rows = json.loads(run_cli("sql", query, "--json", "--db", db).stdout)
     assert [tuple(row.values()) for row in rows] == [("lr", "10", 10), ("note", ODD, 10)]
 

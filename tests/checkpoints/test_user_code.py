@@ -53,7 +53,9 @@ def test_a_factory_is_filled_from_the_online_copy(tmp_path, factory):
     tree = {"target": Residual().state_dict(), "net": nn.DataParallel(net).state_dict()}
     agent = read(saved(tmp_path, tree), env=CARTPOLE, model=factory)
     assert_q(agent, STATES, net.eval()(X))
-    np.testing.assert_allclose(reference_q(agent.body, STATES), net(X).detach(), atol=1e-6)
+    np.testing.assert_allclose(
+        reference_q(agent.body, {"observation": STATES}), net(X).detach(), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,9 @@ def test_parity_catches_a_missing_or_doubled_division_by_255(tmp_path, db, monke
     monkeypatch.setattr(
         graph, "scale_input", lambda g, x, spec: scale(g, x, spec.model_copy(update=wrong))
     )
-    assert evalsvc.evaluate(path, episodes=1, max_steps=20, db=db).parity.max_abs_error > 0.01
+    with pytest.raises(evalsvc.BadInput, match="differs from the network itself"):
+        evalsvc.evaluate(path, episodes=1, max_steps=20, db=db)
+    assert not db.exists()
 
 
 def test_an_agent_that_never_serves_ends_at_the_cap_and_is_told_how_to(tmp_path, db):

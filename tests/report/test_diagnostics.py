@@ -13,7 +13,7 @@ from scipy import stats
 from evalsvc.analysis.diagnostics.calibration import LEVELS, categorical_scores, quantile_scores
 from evalsvc.analysis.diagnostics.units import LayerActivity, srank
 from evalsvc.evaluation.prepare import prepare
-from evalsvc.evaluation.random_play import fixed_probes
+from evalsvc.evaluation.random_play import fixed_states
 from evalsvc.evaluation.unit_figures import unit_figures
 from evalsvc.networks.q_network import QNetwork
 from evalsvc.rollout.open_pool import open_pool
@@ -105,7 +105,7 @@ def test_churn_is_the_share_of_fixed_states_whose_action_changed(lab):
     for step, lean in leans.items():
         path = save_checkpoint(folder / f"{step}.pt", balancer(0, direction=lean), step=step)
         runs.append(lab.evaluate(path, episodes=1, diagnostics=True))
-    states = fixed_probes(prepared(lab, path))
+    states = fixed_states(prepared(lab, path))["observation"]
     np.testing.assert_array_equal(states[0], gym.make("CartPole-v1").reset(seed=0)[0])
     first, second = (run.diagnostics for run in runs)
     assert first.churn is None

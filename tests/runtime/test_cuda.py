@@ -13,6 +13,7 @@ import evalsvc
 from evalsvc.runtime import engine
 from evalsvc.runtime.engine import CUDA_PROVIDER, choose_engine
 from evalsvc.runtime.gpu import Gpu, VramReader
+from evalsvc.runtime.session import open_session
 from evalsvc.system.errors import MachineError
 from tests.agents.test_recurrent import recurrent_checkpoint
 from tests.export.test_export import HEADS
@@ -49,6 +50,24 @@ def test_lower_precisions_run_on_cuda_and_verify_picks_the_device(db, precision,
     assert (run.engine.device, run.parity.compute_type) == ("cuda", computed_in)
     assert run.parity.action_agreement > 0.7
     assert {check.status for check in evalsvc.verify(run.run_id, db=db).checks} == {"ok"}
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_cuda_plays_whole_batches(tmp_path, precision):
+    """Where a row's bits depended on its place, it would fall back to one state at a time."""
+    model = tmp_path / "model.onnx"
+    run_cli(
+        "export",
+        ROOT / "evidence/breakout.pt",
+        "--precision",
+        precision,
+        "--max-steps",
+        50,
+        "-o",
+        model,
+    )
+    assert open_session(model, CUDA_PROVIDER, fixed_batch=True, tf32=precision == "fp16").rows == 64
 
 
 @pytest.mark.cuda

@@ -83,7 +83,7 @@ def test_no_field_names_code_or_a_path_or_passes_a_limit(server, agent, route, f
 
 def test_the_forms_have_every_other_option():
     withheld = {"model", "env_factory", "reference", "sql", "db", "evidence"}
-    withheld |= {"device", "workers", "cluster"}
+    withheld |= {"device", "workers", "cluster", "step_timeout"}
     assert GateOptions.model_fields.keys() - GateForm.model_fields.keys() == withheld
 
 
