@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from evalsvc import __version__
-from evalsvc.system.errors import BadInput, explained
+from evalsvc.system.errors import BadInput, MachineError, explained
 
 COMMANDS = (
     *("evaluate", "gate", "compare", "verify", "inspect", "export"),
@@ -50,10 +50,12 @@ class Commands(click.Group):
         log.addHandler(handler)
         try:
             status = self._status(*args, **kwargs)
-            sys.stdout.flush()
-        except BrokenPipeError:
-            status = CLOSED_PIPE
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the last flush fails too
+            if sys.stdout:  # None where the caller has closed it
+                sys.stdout.flush()
+        except OSError as error:  # not even the message could be written
+            status = CLOSED_PIPE if isinstance(error, BrokenPipeError) else MachineError.exit_code
+            for stream in (1, 2):  # or the last flush fails too
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         finally:
             log.removeHandler(handler)
         sys.exit(status)

@@ -1,11 +1,13 @@
 """The one place that imports code which a user names. No file's content may reach it."""
 
+import os
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from threading import current_thread, get_ident, main_thread
+from typing import Any, NoReturn
 
 from evalsvc.system.errors import BadInput, EvalsvcError
 
@@ -33,13 +35,31 @@ def load_code(code: Code) -> Callable[..., Any]:
 def running(name: str, advice: str = "Fix it, and run the command again.") -> Iterator[None]:
     """A failure of the user's code is bad input. So is an exit, which could look like a pass."""
     try:
-        with redirect_stdout(sys.stderr):  # What it prints must not spoil `--json`.
+        # What it prints must not spoil `--json`.
+        with redirect_stdout(sys.stderr), _catchable_exit():
             yield
     except EvalsvcError:
         raise
     except (Exception, SystemExit) as error:
         what = f"{type(error).__name__}: {error!s:.500}".rstrip(": ")
         raise BadInput(f"{name} raised {what}. {advice}") from error
+
+
+@contextmanager
+def _catchable_exit() -> Iterator[None]:
+    """`os._exit` acts as `sys.exit` here, and as ever in a process that the code forks."""
+    hard_exit, here = os._exit, (os.getpid(), get_ident())
+
+    def exit_with(status: int) -> NoReturn:
+        (sys.exit if (os.getpid(), get_ident()) == here else hard_exit)(status)
+
+    if current_thread() is main_thread():  # Two threads could restore it out of order.
+        os._exit = exit_with
+    try:
+        yield
+    finally:
+        if os._exit is exit_with:
+            os._exit = hard_exit
 
 
 def code_name(code: Code) -> str:

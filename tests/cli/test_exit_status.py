@@ -7,7 +7,7 @@ import sys
 import click
 import pytest
 
-from tests.support import run_cli
+from tests.support import random_checkpoint, run_cli
 
 
 @pytest.mark.parametrize(
@@ -40,3 +40,20 @@ def test_a_closed_pipe_is_141_and_silent(filled, words):
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [("--version >&-", 0), ("--version >/dev/full", 4), ("sql 2>/dev/full", 4)]
+)
+def test_output_that_cannot_be_written_is_no_failed_gate(words, status):
+    command = ["sh", "-c", f'"$0" -m evalsvc {words}', sys.executable]
+    assert subprocess.run(command, capture_output=True).returncode == status
+
+
+def test_a_factory_that_ends_the_process_is_no_pass(tmp_path):
+    (tmp_path / "leaves.py").write_text("import os\ndef make():\n    os._exit(0)")
+    words = ["gate", random_checkpoint(tmp_path / "a.pt"), "--env-factory", "leaves:make"]
+    command = [sys.executable, "-m", "evalsvc", *words, "--min-score", "1", "--workers", "1"]
+    path = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | path, capture_output=True)
+    assert (done.returncode, b"leaves:make raised SystemExit" in done.stderr) == (2, True)
