@@ -75,6 +75,16 @@ def _gap(run: Run, limit: float) -> RuleResult:
     if gap.mean is None:
         reason = f"The overestimation gap is unknown: {gap.null_reason}"
         return RuleResult(rule="max-gap", outcome="undecided", reason=reason, limit=limit)
+    counted = len(run.episodes) - gap.episodes_left_out
+    episodes = f"{counted} of {len(run.episodes)}" if gap.episodes_left_out else counted
+    if counted <= gap.episodes_left_out:  # A stall is where Q is most wrong.
+        reason = (
+            f"The overestimation gap is known in only {episodes} episodes; the others stalled or "
+            "were cut off. Allow longer episodes, or help it to serve."
+        )
+        return RuleResult(
+            rule="max-gap", outcome="undecided", reason=reason, value=gap.mean, limit=limit
+        )
     if gap.ci_low is None or gap.ci_high is None:
         if (count := len(run.episodes)) > 1 and run.score.distinct_episodes == 1:
             result = _at_most(
@@ -94,7 +104,7 @@ def _gap(run: Run, limit: float) -> RuleResult:
     elif gap.ci_low > limit:
         outcome, side = "fail", "over"
     reason = (
-        f"The overestimation gap over {len(run.episodes)} episodes is {gap.mean:.4g} (95% interval "
+        f"The overestimation gap over {episodes} episodes is {gap.mean:.4g} (95% interval "
         f"{gap.ci_low:.4g} to {gap.ci_high:.4g}), {side} the limit of {limit:g}."
     )
     if outcome == "undecided":

@@ -53,6 +53,8 @@ def test_a_memory_limit_is_not_met_by_reusing_episodes(gated):
     ("gap", "outcome"),
     [
         ({"mean": 1, "ci_low": 0, "ci_high": 2}, "pass"),
+        ({"mean": 1, "ci_low": 0, "ci_high": 2, "episodes_left_out": 1}, "pass"),
+        ({"mean": 1, "ci_low": 0, "ci_high": 2, "episodes_left_out": 2}, "undecided"),
         ({"mean": 2, "ci_low": 1, "ci_high": 3}, "undecided"),
         ({"mean": 4, "ci_low": 3, "ci_high": 5}, "fail"),
         ({"mean": 1, "ci_low": None, "ci_high": None}, "undecided"),
@@ -64,6 +66,7 @@ def test_the_gap_is_judged_by_its_interval(gated, gap, outcome):
     run = run.model_copy(update={"gap": run.gap.model_copy(update=gap)})
     [rule] = check_limits(run, run.parity, gate_options(None, {"max_gap": 2.5}))
     assert rule.outcome == outcome
+    assert (" of 3 episodes" in rule.reason) == ("episodes_left_out" in gap)
 
 
 @pytest.mark.parametrize(
