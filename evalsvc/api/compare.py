@@ -17,7 +17,7 @@ from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.repeat import actions_still_hold
-from evalsvc.evaluation.sources import open_side, reading_for, refuse_unlike
+from evalsvc.evaluation.sources import open_side, reading_for, refuse_unlike, refuse_wrong_export
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.atari import Pixels
@@ -130,6 +130,7 @@ def _alike_runs(
         )
 
     for one in stored:
+        refuse_wrong_export(one.run)
         admit(f"run {one.run.run_id}", one.run.protocol)
     saved = []
     for side in sides:

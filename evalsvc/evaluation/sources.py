@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from evalsvc.checkpoints.load import describes_itself
+from evalsvc.export.parity import is_rounding
 from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
 from evalsvc.spec.protocol import ENV_IDENTITY, Protocol
 from evalsvc.spec.results.run import Run
@@ -69,4 +70,17 @@ def refuse_unlike(
         raise BadInput(
             f"Cannot compare {names[0]} with {names[1]}: {settings}, so the scores measure "
             f"different tasks. {advice}"
+        )
+
+
+def refuse_wrong_export(run: Run) -> None:
+    """The first release stored a score however far the export was from the network."""
+    error, largest = run.parity.max_abs_error, run.parity.max_abs_q
+    unchecked = run.format_version == 1 and run.model.precision == "fp32"
+    # It also called a user's int8 or fp16 file fp32, and such a file was played as it is.
+    exported = run.parity.reference != "onnx-reference"
+    if unchecked and exported and not is_rounding(error, largest, "fp32"):
+        raise BadInput(
+            f"Run {run.run_id} played an export that was off by up to {error:.3g}, so its score is "
+            f"not that of {run.checkpoint.path}. Evaluate that checkpoint again."
         )

@@ -83,11 +83,15 @@ def _in_float64(weights: Weights) -> "QNetwork":
     return network.requires_grad_(False)
 
 
+def is_rounding(error: float, largest: float, precision: Precision) -> bool:
+    return error <= TOLERANCE[precision] * max(largest, SMALLEST_SCALE)
+
+
 def disagreement(found: Arrays, expected: Arrays, precision: Precision) -> str | None:
     """How far from `expected` they are, in words, if that is more than rounding can explain."""
     for name, wanted in expected.items():
         error, largest = np.abs(found[name] - wanted).max(), np.abs(wanted).max()
-        if not error <= TOLERANCE[precision] * max(largest, SMALLEST_SCALE):
+        if not is_rounding(error, largest, precision):
             return f"by up to {error:.3g}, where the largest output is {largest:.3g}"
     return None
 

@@ -9,7 +9,7 @@ from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.prepared import Playable, PreparedAgent, Source
 from evalsvc.evaluation.repeat import actions_still_hold, needs_replay, still_holds
-from evalsvc.evaluation.sources import reading_for, refuse_unlike
+from evalsvc.evaluation.sources import reading_for, refuse_unlike, refuse_wrong_export
 from evalsvc.gating.score_rule import Played
 from evalsvc.spec.base import MAX_STEPS
 from evalsvc.spec.gate import GateOptions
@@ -87,6 +87,7 @@ def _stored_baseline(
     saved: SavedRun, candidate: PreparedAgent, options: EvaluateOptions, store: Store
 ) -> Side:
     run, ours = saved.run, candidate.protocol
+    refuse_wrong_export(run)
     # A cap beyond the environment's own limit changed nothing.
     cap = min(run.protocol.max_steps, candidate.env.step_limit or MAX_STEPS)
     now = run.protocol.model_copy(update={"max_steps": cap})

@@ -10,7 +10,7 @@ from evalsvc.evaluation.reading import read_agent
 from evalsvc.evaluation.repeat import still_holds
 from evalsvc.evaluation.sources import names_a_run, open_side, reading_for
 from evalsvc.gating.baseline import Side, open_baseline
-from evalsvc.gating.history import baseline_run
+from evalsvc.gating.history import baseline_run, is_latest, refuse_own_run
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.agent import Agent
 from evalsvc.spec.gate import GateOptions
@@ -70,13 +70,15 @@ class GateInputs:
 
 
 def read_inputs(source: Source, options: GateOptions, store: Store, pool: Pool) -> GateInputs:
-    options = settled(options, store)
+    latest, options = is_latest(options.baseline), settled(options, store)
     named = None if options.baseline is None else open_side(options.baseline, store)
     # Reused episodes take no memory, so a limit on it needs real play.
     fresh = options.no_cache or options.limits_memory
     candidate = prepare(source, options.evaluation(no_cache=fresh), store, pool)
     reference = _read_reference(candidate, options)
     baseline = open_baseline(named, candidate, options, store) if options.max_drop else None
+    if latest and baseline and baseline.run and baseline.is_same_model(candidate):
+        refuse_own_run(store, baseline.run, candidate.name)
     return GateInputs(options, candidate, baseline, reference)
 
 

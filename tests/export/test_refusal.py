@@ -6,9 +6,13 @@ from torch import nn
 
 import evalsvc
 from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.reading import read_agent
 from evalsvc.evaluation.record import record
+from evalsvc.gating.run import run_gate
+from evalsvc.spec.gate import gate_options
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import NotFound
+from tests.gating.agents import GOOD
 
 
 class ShapeArithmetic(nn.Module):
@@ -39,3 +43,11 @@ def test_a_branch_that_tracing_missed_is_refused(warm, precision):
         record(prepare(Branches(), options, *warm), range(5), warm[0])
     with pytest.raises(NotFound):
         warm[0].run("latest")
+
+
+def test_a_baseline_checkpoint_with_a_wrong_export_gives_no_verdict(warm, tmp_path):
+    torch.save(Branches().state_dict(), baseline := tmp_path / "old.pt")
+    candidate = read_agent(GOOD, EvaluateOptions())
+    given = {"env": "CartPole-v1", "model": f"{__name__}:Branches", "baseline": baseline}
+    with pytest.raises(evalsvc.BadInput, match=r"export of .*old\.pt differs"):
+        run_gate(candidate, gate_options(None, given | {"max_drop": 1, "episodes": 8}), *warm)

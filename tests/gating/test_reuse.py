@@ -242,3 +242,25 @@ def test_a_run_that_a_gate_stopped_is_in_no_ranking(warm, tmp_path, agents):
     groups = compare(groups={"a": [full[0], lucky.run_id], "b": [full[1]]}, **where)
     assert groups.groups[0].run_ids == (full[0],)
     assert lucky.run_id in groups.notes[-1]
+
+
+def test_latest_is_not_the_candidates_own_evaluation(warm, agents, db):
+    (strong, weak), fresh = agents, (Store(db), warm[1])
+    evaluate(fresh, strong, env_factory=Wage, episodes=2)
+    evaluate(fresh, weak, env_factory=Wage, episodes=2)
+    with pytest.raises(BadInput, match="pass against itself"):
+        gate(fresh, weak, baseline="latest", env_factory=Wage)
+
+
+def test_a_stored_run_of_a_wrong_export_is_no_baseline(warm, agents):
+    """The first release stored such runs."""
+
+    def far_off(run):
+        parity = run.parity.model_copy(update={"max_abs_error": 110.0})
+        return run.model_copy(update={"parity": parity, "format_version": 1})
+
+    run = evaluate(warm, agents[1], far_off, env_factory=Wage, episodes=2)
+    with pytest.raises(BadInput, match="off by up to 110"):
+        gate(warm, agents[0], baseline=run.run_id, env_factory=Wage)
+    with pytest.raises(BadInput, match="off by up to 110"):
+        compare([run.run_id, agents[0]], env_factory=Wage, db=warm[0].db, workers=1)
