@@ -9,18 +9,10 @@ import math
 import numpy as np
 
 from evalsvc.export.builder import Builder
+from evalsvc.export.layers import LayerWriter
 from evalsvc.export.proto import TensorProto
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.network import Layer, Observation, skipped_from
-
-PLAIN_ACTIVATIONS = {
-    "relu": "Relu",
-    "leaky_relu": "LeakyRelu",
-    "gelu": "Gelu",
-    "tanh": "Tanh",
-    "sigmoid": "Sigmoid",
-}
-SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def scale_input(graph: Builder, x: str, spec: Observation) -> str:
@@ -66,12 +58,12 @@ def unrescaled(graph: Builder, x: str, eps: float) -> str:
     return op("Mul", u, op("Add", op("Abs", u), number(2)))
 
 
-class NetworkWriter:
+class NetworkWriter(LayerWriter):
     """Each layer's output tensor is named after the layer: `torso.0` and so on."""
 
     def __init__(self, weights: Weights, *, noisy: bool) -> None:
-        self._spec, self._arrays, self._noisy = weights.network, weights.arrays, noisy
-        self._graph = Builder()
+        super().__init__(weights.arrays)
+        self._spec, self._noisy = weights.network, noisy
         self._next_memories: list[str] = []
 
     def write(self) -> Builder:
@@ -175,12 +167,7 @@ class NetworkWriter:
                     if layer.cell
                     else self._linear(prefix, layer, x, noise)
                 )
-                y = self._normalised(prefix, layer, y)
-                if layer.pool:
-                    size, stride, pads = ([number] * 2 for number in layer.pool)
-                    y = self._graph.op(
-                        "MaxPool", y, kernel_shape=size, strides=stride, pads=pads * 2
-                    )
+                y = self._pooled(layer, self._normalised(prefix, layer, y))
                 if layer.skip:
                     y = self._graph.op("Add", y, unactivated[skipped_from(prefix)])
                 unactivated[prefix] = y
@@ -188,10 +175,7 @@ class NetworkWriter:
         return x
 
     def _linear(self, prefix: str, layer: Layer, x: str, noise: str | None) -> str:
-        graph, own = self._graph, self._own(prefix, "weight", "bias")
-        if layer.kernel:
-            return graph.op("Conv", x, *own, strides=[layer.stride] * 2, pads=[layer.padding] * 4)
-        y = graph.op("Gemm", x, *own, transB=1)
+        graph, y = self._graph, self._mapped(prefix, layer, x)
         if noise is None or not layer.noisy:
             return y
         before, after = (
@@ -228,37 +212,3 @@ class NetworkWriter:
             y = op("Mul", op("Sigmoid", part(gates, 3)), op("Tanh", cell_state))
             self._next_memories += [y, cell_state]
         return y
-
-    def _normalised(self, prefix: str, layer: Layer, y: str) -> str:
-        if layer.norm is None:
-            return y
-        affine = self._own(prefix, "norm.weight", "norm.bias")
-        if layer.norm == "layer":
-            return self._graph.op("LayerNormalization", y, *affine, axis=1)
-        running = self._own(prefix, "norm.running_mean", "norm.running_var")
-        return self._graph.op("BatchNormalization", y, *affine, *running)
-
-    def _activated(self, prefix: str, layer: Layer, y: str) -> str:
-        graph, activation = self._graph, layer.activation
-        if activation == "prelu":
-            slope = self._arrays[f"{prefix}.slope"]
-            return graph.op(
-                "PRelu", y, graph.constant(slope[:, None, None] if layer.kernel else slope)
-            )
-        if activation == "none":
-            return y
-        if activation == "silu":
-            return graph.op("Mul", y, graph.op("Sigmoid", y))
-        if activation in PLAIN_ACTIVATIONS:
-            return graph.op(PLAIN_ACTIVATIONS[activation], y)
-        # The Elu and Selu operators round the last few entries of a batch differently.
-        positive = graph.op("Relu", y)
-        below = graph.op("Sub", graph.op("Exp", graph.op("Sub", y, positive)), graph.constant(1))
-        if activation == "elu":
-            return graph.op("Add", positive, below)
-        below = graph.op("Mul", below, graph.constant(SELU_ALPHA))
-        return graph.op("Mul", graph.op("Add", positive, below), graph.constant(SELU_SCALE))
-
-    def _own(self, prefix: str, *names: str) -> list[str]:
-        keys = [f"{prefix}.{name}" for name in names]
-        return [self._graph.constant(self._arrays[key], name=key) for key in keys]
