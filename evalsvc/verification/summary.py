@@ -6,6 +6,7 @@ import numpy as np
 
 from evalsvc.analysis.scores.intervals import student_interval
 from evalsvc.analysis.scores.summary import (
+    human_normalised,
     is_cut_short,
     scores_of,
     summarise_scores,
@@ -33,7 +34,11 @@ def check_summary(run: Run) -> str:
     if run.format_version == 1:
         scores, distinct = scores_of(run.episodes)
         low, high = student_interval(scores, np.ones(len(scores)), distinct)
-        score = score.model_copy(update={"ci_low": low, "ci_high": high})
+        game = run.protocol.atari.game if run.protocol.atari else None
+        normalised = human_normalised(score.mean, game)  # even where it was cut short
+        score = score.model_copy(
+            update={"ci_low": low, "ci_high": high, "human_normalised": normalised}
+        )
     elif run.protocol.atari:
         for episode in run.episodes:
             cut = is_cut_short(episode, run.protocol, None)

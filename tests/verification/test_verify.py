@@ -12,9 +12,10 @@ import pytest
 from evalsvc import BadInput, evaluate, gate, verify
 from evalsvc.analysis.scores.summary import summarise_scores
 from evalsvc.spec.results.run import Run
-from evalsvc.store.evidence import Evidence
+from evalsvc.store.evidence import Evidence, read_evidence
 from evalsvc.store.store import Store
 from evalsvc.system.files import file_sha256
+from evalsvc.verification.summary import check_summary
 from tests.gating.agents import GOOD, changed, shift_values
 from tests.support import ROOT, random_checkpoint, run_cli
 
@@ -179,3 +180,12 @@ def test_a_run_that_kept_no_states_is_played_again_or_refused(file, db, tmp_path
     edit(file, lambda document: document["checkpoint"].update(path="gone.pt"))
     with pytest.raises(BadInput, match="kept no states"):
         verify(file, db=tmp_path / "none.duckdb")
+
+
+@pytest.mark.parametrize(("name", "cut_short"), [("cartpole", 3), ("breakout", 2)])
+def test_a_run_of_format_1_that_a_cap_cut_short_is_labelled(db, name, cut_short):
+    file = ROOT / "tests/verification/capped" / f"{name}.json"
+    run = read_evidence(file)
+    assert run.score.cut_short == cut_short
+    assert run.score.human_normalised == json.loads(file.read_text())["score"]["human_normalised"]
+    check_summary(run)
