@@ -114,6 +114,18 @@ def test_churn_is_the_share_of_fixed_states_whose_action_changed(lab):
     assert (second.probe_set, second.probe_states) == ("fixed", 2048)
 
 
+def test_churn_is_not_since_another_training_that_had_the_folder(lab):
+    def churn(name, step, lean):
+        weights = balancer(0, direction=np.array([0, 0, 1, lean]))
+        path = save_checkpoint(lab.folder / "used twice" / name, weights, step=step)
+        return lab.evaluate(path, episodes=1, diagnostics=True).diagnostics.churn_train_steps
+
+    churn("first.pt", 100, 2)
+    save_checkpoint(lab.folder / "used twice" / "first.pt", balancer(0), step=100)
+    assert churn("last.pt", 200, 3) is None
+    assert churn("last.pt", 230, 4) == 30
+
+
 def test_a_repeated_run_has_the_same_diagnostics(lab, healthy):
     assert lab.evaluate(healthy.checkpoint.path).diagnostics == healthy.diagnostics
 
