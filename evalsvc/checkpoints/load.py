@@ -28,6 +28,8 @@ from evalsvc.system.user_code import code_name
 log = logging.getLogger("evalsvc")
 
 Describe = Callable[[PlaySettings, Pixels], EnvInfo]
+_SAME_RULES = ("CliffWalking-v0", "LunarLander-v2", "Taxi-v3")
+"""Retired versions whose successors changed only options that are off by default."""
 _OF_THE_ENV = ("sticky_prob", "max_steps", "max_frames")
 _ATARI_RULES = ("sticky_prob", "noop_max", "frame_skip", "max_frames", "serve")
 
@@ -158,6 +160,11 @@ def _env_id(stated: str | None, options: EvaluateOptions) -> str:
 
     current = current_env_id(stated)
     if current != stated:
+        if current.startswith(stated.rpartition("-v")[0] + "-v") and stated not in _SAME_RULES:
+            raise BadInput(
+                f"it was trained on {stated}, which is retired, and the rules of {current} may "
+                f"differ. To play that all the same, add --env {current}."
+            )
         log.warning("It was trained on %s, which is retired; playing %s.", stated, current)
     return current
 

@@ -158,6 +158,13 @@ def test_the_zoo_folder_names_the_env_and_rewards_are_raw_outside_atari(tmp_path
     assert (agent.play.env, agent.training.reward_clip) == ("LunarLander-v3", False)
 
 
+def test_a_retired_id_is_not_played_under_other_rules_unasked(tmp_path):
+    _, path = save_sb3(tmp_path, DQN, "FrozenLake-v1", name="best_model")
+    write_zoo(tmp_path, "FrozenLake-v0")
+    assert "add --env FrozenLake-v1" in refusal(read, path)
+    assert read(path, env="FrozenLake-v1").actions == 4
+
+
 @pytest.mark.parametrize(
     ("args", "config", "named"),
     [
