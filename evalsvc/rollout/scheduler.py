@@ -41,7 +41,7 @@ WORKER_ENV = {
     "MALLOC_MMAP_THRESHOLD_": str(2 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
 }
-STARTED = "started"
+STARTED, STOPPED = "started", "The workers were stopped."
 log = logging.getLogger("evalsvc")
 
 
@@ -90,6 +90,7 @@ class Scheduler:
         self._workers: list[Assignment] = []
         self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._bell, self._ring = Pipe(duplex=False)
+        self._lock = threading.Lock()
         self._start()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -103,22 +104,27 @@ class Scheduler:
             batch_size=rollout.batch_size,
             workers=workers,
         )
-        self._order(lambda: self._queue.append(work))
-        return work
+        return self._submit(work)
 
     def call(self, function: Callable[[Any], Any], step_timeout: float) -> Work:
         """`function` is given a `Worker`."""
-        work = Work(message=pickled(function), step_timeout=step_timeout)
-        self._order(lambda: self._queue.append(work))
-        return work
+        return self._submit(Work(message=pickled(function), step_timeout=step_timeout))
 
     def cancel(self, work: Work) -> None:
         self._order(lambda: self._fail([work], MachineError("It was cancelled.")))
 
     def close(self) -> None:
-        if self._thread.is_alive():
-            self._order(None)
-            self._thread.join()
+        with self._lock:
+            if self._thread.is_alive():
+                self._order(None)
+                self._thread.join()
+
+    def _submit(self, work: Work) -> Work:
+        with self._lock:
+            if not self._thread.is_alive():  # or it would wait for ever
+                raise MachineError(STOPPED)
+            self._order(lambda: self._queue.append(work))
+        return work
 
     def _order(self, order: Callable[[], None] | None) -> None:
         self._orders.put(order)
@@ -142,7 +148,7 @@ class Scheduler:
                     self._stop()
             except Exception as error:  # or whoever waits would wait for ever
                 self._fail([*self._queue, *self._in_hand()], explained(error))
-        self._fail([*self._queue, *self._in_hand()], MachineError("The workers were stopped."))
+        self._fail([*self._queue, *self._in_hand()], MachineError(STOPPED))
         self._stop()
 
     def _hand_out(self) -> None:

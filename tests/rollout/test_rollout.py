@@ -185,3 +185,9 @@ def test_work_from_two_threads_shares_the_workers_and_a_failure_stays_its_own(tm
         failing.result()
     alone = prepare(tmp_path / "a.pt", EvaluateOptions(no_cache=True, max_steps=499), *warm)
     assert_identical(played.result(), episodes(alone, range(300)))
+
+
+def test_work_for_a_closed_pool_is_refused_rather_than_left_waiting():
+    (pool := LocalPool(1)).close()
+    with pytest.raises(evalsvc.MachineError, match="stopped"):
+        pool.each([repr], 1)
