@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib.machinery import ModuleSpec
 from itertools import pairwise
 from pathlib import Path
@@ -43,8 +43,18 @@ def content_hash(root: object, *, code: bool = True) -> str:
 
     A library counts by its name, unless `root` is defined in it.
     """
-    maker = root.func if isinstance(root, partial) else root
-    return _Walk(code, _package(getattr(maker, "__module__", None))).hash(root)
+    return _Walk(code, _home(root)).hash(root)
+
+
+def users_modules(root: object) -> list[str]:
+    """The loaded modules whose code would count for `root`, were it to reach them."""
+    reads = cache(_Walk(True, _home(root))._reads)
+    loaded = [name for name, one in list(sys.modules.items()) if isinstance(one, ModuleType)]
+    return [name for name in loaded if not name.startswith("__") and reads(_package(name))]
+
+
+def _home(root: object) -> str:
+    return _package(getattr(root.func if isinstance(root, partial) else root, "__module__", None))
 
 
 class _Walk:

@@ -185,3 +185,25 @@ def test_gpu_workers_give_the_local_bits(cluster, tmp_path, db):
     run = evalsvc.evaluate(checkpoint, cluster=cluster.address, db=db, device="cuda", **ATARI)
     assert run.engine.device == "cuda"
     assert_every_bit_is_local(checkpoint, run, db, device="cuda", **ATARI)
+
+
+def test_a_workers_copy_of_the_users_code_must_be_the_clients(
+    cluster, checkpoint, tmp_path, db, monkeypatch
+):
+    def write(folder, bonus):
+        (folder / "bonus.py").write_text(f"BONUS = {bonus}")
+        (folder / "paid.py").write_text(
+            "import bonus, gymnasium as gym\ndef make():\n    pay = lambda r: r + bonus.BONUS\n"
+            "    return gym.wrappers.TransformReward(gym.make('CartPole-v1'), pay)"
+        )
+
+    homes = list(cluster.folder.glob("worker-*"))
+    for folder in (tmp_path, *homes):
+        write(folder, 0)
+    monkeypatch.syspath_prepend(tmp_path)
+    options = {"env_factory": "paid:make", "episodes": 4, "cluster": cluster.address, "db": db}
+    assert (run := evalsvc.evaluate(checkpoint, **options)).score.mean == run.steps / 4
+    for folder in homes:
+        write(folder, 100)
+    with pytest.raises(evalsvc.MachineError, match="has another bonus"):
+        evalsvc.evaluate(checkpoint, **options)

@@ -19,6 +19,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from evalsvc.rollout.cluster.connection import Cluster, version_differences
+from evalsvc.rollout.cluster.user_files import module_hashes
 from evalsvc.rollout.pool import OnProgress, Pool, Progress, Rollout
 from evalsvc.rollout.shards import write_shard
 from evalsvc.runtime.engine import ChosenEngine, choose_engine
@@ -53,8 +54,9 @@ class ClusterPool(Pool):
     ) -> None:
         size = math.ceil(min(rollout.batch_size, len(seeds) / self.workers) / TASKS_A_BATCH)
         parts = (list(seeds[at : at + size]) for at in range(0, len(seeds), size))
+        modules = module_hashes(rollout.env_factory) if rollout.env_factory else {}
         for shards, steps in self._results(
-            rollout, [(tasks.play, one, folder.name) for one in parts]
+            rollout, [(tasks.play, one, folder.name, modules) for one in parts]
         ):
             for seed, shard in shards.items():
                 write_shard(folder, seed, shard)

@@ -6,17 +6,19 @@ import shutil
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from distributed import Worker, get_worker, secede
 
+from evalsvc.rollout.cluster.user_files import differing_modules
 from evalsvc.rollout.local import LocalPool
 from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.shards import read_shard, shard_path
 from evalsvc.runtime.engine import engine_on
 from evalsvc.spec.results.measurements import Engine
+from evalsvc.system.errors import MachineError
 from evalsvc.system.files import atomic_path
 
 MODELS_KEPT = 8
@@ -44,8 +46,8 @@ def run_task(client: str, onnx: bytes, engine: Engine, task: bytes) -> Any:
     with _lock:
         pool = _pools[home] = _pools.get(home) or LocalPool(worker.state.nthreads)
         if not model.exists():
-            with atomic_path(model, durable=False) as partial:
-                partial.write_bytes(onnx)
+            with atomic_path(model, durable=False) as draft:
+                draft.write_bytes(onnx)
         model.touch()
         by_use = sorted(model.parent.iterdir(), key=lambda path: path.stat().st_mtime_ns)
         for old in by_use[:-MODELS_KEPT]:
@@ -54,10 +56,22 @@ def run_task(client: str, onnx: bytes, engine: Engine, task: bytes) -> Any:
 
 
 def play(
-    pool: LocalPool, home: Path, rollout: Rollout, seeds: Sequence[int], name: str
+    pool: LocalPool,
+    home: Path,
+    rollout: Rollout,
+    seeds: Sequence[int],
+    name: str,
+    modules: dict[str, str],
 ) -> tuple[dict[int, bytes], int]:
     """The shards, and the steps played. The next task starts once all these episodes have."""
     folder, steps = home / name, []
+    if rollout.env_factory and not folder.exists():
+        check = partial(differing_modules, rollout.env_factory, modules)
+        if differing := pool.each([check], rollout.step_timeout)[0]:
+            raise MachineError(
+                f"Worker {get_worker().address} has another {differing[0]} than this machine, so "
+                "it would play another environment. Give it the same copy of your code."
+            )
     pool.play(rollout, seeds, folder, lambda _, played: steps.append(played), cache(secede))
     shards = {seed: read_shard(folder, seed) for seed in seeds}
     for seed in seeds:
