@@ -3,8 +3,10 @@ import json
 import lzma
 import shutil
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from evalsvc_trainer.study import run as studying
@@ -272,3 +274,11 @@ def test_a_studys_runs_verify_and_go_in_a_report(tmp_path, db):
     page = ("-o", tmp_path / "page.html", "--db", db)
     assert run_cli("report", "--all", *page).exit_code == 0
     assert "Evaluate it again: evalsvc evaluate" in run_cli("report", "latest", *page).stderr
+
+
+def test_a_cell_is_not_reused_once_its_id_names_another_environment(clone, db, monkeypatch):
+    grid = gym.spec("evalsvc/GridWorld-v0")
+    wrappers = (gym.wrappers.OrderEnforcing.wrapper_spec(),)
+    monkeypatch.setitem(gym.registry, grid.id, replace(grid, additional_wrappers=wrappers))
+    result = run_study(Path.cwd(), db, TABLES)
+    assert (result.exit_code, "env_identity was None" in result.stderr) == (2, True)

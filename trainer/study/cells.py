@@ -56,6 +56,8 @@ def read_cell(study: Path, cell: Cell) -> Finished | None:
     seeds = range(last.seed, last.seed + len(last.episodes))
     was = _settings(finished.training.settings, last.protocol, seeds)
     asked = _settings(cell.plan.manifest().settings, cell.protocol, cell.seeds)
+    # A protocol leaves out the later settings that are at their default.
+    was = dict.fromkeys(key for key in asked if key.startswith("evaluate.")) | was
     if changes := changed_settings(was, asked):
         raise BadInput(
             f"{place} holds a result of other settings: {changes}. Delete it, or use another --out."

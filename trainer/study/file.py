@@ -147,7 +147,8 @@ def _play_options(table: Table, path: Path) -> Table:
 
 def _protocol(plan: Plan, options: EvaluateOptions) -> Protocol:
     """The one under which the evaluator will play this plan's checkpoints."""
-    return resolve_protocol(play_settings(plan.play, options), Pixels())
+    protocol = resolve_protocol(play_settings(plan.play, options), Pixels())
+    return protocol.model_copy(update={"env_identity": plan.info.identity})
 
 
 def _checked_plan(stated: Table, seed: int, options: EvaluateOptions) -> Plan:
