@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from evalsvc.api.compare import compare
     from evalsvc.api.evaluate import evaluate, evaluate_many
     from evalsvc.api.gate import gate
+    from evalsvc.api.sweep import sweep
     from evalsvc.api.verify import verify
     from evalsvc.system.errors import BadInput, MachineError
 
@@ -15,7 +16,16 @@ if TYPE_CHECKING:
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "MachineError", "compare", "evaluate", "evaluate_many", "gate", "verify"]
+__all__ = [
+    "BadInput",
+    "MachineError",
+    "compare",
+    "evaluate",
+    "evaluate_many",
+    "gate",
+    "sweep",
+    "verify",
+]
 
 # Loaded on first use, so that `--help` and rollout workers pay for none of it.
 _HOMES = {
@@ -25,6 +35,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "evaluate_many": "api.evaluate",
     "gate": "api.gate",
+    "sweep": "api.sweep",
     "verify": "api.verify",
 }
 

@@ -11,16 +11,18 @@ from evalsvc.checkpoints.find import find_checkpoints
 from evalsvc.checkpoints.hub import fetched
 from evalsvc.comparison.groups import compare_groups
 from evalsvc.comparison.pair import compare_pair, entry
-from evalsvc.envs.catalog import describe_env
+from evalsvc.envs.catalog import import_watched
 from evalsvc.envs.starts import possible_episodes
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
+from evalsvc.evaluation.reading import Describer
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.repeat import actions_still_hold
 from evalsvc.evaluation.sources import open_side, reading_for, refuse_unlike, refuse_wrong_export
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.atari import Pixels
+from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import ENV_IDENTITY, PlaySettings, Protocol
 from evalsvc.spec.results.comparison import Comparison, Ranking
@@ -140,7 +142,8 @@ def _alike_runs(
             admit(prepared.name, prepared.protocol)
             side = SavedRun(record(prepared, options.seeds, store), store)
         saved.append(side)
-    if options.env_factory or len(stored) < len(sides):  # The environment is at hand.
+    is_at_hand = options.env_factory or options.env_module or len(stored) < len(sides)
+    if is_at_hand:
         for one in stored:
             _refuse_outdated(one, options)
     return saved
@@ -150,7 +153,12 @@ def _refuse_outdated(saved: SavedRun, options: EvaluateOptions) -> None:
     """The user's environment can change where no hash looks, so a run of it is replayed."""
     run, factory = saved.run, options.env_factory
     named_alike = run.protocol.env_factory == (code_name(factory) if factory else None)
-    if run.protocol.own_env and named_alike and not actions_still_hold(saved, factory):
+    if not (run.protocol.own_env and named_alike) or run.reproducible is False:
+        return
+    check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
+    if options.env_module:
+        import_watched(options.env_module)
+    if not actions_still_hold(saved, factory):
         raise BadInput(
             f"The environment no longer plays the episodes of run {run.run_id}, so its score is "
             f"of another task. Name its checkpoint instead: {run.checkpoint.path}"
@@ -186,8 +194,8 @@ def _ranking(
         try:
             playable = resume(best, options, store, pool)
             played, deterministic = episodes(playable, seeds), playable.deterministic
-            play = PlaySettings(env=best.protocol.env_id)
-            own_limit = describe_env(play, Pixels(), options.env_factory).step_limit
+            play = PlaySettings(env=best.protocol.env_id, env_kwargs=best.protocol.env_kwargs)
+            own_limit = Describer(options, pool)(play, Pixels()).step_limit
             fresh = fresh_estimate(best, played, options.score_range, own_limit)
         except BadInput as error:
             notes.append(f"The winner was not scored again, so its score is too high. {error}")

@@ -1,7 +1,6 @@
 """Shows what a checkpoint holds and leaves open, and drafts its spec."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from evalsvc.checkpoints.hub import fetched
 from evalsvc.checkpoints.load import find_spec, make_agent, resolve, stated_by_flags
 from evalsvc.checkpoints.outline import outline
 from evalsvc.checkpoints.reading import Reading, Undecided, as_toml
-from evalsvc.envs.catalog import describe_env
+from evalsvc.evaluation.reading import Describer
 from evalsvc.rollout.pool import Progress
 from evalsvc.spec.agent import Agent
 from evalsvc.spec.options import EvaluateOptions
@@ -93,7 +92,7 @@ class _File:
         self._path, self._options = path, options
         self.contents = read_contents(read_bytes(path), path)
         self.spec = find_spec(path, self.contents, options) or Reading()
-        self.describe = partial(describe_env, env_factory=options.env_factory)
+        self.describe = Describer(options)
         # A foreign ONNX file holds its network, but not how its input was prepared.
         self.is_open = not self.contents.describes_itself or not self.contents.stated.stated()
 

@@ -8,11 +8,9 @@ from evalsvc.spec.agent import Agent, Weights
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
-from evalsvc.system.user_code import Code, running
 
 _DARKEST_PIXELS = 64
 """An image with nothing brighter than this more likely holds codes or counts than pixels."""
-_SAMPLED_STEPS = 20
 
 
 def check_settled(
@@ -53,9 +51,9 @@ def check_pixels(
 ) -> None:
     """Standard divides an image by 255, which is wrong for a grid of small codes."""
     stated = reading.stated().keys() & SCALING_KEYS or isinstance(contents.body, Weights)
-    if stated or env.atari or agent.observation.divisor != (255,):
+    if stated or env.largest_entry is None or agent.observation.divisor != (255,):
         return
-    if (largest := _largest_entry(reading.env or "", options.env_factory)) >= _DARKEST_PIXELS:
+    if (largest := env.largest_entry()) >= _DARKEST_PIXELS:
         return
     raise Undecided(
         f"the uint8 observations of {reading.env} run from 0 to {largest}, so they may be codes "
@@ -63,21 +61,3 @@ def check_pixels(
         'scaling = "standard" if it saw them divided by 255.',
         either("scaling", "none", "standard"),
     )
-
-
-def _largest_entry(env_id: str, factory: Code | None) -> int:
-    """Over the first observations of one episode, as far as is needed to see pixels."""
-    from evalsvc.envs.open_env import open_env
-    from evalsvc.envs.registry import env_spec
-
-    with running(env_id), open_env("" if factory else env_spec(env_id).id, factory) as env:
-        env.action_space.seed(0)
-        largest = int(np.max(env.reset(seed=0)[0]))
-        for _ in range(_SAMPLED_STEPS):
-            if largest >= _DARKEST_PIXELS:
-                break
-            observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
-            largest = max(largest, int(np.max(observation)))
-            if terminated or truncated:
-                break
-    return largest

@@ -56,7 +56,8 @@ def describes_itself(path: Path) -> bool:
 
 
 def stated_by_flags(options: EvaluateOptions) -> Reading:
-    return Reading(**options.model_dump(include={"env", *TRAINING_FACTS}))
+    kwargs = options.env_kwargs or None
+    return Reading(**options.model_dump(include={"env", *TRAINING_FACTS}), env_kwargs=kwargs)
 
 
 def find_spec(path: Path, contents: Contents, options: EvaluateOptions) -> Reading | None:
@@ -130,11 +131,15 @@ def resolve(
     given = spec.under(stated_by_flags(options))
     if stated.env and given.env not in (None, stated.env):
         stated = stated.model_copy(update=dict.fromkeys(_OF_THE_ENV))
+    if options.env_factory and not contents.needs_factory:  # Its arguments were for its id.
+        stated = stated.model_copy(update={"env_kwargs": None})
     if given.env is None:
         given = given.model_copy(update={"env": _env_id(stated.env, options)})
     reading = stated.under(given)
     on_atari = assumed.under(contents.stated_on_atari).under(reading)
-    shaping = PlaySettings(env=on_atari.env, full_action_space=on_atari.full_action_space)
+    shaping = PlaySettings(
+        **on_atari.model_dump(include={"env", "env_kwargs", "full_action_space"})
+    )
     env = describe(shaping, on_atari.screen())
     if contents.actions not in (None, len(env.action_names)):
         raise BadInput(

@@ -111,7 +111,7 @@ class Reading(PlaySettings):
 
     def under(self, other: "Reading") -> Self:
         """This reading, except where `other` says otherwise."""
-        return self.model_copy(update=other.stated())
+        return self.overridden_by(other)
 
     def play(self) -> PlaySettings:
         return PlaySettings(**self.model_dump(include=set(PlaySettings.model_fields)))

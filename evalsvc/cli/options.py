@@ -4,7 +4,7 @@ Their defaults and limits are `EvaluateOptions`': a flag that was not given arri
 `given` drops it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,9 +59,58 @@ def env_factory_option(command: Command) -> Command:
     return _option("--env-factory", "MODULE:FACTORY", text)(command)
 
 
+def _repeated(
+    flag: str, name: str, metavar: str, text: str, parse: Any = lambda texts, _: texts
+) -> Any:
+    return click.option(
+        flag,
+        name,
+        metavar=metavar,
+        multiple=True,
+        callback=lambda _context, _option, texts: parse(texts, flag) if texts else None,
+        help=f"{text} Repeat for more.",
+    )
+
+
+def _parse_kwargs(texts: Sequence[str], flag: str) -> dict[str, Any]:
+    from evalsvc.spec.env_kwargs import parse_kwargs
+
+    return parse_kwargs(texts, flag)
+
+
+def env_kwarg_option(command: Command) -> Command:
+    text = "An argument of the environment. VALUE is TOML, else text."
+    return together(_repeated("--env-kwarg", "env_kwargs", "KEY=VALUE", text, _parse_kwargs))(
+        command
+    )
+
+
+def info_limit_option(side: str, text: str) -> Callable[[Command], Command]:
+    return together(_repeated(f"--{side}-info", f"{side}_info", "KEY=X", text, _parse_kwargs))
+
+
+def _import_env(_context: object, _option: object, env: str | None) -> None:
+    if env and ":" in env:
+        from evalsvc.envs.catalog import import_watched
+
+        import_watched(env.partition(":")[0])
+
+
+def own_env_options(command: Command) -> Command:
+    """For a command that replays a stored run, which has the id and the arguments."""
+    text = "The module that registers the run's environment, and its id."
+    return together(
+        click.option(
+            "--env", metavar="MODULE:ID", help=text, callback=_import_env, expose_value=False
+        ),
+        env_factory_option,
+    )(command)
+
+
 def reading_options(command: Command) -> Command:
     return together(
-        _option("--env", "ID", "The Gymnasium id, where the file does not name it."),
+        _option("--env", "[MODULE:]ID", "The Gymnasium id, and the module that registers it."),
+        env_kwarg_option,
         _option("--assume", "NAME", "How to read bare weights: standard, cleanrl, ..."),
         _option("--spec", "FILE.toml", "What differs from the standard reading.", PATH),
         _option("--model", "MODULE:FACTORY", "Your own function that returns the network."),
@@ -124,6 +173,7 @@ def evaluate_options(command: Command) -> Command:
         _option(
             "--score-range", "LOW HIGH", "Of one episode. [default: the game's]", (float, float)
         ),
+        _repeated("--info", "info", "KEY", "Keep its last value in each episode's info."),
         _flag("--distributions", "Store each state's whole return distribution."),
         _flag("--diagnostics", "Also measure units and churn on one fixed set of probe states."),
         tag_option("Store this label with the run."),

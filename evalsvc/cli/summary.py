@@ -16,12 +16,19 @@ from evalsvc.report.wording import (
 )
 from evalsvc.spec.results.diagnostics import Finding
 from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.score import InfoFigure
+
+UNREPEATABLE = (
+    "An episode played twice from one seed differed, so none is reused or paired.\n"
+    "    Call super().reset(seed=seed), and draw every random number from self.np_random."
+)
 
 
 def show_run(run: Run, evidence_folder: Path | None = None) -> None:
     click.secho(f"{run.checkpoint.path} on {run.protocol.env_id}", bold=True)
     rows = {
         "Score": _score(run),
+        **{f"[{key}]": info_text(figure, len(run.episodes)) for key, figure in run.info.items()},
         "Gap": _gap(run),
         "Parity": _parity(run),
         "Protocol": rules(run.protocol),
@@ -34,6 +41,8 @@ def show_run(run: Run, evidence_folder: Path | None = None) -> None:
         rows["Evidence"] = f"{evidence_folder / run.run_id}.json and .parquet"
     for label, text in rows.items():
         click.echo(f"  {label:<9} {text}")
+    if run.reproducible is False:
+        click.secho(f"  ! {UNREPEATABLE}", fg="yellow")
     show_findings(run.findings)
 
 
@@ -45,6 +54,11 @@ def show_findings(findings: Sequence[Finding]) -> None:
 
 def with_interval(mean: float, low: float | None, high: float | None) -> str:
     return number(mean) + ("" if low is None else f" (95%: {interval(low, high)})")
+
+
+def info_text(figure: InfoFigure, episodes: int) -> str:
+    some = f" over the {figure.episodes} episodes that gave it" * (figure.episodes < episodes)
+    return with_interval(figure.mean, figure.ci_low, figure.ci_high) + some
 
 
 def _score(run: Run) -> str:

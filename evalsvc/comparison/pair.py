@@ -6,7 +6,13 @@ import numpy as np
 
 from evalsvc.agents.policy import best_allowed
 from evalsvc.analysis.scores.aggregate import episode_improvement
-from evalsvc.analysis.scores.contrast import parting_step, regrets, score_difference, score_estimate
+from evalsvc.analysis.scores.contrast import (
+    info_differences,
+    parting_step,
+    regrets,
+    score_difference,
+    score_estimate,
+)
 from evalsvc.evaluation.play import infer, sample_states
 from evalsvc.evaluation.prepare import resume
 from evalsvc.rollout.pool import Pool
@@ -27,7 +33,11 @@ PLAYED_BY: tuple[Literal["first", "second"], ...] = ("first", "second")
 def entry(run: Run, options: EvaluateOptions) -> Entry:
     score = score_estimate(run, options.score_range)
     return Entry(
-        name=run.checkpoint.path, run_id=run.run_id, episodes=len(run.episodes), score=score
+        name=run.checkpoint.path,
+        run_id=run.run_id,
+        episodes=len(run.episodes),
+        score=score,
+        info=run.info,
     )
 
 
@@ -36,7 +46,10 @@ def compare_pair(
 ) -> PairComparison:
     runs, notes = (first.run, second.run), []
     difference, pairs = score_difference(*runs, options.score_range)
-    if not pairs:
+    repeats = False not in (first.run.reproducible, second.run.reproducible)
+    if not repeats:
+        notes.append("The environment does not repeat, so the difference is not paired.")
+    elif not pairs:
         notes.append("The runs share few or no seeds, so the difference is not paired.")
     states, partings = 0, []
     changed: list[ChangedState] = []
@@ -45,7 +58,7 @@ def compare_pair(
     except BadInput as error:
         notes.append(f"Greedy actions were not compared. {error}")
     try:
-        partings = _partings(first, second)
+        partings = _partings(first, second) if repeats else []
     except NotFound as error:
         notes.append(f"Episodes were not compared step by step. {error}")
     scores = [np.array([episode.score for episode in run.episodes]) for run in runs]
@@ -54,6 +67,7 @@ def compare_pair(
         second=entry(second.run, options),
         pairs=pairs,
         score_difference=difference,
+        info_differences=info_differences(*runs),
         probability_of_improvement=episode_improvement(scores[1], scores[0]),
         common_states=states,
         action_disagreement=len(changed) / states if states else None,

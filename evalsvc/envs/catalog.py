@@ -1,25 +1,35 @@
 """Describes an environment's observations and actions."""
 
+import inspect
 import math
+import sys
 from collections.abc import Sequence
-from functools import cache
+from contextlib import closing
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from evalsvc.envs.atari.actions import action_set
-from evalsvc.envs.identity import is_stock, open_identified
+from evalsvc.envs.gym_game import GymGame
+from evalsvc.envs.identity import Parts, identify, is_stock, parts_of
+from evalsvc.envs.maker import EnvMaker
 from evalsvc.envs.open_env import Env, observation_of, open_env, step_limit
 from evalsvc.envs.protocols import FRAME_SKIP, resolve_protocol
-from evalsvc.envs.registry import current_env_id, env_spec
+from evalsvc.envs.registry import current_env_id, env_spec, import_env_module
+from evalsvc.envs.watched import Run, making, run_watched
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
-from evalsvc.spec.protocol import EnvIdentity, PlaySettings
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code, running
 
-__all__ = ["current_env_id", "describe_env"]
+__all__ = ["current_env_id", "describe_env", "import_watched"]
 
+SAMPLED_STEPS = 20
 ACTION_NAMES = {
     "Acrobot": ("TORQUE -1", "TORQUE 0", "TORQUE +1"),
     "CartPole": ("LEFT", "RIGHT"),
@@ -30,17 +40,19 @@ ACTION_NAMES = {
 }
 
 
-def describe_env(play: PlaySettings, pixels: Pixels, env_factory: Code | None = None) -> EnvInfo:
+def describe_env(
+    play: PlaySettings, pixels: Pixels, env_factory: Code | None = None, run: Run = run_watched
+) -> EnvInfo:
+    """The user's own is made by `run`, in another process."""
     if env_factory is not None:
-        return _describe("The factory's environment", *open_identified(env_factory))
+        return _describe_own("The factory's environment", env_factory, play.env_kwargs or {}, run)
     protocol = resolve_protocol(PlaySettings(frame_skip=FRAME_SKIP).overridden_by(play), pixels)
     if protocol.atari is None:
-        spec = env_spec(protocol.env_id)
-        return (
-            _describe_stock(spec.id)
-            if is_stock(spec)
-            else _describe(spec.id, *open_identified(spec))
-        )
+        spec, kwargs = env_spec(protocol.env_id), protocol.env_kwargs
+        # With no map, FrozenLake draws one that no seed decides.
+        if not is_stock(spec) or None in kwargs.values():
+            return _describe_own(spec.id, spec, kwargs, run)
+        return _describe(spec.id, open_env(spec, kwargs)) if kwargs else _describe_stock(spec.id)
     actions = action_set(protocol.atari.game, protocol.atari.full_action_space)
     return EnvInfo(
         observation=Observation(shape=(pixels.stack, pixels.size, pixels.size), dtype="uint8"),
@@ -52,21 +64,53 @@ def describe_env(play: PlaySettings, pixels: Pixels, env_factory: Code | None = 
     )
 
 
+def import_watched(module: str, run: Run = run_watched) -> None:
+    """First in another process, where a hang or a crash is an error."""
+    if module not in sys.modules:
+        run(partial(_import, module))
+    import_env_module(module)
+
+
+def _import(module: str) -> None:
+    with making():
+        import_env_module(module)
+
+
 @cache
 def _describe_stock(env_id: str) -> EnvInfo:
-    return _describe(env_id, open_env(env_id))
+    return _describe(env_id, open_env(env_spec(env_id)))
 
 
-def _describe(name: str, env: Env, identity: EnvIdentity | None = None) -> EnvInfo:
+def _describe_own(name: str, source: Any, kwargs: dict[str, Any], run: Run) -> EnvInfo:
+    maker = EnvMaker(source, kwargs)
+    info: EnvInfo
+    info, parts = run(partial(_make_and_describe, name, maker))
+    largest = partial(run, partial(_largest_entry, maker))
+    return replace(info, identity=identify(source, parts), maker=maker, largest_entry=largest)
+
+
+def _make_and_describe(name: str, maker: EnvMaker) -> tuple[EnvInfo, Parts]:
+    with making():
+        env = maker()
+    with making():
+        return _describe(name, env), parts_of(env)
+
+
+def _largest_entry(maker: EnvMaker) -> int:
+    with closing(GymGame(maker, SAMPLED_STEPS, users_own=True)) as game:
+        return max(int(np.max(game.observation)) for _ in game.random_play(0))
+
+
+def _describe(name: str, env: Env) -> EnvInfo:
     with running(name):
         actions, space = env.action_space, env.observation_space
         meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", tuple)()
         env.close()
     if not isinstance(actions, gym.spaces.Discrete):
-        raise BadInput(
-            f"{name} has actions {actions}, but a Q-network chooses among discrete ones. "
-            "Use an environment with a Discrete action space."
-        )
+        advice = "Use an environment with a Discrete action space."
+        if "continuous" in inspect.signature(type(env.unwrapped)).parameters:
+            advice = "Add --env-kwarg continuous=false."
+        raise BadInput(f"{name} has actions {actions}, but evalsvc plays discrete ones. {advice}")
     names = tuple(meanings or ACTION_NAMES.get(name.rpartition("-v")[0], ()))
     box = space if isinstance(space, gym.spaces.Box) and len(space.shape) == 1 else None
     return EnvInfo(
@@ -76,5 +120,4 @@ def _describe(name: str, env: Env, identity: EnvIdentity | None = None) -> EnvIn
         high=tuple(box.high.tolist()) if box is not None else (),
         atari=False,
         step_limit=step_limit(env),
-        identity=identity,
     )

@@ -13,6 +13,7 @@ from evalsvc.system.errors import BadInput
 Step = tuple[float, bool, bool, bool]
 """Raw reward, terminated, truncated, and whether a life was lost."""
 DIGEST_BYTES = 16
+NO_SEED = -1
 
 
 class Game(Protocol):
@@ -26,6 +27,9 @@ class Game(Protocol):
 
     def mask(self) -> Flags | None:
         """The actions that are allowed now, where the game says."""
+
+    def figures(self) -> dict[str, float]:
+        """The last number that each key of `info` has had in this episode."""
 
     def fingerprint(self) -> bytes:
         """Short, and equal exactly when observations are."""
@@ -45,6 +49,8 @@ class Game(Protocol):
 
 def episode_fault(what: str, seed: int, step: int) -> BadInput:
     """`what` the environment did. Steps count from 0, as in the store, and -1 is the reset."""
+    if seed == NO_SEED:
+        return BadInput(f"The environment {what} while it was loaded or made. Check its code.")
     where = "in reset" if step < 0 else f"at step {step} (call {step + 1} of step)"
     return BadInput(
         f"The environment {what} {where} of the episode with seed {seed}. "

@@ -17,7 +17,7 @@ _were_used = False
 def seed_global_generators(seed: int) -> None:
     """Makes their draws independent between episodes, and the same each time one is played."""
     global _as_seeded, _were_used
-    _were_used |= _as_seeded is not None and _as_seeded != _fingerprint()
+    _were_used |= _as_seeded is not None and _as_seeded != global_generators_state()
     for_numpy, for_python, for_torch = np.random.SeedSequence([seed, GLOBAL_STREAM]).generate_state(
         3
     )
@@ -25,13 +25,13 @@ def seed_global_generators(seed: int) -> None:
     random.seed(int(for_python))
     if torch := _torch_generator():
         torch.manual_seed(int(for_torch))
-    _as_seeded = _fingerprint()
+    _as_seeded = global_generators_state()
 
 
 def global_generators_were_used() -> bool:
     """Since the last time that this was asked, and after they were seeded."""
     global _as_seeded, _were_used
-    now = _fingerprint()
+    now = global_generators_state()
     used, _were_used = _were_used or _as_seeded not in (None, now), False
     _as_seeded = now
     return used
@@ -58,7 +58,7 @@ def _torch_generator() -> Any:
     return getattr(torch, "default_generator", None) if ready else None
 
 
-def _fingerprint() -> object:
+def global_generators_state() -> object:
     state: Any = np.random.get_state()
     torch = _torch_generator()
     for_torch = torch and torch.get_state().numpy().tobytes()

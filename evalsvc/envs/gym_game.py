@@ -1,7 +1,7 @@
 """Any Gymnasium environment as a `Game`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,7 @@ from evalsvc.system.child_process import IDLE, SEED, STEP
 from evalsvc.system.errors import EvalsvcError, explained
 
 LARGEST_UNHASHED_BYTES = 128
+DEEPEST_INFO = 3
 
 
 class GymGame:
@@ -60,7 +61,9 @@ class GymGame:
                 self.close()
                 seed_global_generators(seed)
                 self._open()
+                self._position[SEED], self._position[STEP] = seed, -1  # making it may have played
             observation, self._info = self._env.reset(seed=seed)
+            self._last_info = dict(self._info)
             self._see(observation)
             self._lives = self._info.get("lives", 0)
         except (Exception, SystemExit) as error:
@@ -78,6 +81,7 @@ class GymGame:
             observation, reward, terminated, truncated, self._info = self._env.step(
                 action + self._first_action
             )
+            self._last_info.update(self._info)
             self._see(observation)
             if not math.isfinite(reward := float(reward)):
                 raise episode_fault(f"paid a reward of {reward}", self._seed, step)
@@ -98,6 +102,21 @@ class GymGame:
             return None if mask is None else np.array(mask, np.bool_).reshape(self._actions)
         except Exception as error:
             raise self._fault(error, self._steps - 1) from error
+
+    def figures(self) -> dict[str, float]:
+        return dict(_numbers(self._last_info))
+
+    def random_play(self, seed: int) -> Iterator[tuple[bytes, float]]:
+        """An episode of allowed actions: each observation's fingerprint, and the reward before."""
+        generator, reward, over = np.random.default_rng(seed), 0.0, False
+        self.reset(seed)
+        yield self.fingerprint(), reward
+        while not over:
+            mask = self.mask()
+            allowed = np.flatnonzero(mask) if mask is not None and mask.any() else self._actions
+            reward, terminated, truncated, _ = self.step(int(generator.choice(allowed)))
+            over = terminated or truncated
+            yield self.fingerprint(), reward
 
     def render(self) -> NDArray[np.uint8] | None:
         if self._env.render_mode != "rgb_array":
@@ -132,6 +151,17 @@ class GymGame:
         if isinstance(error, EvalsvcError | MemoryError):
             return explained(error)
         return episode_fault(f"raised {type(error).__name__}: {error!s:.500}", self._seed, step)
+
+
+def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """The keys of a table inside it are joined by a dot."""
+    for key, value in info.items():
+        if isinstance(value, Mapping) and prefix.count(".") < DEEPEST_INFO:
+            yield from _numbers(value, f"{prefix}{key}.")
+        elif not isinstance(value, str | bytes):
+            with suppress(Exception):
+                if math.isfinite(number := float(value.item() if np.ndim(value) else value)):
+                    yield f"{prefix}{key}", number
 
 
 def _lift_time_limits(env: Env) -> None:

@@ -1,19 +1,21 @@
 """What tells one of the user's environments from another of the same name."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from evalsvc.envs.open_env import open_env
-from evalsvc.envs.registry import env_spec
 from evalsvc.envs.tabular import PROBLEMS
 from evalsvc.envs.whole_game import Env, layers
-from evalsvc.spec.protocol import EnvIdentity, Protocol
+from evalsvc.spec.protocol import EnvIdentity
 from evalsvc.system.content_hash import content_hash
-from evalsvc.system.user_code import Code, load_code, running
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code, code_name, load_code, running
 
+Parts = tuple[tuple[str, ...], str | None]
+"""The classes of an environment and its wrappers by name, and the id that it was made from."""
 STOCK_GAMES: dict[str, tuple[str, dict[str, Any]]] = {
     "Acrobot-v1": ("AcrobotEnv", {}),
     "Blackjack-v1": ("BlackjackEnv", {"sab": True, "natural": False}),
@@ -30,9 +32,6 @@ STOCK_GAMES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 """The class and the arguments of each, because anyone can register an id again."""
 
-_before_making: dict[str, str] = {}
-_latest_parts: list[object] = []
-
 
 def is_stock(spec: EnvSpec) -> bool:
     module, _, name = str(spec.entry_point).partition(":")
@@ -40,38 +39,24 @@ def is_stock(spec: EnvSpec) -> bool:
     return ours and STOCK_GAMES.get(spec.id) == (name, spec.kwargs)
 
 
-def env_maker(protocol: Protocol, env_factory: Code | None) -> Code | None:
-    """What another process needs to make the env, since it has not seen this one's registry."""
-    if protocol.env_identity and not protocol.env_factory:
-        return partial(gym.make, env_spec(protocol.env_id), disable_env_checker=True)
-    return env_factory
+def parts_of(env: Env) -> Parts:
+    """An id in a factory's code leads to classes and arguments that only the result shows."""
+    spec = env.unwrapped.spec
+    return tuple(code_name(type(layer)) for layer in layers(env)), spec.id if spec else None
 
 
-def open_identified(source: EnvSpec | Code) -> tuple[Env, EnvIdentity]:
-    """The environment of a registered id or of a factory, with its identity.
-
-    Making one may count a call or fill a cache in the user's code. That is no change to the
-    environment, so the code goes by the identity that it had before.
-    """
-    if isinstance(source, EnvSpec):
-        with running(f"The entry point of {source.id}"):
-            maker, make = _maker(source), partial(open_env, source.id)
-    else:
-        maker, make = load_code(source), partial(open_env, "", source)
-    known = [maker, *_latest_parts]
-
-    def hashes() -> list[str]:
-        return [content_hash(maker, code=False), *map(content_hash, known)]
-
-    before = [_before_making.get(digest, digest) for digest in hashes()]
-    env = make()
-    _before_making.update(zip(hashes(), before, strict=True))
-    # An id in the factory's code leads to classes and arguments that only the result shows.
-    _latest_parts[:] = map(type, layers(env))
-    if env.unwrapped.spec and env.unwrapped.spec.entry_point:
-        _latest_parts.append(_maker(env.unwrapped.spec))
-    made = [_before_making.get(digest, digest) for digest in map(content_hash, _latest_parts)]
-    return env, EnvIdentity(arguments=before[0][:16], code=content_hash([before[1], made])[:16])
+def identify(source: EnvSpec | Code, parts: Parts) -> EnvIdentity:
+    """For a process that does not make the environment, which may count calls or fill caches."""
+    (classes, env_id), made = parts, list[object]()
+    for name in classes:
+        with suppress(BadInput):  # A class inside a function counts through that function.
+            made.append(load_code(name))
+    with running("The environment's entry point"):
+        maker = _maker(source) if isinstance(source, EnvSpec) else load_code(source)
+        if (spec := gym.registry.get(env_id or "")) and spec.entry_point:
+            made.append(_maker(spec))
+    code = content_hash([content_hash(maker), [*map(content_hash, made)]])
+    return EnvIdentity(arguments=content_hash(maker, code=False)[:16], code=code[:16])
 
 
 def _maker(spec: EnvSpec) -> Any:

@@ -1,5 +1,6 @@
 """A protocol in, a game out."""
 
+from collections.abc import Callable
 from functools import partial
 
 import gymnasium as gym
@@ -10,11 +11,11 @@ from evalsvc.envs.atari.game import OPENINGS, AtariGame
 from evalsvc.envs.atari.serve import FireToServe
 from evalsvc.envs.game import Game
 from evalsvc.envs.gym_game import GymGame
+from evalsvc.envs.maker import env_maker
 from evalsvc.envs.open_env import Env, open_env
 from evalsvc.envs.registry import env_spec
 from evalsvc.spec.atari import AtariRules, Pixels
 from evalsvc.spec.protocol import Protocol
-from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
 
 
@@ -48,20 +49,12 @@ def make_stock_game(protocol: Protocol, env_factory: Code | None = None) -> Game
 def _gym_game(
     protocol: Protocol, env_factory: Code | None, render: bool, past_limit: bool = False
 ) -> Game:
-    if protocol.env_factory is None and not (protocol.env_identity and env_factory):
-        build = partial(open_env, env_spec(protocol.env_id).id, render=render)
-        return GymGame(build, protocol.max_steps, users_own=protocol.own_env, past_limit=past_limit)
-    if env_factory is None:
-        raise BadInput(
-            "This run was played in an environment of your own, and a file may not name code. "
-            f"If you trust it, add --env-factory {protocol.env_factory}."
-        )
-    return GymGame(
-        partial(open_env, "", env_factory),
-        protocol.max_steps,
-        users_own=True,
-        past_limit=past_limit,
-    )
+    build: Callable[[], Env]
+    if maker := env_maker(protocol, env_factory):
+        build = partial(maker, render=render)
+    else:
+        build = partial(open_env, env_spec(protocol.env_id), protocol.env_kwargs, render=render)
+    return GymGame(build, protocol.max_steps, users_own=protocol.own_env, past_limit=past_limit)
 
 
 def _stock_atari(env_id: str, rules: AtariRules, pixels: Pixels) -> Env:

@@ -1,10 +1,13 @@
 """Makes a Gymnasium environment from an id or from the user's factory."""
 
 import os
+from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from evalsvc.envs.whole_game import Env, layers, whole_game
 from evalsvc.spec.network import Observation
@@ -19,29 +22,36 @@ NO_BOX2D = (
 )
 
 
-def open_env(env_id: str, factory: Code | None = None, *, render: bool = False) -> Env:
-    if factory is None:
-        with running(f"Making {env_id}"):
-            return whole_game(_registered(env_id, render))
-    build, name = load_code(factory), code_name(factory)
-    with running(name, "An env factory takes no arguments and returns a Gymnasium environment."):
-        env = build()
+def open_env(
+    source: EnvSpec | Code, kwargs: Mapping[str, Any] = {}, *, render: bool = False
+) -> Env:
+    """Each call has its own copy of `kwargs`, since a constructor may change a list in them."""
+    if isinstance(source, EnvSpec):
+        with running(f"Making {source.id}", "Check --env-kwarg, and the environment's code."):
+            return whole_game(_registered(source, kwargs, render))
+    build, name = load_code(source), code_name(source)
+    with running(name, "An env factory takes only --env-kwarg's arguments, and returns the env."):
+        env = build(**deepcopy(kwargs))
     if not isinstance(env, gym.Env):
         raise BadInput(f"{name} must return a gymnasium.Env, not {type(env)}.")
     return whole_game(env)
 
 
-def _registered(env_id: str, render: bool) -> Env:
+def _registered(spec: EnvSpec, kwargs: Mapping[str, Any], render: bool) -> Env:
+    def make(**more: Any) -> Env:
+        return gym.make(spec, **{**deepcopy(kwargs), **more, "disable_env_checker": True})
+
     try:
-        env = gym.make(env_id, disable_env_checker=True)
+        env = make()
         if render and "rgb_array" in env.metadata.get("render_modes", ()):
             for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
                 os.environ.setdefault(driver, "dummy")  # or pygame looks for a display
-            return gym.make(env_id, disable_env_checker=True, render_mode="rgb_array")
+            env.close()
+            return make(render_mode="rgb_array")
         return env
     except (gym.error.Error, ImportError) as error:
         cause = NO_BOX2D if "Box2D is not installed" in str(error) else error
-        raise BadInput(f"Cannot make {env_id}: {cause}") from None
+        raise BadInput(f"Cannot make {spec.id}: {cause}") from None
 
 
 def observation_of(space: gym.Space[Any]) -> Observation:

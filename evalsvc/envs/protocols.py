@@ -2,16 +2,24 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from evalsvc.envs.registry import env_spec, is_atari
+from evalsvc.envs.registry import env_spec, is_atari, without_ram
 from evalsvc.spec.atari import AtariRules, Pixels
+from evalsvc.spec.base import MAX_STEPS
+from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
 
 FRAME_SKIP = 4
+ATARI_KWARGS = {
+    "repeat_action_probability": "sticky_prob",
+    "full_action_space": "full_action_space",
+    "max_num_frames_per_episode": "max_frames",
+}
 DEFAULT_MAX_STEPS = 27_000
 """For environments with no time limit of their own, so that every evaluation ends."""
 
@@ -38,22 +46,26 @@ def named_protocol(name: str | Path) -> PlaySettings:
         return PlaySettings.model_validate(NAMED[name.lower()])
     if Path(name).suffix.lower() != ".toml" and not Path(name).exists():
         raise BadInput(f"There is no protocol {name}. Use {', '.join(NAMED)} or a FILE.toml.")
-    return PlaySettings.checked(read_settings(Path(name)), str(name))
+    settings = PlaySettings.checked(read_settings(Path(name)), str(name))
+    check_plain(settings.env_kwargs or {}, str(name))  # A request can upload one.
+    return settings
 
 
 def resolve_protocol(
     play: PlaySettings, pixels: Pixels, env_factory: str | None = None
 ) -> Protocol:
     """Fill what `play` leaves open from the env id's own rules and the standard ones."""
-    rules, limit = None, None
+    rules, limit, kwargs = None, None, dict[str, Any](play.env_kwargs or {})
     if env_factory:
         env_id = play.env or "custom"
     elif play.env is None:
         raise BadInput("No environment is named. Add --env ID, such as --env ALE/Pong-v5.")
     else:
-        spec = env_spec(play.env)
-        env_id, limit = spec.id, spec.max_episode_steps
-        if is_atari(spec):
+        if game := without_ram(play.env):
+            kwargs["obs_type"] = "ram"
+        spec = env_spec(game or play.env)
+        env_id, limit = spec.id, _time_limit(spec, kwargs)
+        if is_atari(spec) and kwargs.get("obs_type") != "ram":
             if play.frame_skip is None and isinstance(spec.kwargs["frameskip"], tuple):
                 raise BadInput(_random_frame_skip(spec))
             standard = {
@@ -66,7 +78,8 @@ def resolve_protocol(
                 "serve": "none",
             }
             stated = play.model_dump(include=set(standard), exclude_none=True)
-            rules = AtariRules.model_validate(standard | stated)
+            rules = AtariRules.checked(standard | stated | _as_rules(kwargs), env_id)
+            kwargs = {}
             limit = math.ceil(rules.max_frames / rules.frame_skip)
     if rules is None:
         _refuse_atari_rules(play, env_id)
@@ -82,7 +95,25 @@ def resolve_protocol(
         action_mask=bool(play.action_mask),
         sample=bool(play.sample),
         env_factory=env_factory,
+        env_kwargs=dict(sorted(kwargs.items())),
     )
+
+
+def _time_limit(spec: EnvSpec, kwargs: dict[str, Any]) -> int | None:
+    if (steps := kwargs.get("max_episode_steps")) is None:
+        return spec.max_episode_steps
+    if type(steps) is not int or not (steps == -1 or 0 < steps <= MAX_STEPS):
+        raise BadInput(f"max_episode_steps is {steps!r:.80}. Use 1 to {MAX_STEPS:,}, or -1.")
+    return None if steps == -1 else steps
+
+
+def _as_rules(kwargs: dict[str, Any]) -> dict[str, Any]:
+    if others := sorted(kwargs.keys() - ATARI_KWARGS):
+        raise BadInput(
+            f"evalsvc's Atari preprocessing takes no {others[0]}, only {', '.join(ATARI_KWARGS)} "
+            "and obs_type=ram. Make the environment in a function, and name it with --env-factory."
+        )
+    return {ATARI_KWARGS[key]: value for key, value in kwargs.items()}
 
 
 def _random_frame_skip(spec: EnvSpec) -> str:

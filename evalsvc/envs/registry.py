@@ -1,6 +1,7 @@
 """Looks env ids up in Gymnasium's registry, and explains those that are not there."""
 
 import difflib
+import re
 from functools import cache
 
 import ale_py
@@ -9,9 +10,32 @@ from gymnasium.envs.registration import EnvSpec
 
 from evalsvc.envs import tabular
 from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import load_module
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 tabular.register()
+_registered_by: dict[str, str] = {}
+
+
+def import_env_module(module: str) -> None:
+    """The MODULE of `MODULE:ID`, which registers ids as it is imported."""
+    before = dict(gym.registry)
+    load_module(module)
+    _registered_by.update(
+        {name: module for name, spec in gym.registry.items() if before.get(name) is not spec}
+    )
+
+
+def modules_of(env_id: str) -> tuple[str, ...]:
+    """What another process must import to make it."""
+    return (_registered_by[env_id],) if env_id in _registered_by else ()
+
+
+def without_ram(env_id: str) -> str | None:
+    """For a retired id that meant an Atari game with `obs_type="ram"`, the game's own id."""
+    game = re.sub(r"-ram(?=-v\d|NoFrameskip-|Deterministic-)", "", env_id)
+    spec = None if env_id in gym.registry else gym.registry.get(game)
+    return game if spec and is_atari(spec) else None
 
 
 def env_spec(env_id: str) -> EnvSpec:
@@ -32,7 +56,8 @@ def env_spec(env_id: str) -> EnvSpec:
     hint = f"Did you mean {' or '.join(by_lower_case[name] for name in near)}? " if near else ""
     raise BadInput(
         f"Gymnasium has no environment {env_id!r}. {hint}"
-        "For an environment of your own, use --env-factory MODULE:FACTORY."
+        f"If a module of yours registers it, use --env MODULE:{env_id}; if a function makes it, "
+        "--env-factory MODULE:FACTORY."
     )
 
 

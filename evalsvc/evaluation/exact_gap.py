@@ -11,7 +11,7 @@ from evalsvc.spec.protocol import Protocol
 
 def exact_gap(protocol: Protocol, gamma: float | None, episodes: Iterable[Episode]) -> float | None:
     """The mean of Q less Q* over every executed action, or of V less V*; None where not known."""
-    if gamma is None or protocol.own_env or protocol.env_id not in PROBLEMS:
+    if gamma is None or protocol.own_env or protocol.env_kwargs or protocol.env_id not in PROBLEMS:
         return None
     problem = PROBLEMS[protocol.env_id]()
     optimal = problem.optimal_q(gamma)

@@ -1,21 +1,23 @@
 """The first step: from a checkpoint, or a stored run, to a model that is ready to play."""
 
 import hashlib
-import os
 from contextlib import suppress
 from dataclasses import replace
 
 from evalsvc.agents.kinds import make_policy
-from evalsvc.envs.identity import env_maker
+from evalsvc.envs.catalog import import_watched
+from evalsvc.envs.maker import env_maker
 from evalsvc.evaluation.play import preload_reference, sample_states
 from evalsvc.evaluation.prepared import Costs, Playable, PreparedAgent, Source
-from evalsvc.evaluation.reading import play_settings, protocol_and_env, read_agent
+from evalsvc.evaluation.reading import Describer, play_settings, protocol_and_env, read_agent
+from evalsvc.evaluation.reuse import in_current_edition
 from evalsvc.export.foreign import stored_precision
 from evalsvc.export.model import ExportedModel, export_model
 from evalsvc.export.precision import lower_precision
 from evalsvc.rollout.pool import Pool, Rollout
 from evalsvc.runtime.gpu import first_gpu
 from evalsvc.spec.agent import OnnxGraph
+from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import Precision
@@ -23,6 +25,7 @@ from evalsvc.spec.results.run import Run
 from evalsvc.spec.signature import Arrays
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code
 
 CALIBRATION_EPISODES, CALIBRATION_MAX_STEPS = 16, 2000
 CALIBRATION_SEED, OWN_ENV_CALIBRATION_SEED = 2**62, 2**31 - CALIBRATION_EPISODES
@@ -33,11 +36,12 @@ def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) 
     """Read, check and export a checkpoint. Bad input is refused before anything is written."""
     costs = Costs()
     with costs.clock.phase("read"):
-        agent = read_agent(source, options)
+        describe = Describer(options, pool)
+        agent = read_agent(source, options, describe)
         if options.step is not None:
             stepped = agent.checkpoint.model_copy(update={"train_steps": options.step})
             agent = replace(agent, checkpoint=stepped)
-        protocol, env = protocol_and_env(agent, options)
+        protocol, env = protocol_and_env(agent, options, describe)
     if options.device != "cpu" and first_gpu():  # such a machine has cores to spare
         preload_reference(agent, pool)
     name, checks_mask = (
@@ -50,7 +54,7 @@ def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) 
         short = {"max_steps": min(protocol.max_steps, CALIBRATION_MAX_STEPS)}
         on_cpu = options.model_copy(update={"device": "cpu"})
         playable = _playable(
-            name, exact, "fp32", protocol.model_copy(update=short), on_cpu, store, pool
+            name, exact, "fp32", protocol.model_copy(update=short), on_cpu, store, pool, env.maker
         )
         first = OWN_ENV_CALIBRATION_SEED if protocol.own_env else CALIBRATION_SEED
         return sample_states(playable, range(first, first + CALIBRATION_EPISODES)).inputs
@@ -65,7 +69,10 @@ def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) 
                 raise BadInput(f"{name} is already in {precision}. Leave out --precision.")
             precision = options.precision
             model = ExportedModel(lower_precision(exact.serialized, precision, calibration))
-        playable = _playable(name, model, precision, protocol, options, store, pool, checks_mask)
+        playable = _playable(
+            name, model, precision, protocol, options, store, pool, env.maker, checks_mask
+        )
+    costs.repeats = playable.costs.repeats
     return PreparedAgent(**vars(replace(playable, costs=costs)), agent=agent, env=env, exact=exact)
 
 
@@ -79,6 +86,9 @@ def resume(run: Run, options: EvaluateOptions, store: Store, pool: Pool) -> Play
             f"The model of run {run.run_id} is missing or damaged at {path}. "
             f"Evaluate {run.checkpoint.path} again with this store."
         )
+    check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
+    if options.env_module:
+        import_watched(options.env_module)
     name, model = run.checkpoint.path, ExportedModel(serialized)
     return _playable(name, model, run.model.precision, run.protocol, options, store, pool)
 
@@ -91,6 +101,7 @@ def _playable(
     options: EvaluateOptions,
     store: Store,
     pool: Pool,
+    maker: Code | None = None,
     checks_mask: bool = False,
 ) -> Playable:
     info = model.info(precision)
@@ -98,17 +109,15 @@ def _playable(
         policy=make_policy(model.signature, protocol),
         model=store.keep_model(model.serialized).resolve(),
         precision=precision,
-        env_factory=env_maker(protocol, options.env_factory),
+        env_factory=maker or env_maker(protocol, options.env_factory),
         step_timeout=options.step_timeout,
         keep_distributions=options.distributions and "distribution" in model.signature.outputs,
         checks_mask=checks_mask and protocol.atari is None,
     )
     engine, reason = pool.engine(rollout, options.device, model.multiply_adds(), options.episodes)
-    # A factory's code can change under the same name, so its episodes are never reused.
-    unrepeatable = os.urandom(8).hex() if protocol.own_env else ""
     key = (info.sha256, protocol.digest(), engine.digest(), rollout.keep_distributions)
-    key_text = f"{key} {rollout.checks_mask} {unrepeatable}"
-    return Playable(
+    key_text = f"{key} {rollout.checks_mask}"
+    playable = Playable(
         name=name,
         options=options,
         model=info,
@@ -119,3 +128,4 @@ def _playable(
         folder=store.cache_folder(hashlib.sha256(key_text.encode()).hexdigest()).resolve(),
         costs=Costs(),
     )
+    return in_current_edition(playable, store) if protocol.own_env else playable

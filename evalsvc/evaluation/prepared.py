@@ -24,6 +24,8 @@ class Costs:
     clock: PhaseClock = field(default_factory=PhaseClock)
     seeds_played: set[int] = field(default_factory=set)
     steps_played: int = 0
+    repeats: bool | None = None
+    """What playing some episodes a second time has shown, once that has been paid for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,8 @@ class Playable:
     folder: Path
     """Holds its episodes, and is named by all that decides them."""
     costs: Costs
+    edition: Path | None = None
+    """For the user's own environment: the file through which later runs find `folder`."""
 
     @property
     def protocol(self) -> Protocol:

@@ -11,6 +11,7 @@ from evalsvc.envs.global_random import keeping_global_generators
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.spec.results.score import Score
 from evalsvc.spec.signature import Arrays, rows_within, stack
+from evalsvc.system.user_code import prints_to_stderr
 
 FIXED_STATES, FIXED_BYTES, STATE_EVERY = 2048, 64 << 20, 4
 FEWEST_EPISODES, MOST_EPISODES = 5, 30
@@ -20,6 +21,7 @@ PUBLISHED_FRAMES = 18_000
 """The cap under which Atari's random scores were measured."""
 
 
+@prints_to_stderr()
 @keeping_global_generators()
 def fixed_states(prepared: PreparedAgent) -> Arrays:
     """An agent with a memory sees each as if it were an episode's first."""
@@ -29,6 +31,7 @@ def fixed_states(prepared: PreparedAgent) -> Arrays:
     return stack([{name: array.copy() for name, array in game.inputs.items()} for _ in steps])
 
 
+@prints_to_stderr()
 @keeping_global_generators()
 def random_score(prepared: PreparedAgent, score: Score) -> tuple[float | None, float]:
     """Random play's mean score, and how far above that its true mean may lie."""

@@ -4,11 +4,15 @@ from functools import partial
 from pathlib import Path
 
 from evalsvc.checkpoints.load import load_agent
-from evalsvc.envs.catalog import describe_env
+from evalsvc.envs.catalog import describe_env, import_watched
 from evalsvc.envs.protocols import named_protocol, resolve_protocol
+from evalsvc.envs.watched import run_watched
 from evalsvc.evaluation.prepared import Source
+from evalsvc.rollout.pool import Pool
 from evalsvc.spec.agent import Agent
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.base import MAX_STEPS
+from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings, Protocol
@@ -16,13 +20,33 @@ from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import code_name
 
 
-def read_agent(source: Source, options: EvaluateOptions) -> Agent:
+class Describer:
+    """Describes each environment once. The user's own is made in `pool`, or in a new process."""
+
+    def __init__(self, options: EvaluateOptions, pool: Pool | None = None) -> None:
+        self._options, self._known = options, dict[str, EnvInfo]()
+        self._run = partial(pool.run if pool else run_watched, step_timeout=options.step_timeout)
+        if module := options.env_module:
+            import_watched(module, self._run)
+
+    def __call__(self, play: PlaySettings, pixels: Pixels) -> EnvInfo:
+        options = self._options
+        check_plain(play.env_kwargs or {}, "The checkpoint or its spec", options.env_kwargs)
+        key = play.model_dump_json(include={"env", "env_kwargs"})
+        if key not in self._known or self._known[key].atari:
+            self._known[key] = describe_env(play, pixels, options.env_factory, self._run)
+        return self._known[key]
+
+
+def read_agent(
+    source: Source, options: EvaluateOptions, describe: Describer | None = None
+) -> Agent:
     if isinstance(source, Agent):
         return source
-    if options.env is None and (env := _named(options).env):
-        options = options.model_copy(update={"env": env})
-    describe = partial(describe_env, env_factory=options.env_factory)
-    return load_agent(Path(source) if isinstance(source, str) else source, options, describe)
+    named = play_settings(PlaySettings(), options)
+    options = options.model_copy(update={"env": named.env, "env_kwargs": named.env_kwargs or {}})
+    source = Path(source) if isinstance(source, str) else source
+    return load_agent(source, options, describe or Describer(options))
 
 
 def play_settings(own: PlaySettings, options: EvaluateOptions) -> PlaySettings:
@@ -31,9 +55,11 @@ def play_settings(own: PlaySettings, options: EvaluateOptions) -> PlaySettings:
     return own.overridden_by(_named(options)).overridden_by(flags)
 
 
-def protocol_and_env(agent: Agent, options: EvaluateOptions) -> tuple[Protocol, EnvInfo]:
+def protocol_and_env(
+    agent: Agent, options: EvaluateOptions, describe: Describer | None = None
+) -> tuple[Protocol, EnvInfo]:
     play, factory = play_settings(agent.play, options), options.env_factory
-    env = describe_env(play, agent.pixels, factory)
+    env = (describe or Describer(options))(play, agent.pixels)
     caps = [cap for cap in (play.max_steps, env.step_limit) if cap]
     play = play.model_copy(update={"max_steps": min([*caps, MAX_STEPS]) if caps else None})
     protocol = resolve_protocol(play, agent.pixels, code_name(factory) if factory else None)

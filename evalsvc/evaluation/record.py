@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from evalsvc.analysis.gap import GapTally
+from evalsvc.analysis.scores.info import SUCCESS, check_reported, summarise_info
 from evalsvc.analysis.scores.summary import is_cut_short, summarise_scores
 from evalsvc.analysis.states import analyse
 from evalsvc.evaluation.command import evaluate_command
@@ -17,6 +18,7 @@ from evalsvc.evaluation.numerics import kept_reference, measure_latency_ms, meas
 from evalsvc.evaluation.play import episodes, play, sample_states
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.repeat import sample_actions
+from evalsvc.evaluation.reuse import is_reproducible
 from evalsvc.evaluation.tails import tail_returns
 from evalsvc.runtime.hardware import host_facts
 from evalsvc.spec.episode import AnalysedEpisode
@@ -48,6 +50,8 @@ def _measured(
     agent, protocol, clock = prepared.agent, prepared.protocol, prepared.costs.clock
     run_id, tally, diagnosis = os.urandom(8).hex(), GapTally(agent.training), Diagnosis(prepared)
     summaries: list[EpisodeSummary] = []
+    reproducible, keys = is_reproducible(prepared, seeds), {*prepared.options.info, SUCCESS}
+    reported: set[str] = set()
 
     def counted() -> Iterator[AnalysedEpisode]:
         first_with_trace: dict[str, int] = {}
@@ -59,14 +63,16 @@ def _measured(
             diagnosis.add(analysed)
             first = first_with_trace.setdefault(episode.trace_sha256, index)
             cut_short = is_cut_short(episode, protocol, prepared.env.step_limit)
-            summaries.append(_summary(analysed, first, cut_short, tails.get(episode.seed)))
+            reported.update(episode.info)
+            summaries.append(_summary(analysed, first, cut_short, tails.get(episode.seed), keys))
             yield analysed
 
     with clock.phase("analysis"):
         states = sample_states(prepared, seeds).inputs
         reference = prepared.pool.background.submit(kept_reference, prepared, states)
-        tails = tail_returns(prepared, agent.training, seeds)
+        tails = {} if reproducible is False else tail_returns(prepared, agent.training, seeds)
         store.add_states(draft, run_id, counted())
+        check_reported(prepared.options.info, reported)
         score = summarise_scores(summaries, protocol, prepared.options.score_range)
         gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
         exact = exact_gap(protocol, agent.training.gamma, episodes(prepared, seeds))
@@ -94,6 +100,8 @@ def _measured(
         findings=findings,
         runtime=_runtime(prepared, seeds, latency),
         episodes=tuple(summaries),
+        info=summarise_info(summaries),
+        reproducible=reproducible,
         sample_actions=sample_actions(prepared, summaries),
         tags=prepared.options.tags,
         command=command or evaluate_command(agent.checkpoint.path, prepared.options, seeds),
@@ -101,7 +109,11 @@ def _measured(
 
 
 def _summary(
-    analysed: AnalysedEpisode, first_with_trace: int, cut_short: bool, tail: float | None
+    analysed: AnalysedEpisode,
+    first_with_trace: int,
+    cut_short: bool,
+    tail: float | None,
+    keys: set[str],
 ) -> EpisodeSummary:
     episode = analysed.episode
     return EpisodeSummary(
@@ -115,6 +127,7 @@ def _summary(
         duplicate_of=None if first_with_trace == analysed.index else first_with_trace,
         cut_short=cut_short,
         tail_return=tail,
+        info={key: episode.info[key] for key in sorted(keys & episode.info.keys())},
     )
 
 

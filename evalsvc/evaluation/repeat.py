@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.envs.identity import env_maker
+from evalsvc.envs.maker import env_maker
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.rollout.replay import Replay
@@ -32,6 +32,8 @@ def still_holds(run: Run, player: Playable) -> bool:
     """`player` has the run's model. A sample decides only where no change is known."""
     if not needs_replay(run, player):
         return True
+    if run.reproducible is False:
+        return False
     if run.engine.device != player.engine.device:
         return False  # Devices round a near tie differently, which a sample could miss.
     if run.protocol.env_identity != player.protocol.env_identity:

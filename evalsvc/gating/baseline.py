@@ -32,9 +32,12 @@ class Side:
     stored: dict[int, Played] = field(default_factory=dict)
     outdated: bool = False
     """The run's episodes may no longer hold, so its model plays them again."""
+    shift: int = 0
+    """Added to each seed, where the environment does not repeat and a pair would mean nothing."""
 
     def scores(self, seeds: Sequence[int]) -> list[Played]:
         """In the order of `seeds`, up to the first that is neither stored nor playable."""
+        seeds = self.own_seeds(seeds)
         if self.player:
             missing = [seed for seed in seeds if seed not in self.stored]
             for episode in episodes(self.player, missing):
@@ -42,10 +45,15 @@ class Side:
         known = next((n for n, seed in enumerate(seeds) if seed not in self.stored), len(seeds))
         return [self.stored[seed] for seed in seeds[:known]]
 
+    def own_seeds(self, seeds: Sequence[int]) -> Sequence[int]:
+        return [seed + self.shift for seed in seeds]
+
     def departs_from_run(self, seeds: Sequence[int]) -> bool:
         """Whether it was played again on these seeds, and not seen to repeat the run."""
         if not (self.run and self.outdated):
             return False
+        if self.shift:
+            return True
         before = {one.seed: Played(one.score, one.trace_sha256) for one in self.run.episodes}
         shared = [seed for seed in seeds if seed in before]
         return not shared or self.scores(shared) != [before[seed] for seed in shared]

@@ -10,13 +10,17 @@ from typing import Any
 
 from evalsvc.evaluation.command import evaluate_command
 from evalsvc.evaluation.numerics import parity_against
+from evalsvc.evaluation.play import play
 from evalsvc.evaluation.prepared import PreparedAgent, Source
 from evalsvc.evaluation.record import record
+from evalsvc.evaluation.reuse import is_reproducible
 from evalsvc.gating.baseline import Side
 from evalsvc.gating.history import GATE_COMMAND
+from evalsvc.gating.info_rule import check_info
 from evalsvc.gating.inputs import GateInputs, read_inputs
 from evalsvc.gating.limits import check_limits, check_memory
 from evalsvc.gating.score_gate import (
+    FIRST_BLOCK,
     USUAL_EPISODES,
     ScoreGate,
     all_deterministic,
@@ -27,6 +31,7 @@ from evalsvc.gating.score_gate import (
 from evalsvc.gating.score_rule import agreeing, unchanged
 from evalsvc.gating.sql_rules import check_sql
 from evalsvc.rollout.pool import Pool
+from evalsvc.spec.env_kwargs import kwargs_texts
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.results.run import Run
@@ -49,6 +54,8 @@ def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:
         deterministic = all_deterministic(Side(player=candidate), baseline)
         seeds = gate_seeds(candidate.protocol, deterministic, options.seed, options.budget)
 
+    if baseline and baseline.player and not _repeats(candidate, seeds):
+        baseline.shift, baseline.stored, baseline.outdated = len(seeds), {}, True
     results = _score_rules(options, candidate, baseline, seeds)
     command = gate_command(candidate.name, options)
 
@@ -59,7 +66,9 @@ def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:
     recorded, pairs = [], seeds[: episodes_used(results[-1]) if baseline else 0]
     if baseline and isinstance(baseline.player, PreparedAgent) and pairs:
         gapless = pairs[-1] - pairs[0] == len(pairs) - 1
-        theirs = record(baseline.player, pairs, store, None if gapless else command, marked)
+        theirs = record(
+            baseline.player, baseline.own_seeds(pairs), store, None if gapless else command, marked
+        )
         recorded.append(theirs)
     kept = seeds[: episodes_to_keep(options, results)]
     run = record(candidate, kept, store, command, lambda run: marked(agreeing(results, run)))
@@ -67,6 +76,7 @@ def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:
     rival = _baseline_contender(baseline, recorded[0], pairs) if baseline else None
     parity = parity_against(candidate, run, inputs.reference) if inputs.reference else run.parity
     results += check_limits(run, parity, options)
+    results += check_info(run, options, stopped=len(kept) < len(seeds))
     results += check_memory([one.runtime for one in recorded], options)
     results += check_sql(store, options.sql, run.run_id, rival)
     verdict = Verdict(
@@ -85,6 +95,13 @@ def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:
         command=command,
     )
     return store.commit(verdict).record
+
+
+def _repeats(candidate: PreparedAgent, seeds: Sequence[int]) -> bool:
+    if not candidate.protocol.own_env:
+        return True
+    play(candidate, seeds[:FIRST_BLOCK])
+    return bool(is_reproducible(candidate, seeds[:FIRST_BLOCK]))
 
 
 def _score_rules(
@@ -142,7 +159,8 @@ def gate_command(checkpoint: str, options: GateOptions) -> str:
     for name, value in options:
         is_rule = name == "episodes" or name not in EvaluateOptions.model_fields
         if is_rule and name in options.model_fields_set and value is not None:
-            for one in value.values() if name == "sql" else [value]:
+            each = kwargs_texts(value) if name.endswith("_info") else [value]
+            for one in value.values() if name == "sql" else each:
                 values = one if isinstance(one, tuple) else [one]
                 words += [f"--{name.replace('_', '-')}", *map(str, values)]
     return GATE_COMMAND + shlex.join(words)

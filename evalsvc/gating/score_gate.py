@@ -27,6 +27,7 @@ PILOT_SEED = 2_000_000_000
 """Within 31 bits, since many environments take no larger seed."""
 FEWEST_HELD_OUT = 2
 FIRST_BLOCK = 8
+UNPAIRED = "The environment does not repeat, so the two played different seeds."
 WIDENED = ", then from scores beyond that"
 
 
@@ -120,7 +121,10 @@ class ScoreGate:
         seeds, baseline = self._seeds[:episodes], self._baseline
         ours = self._candidate.scores(seeds)
         theirs = baseline.scores(seeds) if baseline and rule.margin else []
-        return rule.judge(ours, theirs, cautious=cautious)
+        result = rule.judge(ours, theirs, cautious=cautious)
+        if baseline and baseline.shift and rule.margin:
+            return result.model_copy(update={"reason": f"{result.reason} {UNPAIRED}"})
+        return result
 
     def _block(self, played: int, undecided: Sequence[RuleResult]) -> int:
         """As many as the nearest verdict seems to need, at most double, in whole rounds."""
@@ -152,7 +156,8 @@ class ScoreGate:
         known = known_range(self._protocol, options.score_range)
         if math.isfinite(known[1] - known[0]):
             return known, BY_THE_RULES if known == known_range(self._protocol) else "--score-range"
-        if self._protocol.env_id in USUAL_RANGES and not self._protocol.own_env:
+        altered = self._protocol.own_env or self._protocol.env_kwargs
+        if self._protocol.env_id in USUAL_RANGES and not altered:
             return USUAL_RANGES[self._protocol.env_id], "the game's usual scores"
         if (
             possible_episodes(self._protocol, all_deterministic(self._candidate, self._baseline))
@@ -203,6 +208,8 @@ def episodes_to_keep(options: GateOptions, results: Sequence[RuleResult]) -> int
     used = max(1, *map(episodes_used, results))
     if not options.checks_run or any(result.outcome == "fail" for result in results):
         return used
+    if options.tests_info:
+        return options.budget
     # The gap's interval is for a number of episodes that is fixed beforehand, and can be raised.
     return max(used, USUAL_EPISODES if options.max_gap is None else options.episodes)
 

@@ -49,12 +49,9 @@ class Rerun:
     env_factory: Code | None
 
     def replay(self) -> Replay:
-        from evalsvc.envs.identity import env_maker
         from evalsvc.envs.make import make_game
 
-        game = make_game(
-            self.run.protocol, env_maker(self.run.protocol, self.env_factory), render=True
-        )
+        game = make_game(self.run.protocol, self.env_factory, render=True)
         return Replay(game, self.run.episodes[self.timeline.episode].seed, self.timeline.action)
 
     def steps(self) -> Iterator[tuple[int, Game]]:

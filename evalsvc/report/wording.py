@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from rich.filesize import decimal
 
 from evalsvc.spec.agent import TrainingFacts
+from evalsvc.spec.env_kwargs import kwargs_texts
 from evalsvc.spec.numbers import MISSING, number
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.run import Run
@@ -52,7 +53,8 @@ def unknown_returns(mc_return: Sequence[float]) -> str:
 
 
 def rules(protocol: Protocol) -> str:
-    parts = [f"epsilon {protocol.epsilon:g}", f"at most {protocol.max_steps:,} steps"]
+    parts = kwargs_texts(protocol.env_kwargs)
+    parts += [f"epsilon {protocol.epsilon:g}", f"at most {protocol.max_steps:,} steps"]
     if atari := protocol.atari:
         parts += [f"sticky {atari.sticky_prob:g}", f"no-ops {atari.noop_max}"]
         parts += [f"serve {atari.serve}"]

@@ -47,7 +47,7 @@ class Batch:
 
     def add(self, seeds: Iterable[int]) -> None:
         for seed in seeds:
-            self._games.try_side_by_side(seed, self._rollout.signature.actions)
+            self._games.try_side_by_side(seed)
             self._waiting.append(seed)
             self.unfinished += 1
 

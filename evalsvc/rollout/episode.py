@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from evalsvc.envs.data_files import data_files
 from evalsvc.envs.game import Game, episode_fault
 from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.trace import Trace, end_reason
@@ -62,6 +63,8 @@ class LiveEpisode:
                 policy.observe(self.state, action, reward)
             if self._reads_mask:
                 self._read_mask()
+        else:  # now, since the game may begin another episode before this one is written
+            self._figures = game.figures()
 
     def finish(self, layout: Layout) -> tuple[Episode, SampledStates]:
         keys, taken, rewards, lives, values, distributions = zip(*self.steps, strict=True)
@@ -87,6 +90,8 @@ class LiveEpisode:
             rewards=np.array(rewards, np.float64),
             life_lost=np.array(lives, np.bool_),
             repeated=repeated,
+            info=self._figures,
+            data_files=data_files() if self._rollout.protocol.own_env else {},
             **outputs,
         )
         count = len(self._samples)

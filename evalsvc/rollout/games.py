@@ -1,14 +1,12 @@
 """The games that a worker keeps for one protocol, and whether they can be played side by side."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-import numpy as np
-
 from evalsvc.envs.game import Game
 from evalsvc.envs.global_random import global_generators_were_used
+from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.make import make_game
 from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import BadInput
@@ -35,18 +33,17 @@ class GamePool:
     def take(self) -> Game:
         return self.idle.pop() if self.idle else self._make()
 
-    def try_side_by_side(self, seed: int, actions: int) -> None:
+    def try_side_by_side(self, seed: int) -> None:
         """Once: play a few steps alone, then the same steps while another game is played."""
         if not self._untried:
             return
         self._untried, self.one_at_a_time = False, True
         global_generators_were_used()  # by whatever this worker played before
         first, second = self._make(), self._make()
+        assert isinstance(first, GymGame) and isinstance(second, GymGame)
         with suppress(BadInput):  # if it is no clash between the two, it will come again
-            alone = list(islice(_random_play(first, seed, actions), TRIAL_STEPS))
-            both = zip(
-                *(_random_play(game, seed, actions) for game in (first, second)), strict=False
-            )
+            alone = list(islice(first.random_play(seed), TRIAL_STEPS))
+            both = zip(first.random_play(seed), second.random_play(seed), strict=False)
             beside = [seen for seen, _ in islice(both, TRIAL_STEPS)]
             self.one_at_a_time = alone != beside or global_generators_were_used()
         for game in (second, first):
@@ -59,15 +56,3 @@ class GamePool:
             self.one_at_a_time = True
             return True
         return False
-
-
-def _random_play(game: Game, seed: int, actions: int) -> Iterator[tuple[bytes, float]]:
-    generator, reward, over = np.random.default_rng(seed), 0.0, False
-    game.reset(seed)
-    yield game.fingerprint(), reward
-    while not over:
-        mask = game.mask()
-        allowed = np.flatnonzero(mask) if mask is not None and mask.any() else range(actions)
-        reward, terminated, truncated, _ = game.step(int(generator.choice(allowed)))
-        over = terminated or truncated
-        yield game.fingerprint(), reward

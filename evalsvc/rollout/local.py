@@ -60,6 +60,9 @@ class LocalPool(Pool):
     def call(self, method: str, rollout: Rollout, *arguments: object) -> Any:
         return self.each([methodcaller(method, rollout, *arguments)], rollout.step_timeout)[0]
 
+    def run(self, job: Callable[[], Any], step_timeout: float) -> Any:
+        return self.each([lambda _: job()], step_timeout)[0]
+
     def each(
         self, calls: Sequence[Callable[["Worker"], Result]], step_timeout: float
     ) -> list[Result]:

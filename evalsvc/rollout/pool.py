@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from evalsvc.agents.policy import Policy
+from evalsvc.envs.watched import run_watched
 from evalsvc.runtime.engine import CPU_PROVIDER, CUDA_PROVIDER, ChosenEngine
 from evalsvc.runtime.meters import MemoryMeter
 from evalsvc.runtime.model import ModelKey
@@ -108,6 +109,10 @@ class Pool(ABC):
                 logging.getLogger("evalsvc").warning("Running on the CPU. %s", error)
                 return self._choose_engine("cpu", 0, rollout.precision)[0], "CUDA failed to open it"
         return chosen
+
+    def run(self, job: Callable[[], Any], step_timeout: float) -> Any:
+        """Runs the user's environment on this machine, watched for a hang or a crash."""
+        return run_watched(job, step_timeout)
 
     def infer(self, rollout: Rollout, inputs: Arrays) -> Arrays:
         """The model's outputs, on the engine that plays."""

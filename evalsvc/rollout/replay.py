@@ -9,6 +9,7 @@ from evalsvc.rollout.trace import Trace, end_reason
 from evalsvc.runtime.model import finish
 from evalsvc.spec.episode import EndReason
 from evalsvc.spec.signature import Arrays, stack
+from evalsvc.system.user_code import prints_to_stderr
 
 
 class Replay:
@@ -28,11 +29,13 @@ class Replay:
 
     def __iter__(self) -> Iterator[int]:
         with keeping_global_generators():
-            self.game.reset(self._seed)
+            with prints_to_stderr():
+                self.game.reset(self._seed)
             for step, action in enumerate(self._actions):
                 self.key = self._trace.add(self.game)
                 yield step
-                reward, terminated, truncated, _ = self.game.step(action)
+                with prints_to_stderr():
+                    reward, terminated, truncated, _ = self.game.step(action)
                 self.rewards.append(reward)
                 if terminated or truncated:
                     self.end_reason = end_reason(terminated)

@@ -13,6 +13,7 @@ from evalsvc.envs.protocols import NAMED
 from evalsvc.service.fields import RequestFields, RunRef
 from evalsvc.spec.atari import Serve
 from evalsvc.spec.base import AnyCase, Probability, StepCount
+from evalsvc.spec.env_kwargs import check_plain, parse_kwargs
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import EnvId, Risk
@@ -20,6 +21,7 @@ from evalsvc.spec.results.measurements import Precision
 from evalsvc.system.errors import BadInput
 
 DATA_FILE = re.compile(r".+\.(bin|ckpt|h5|json|npz|onnx|pkl|pth?|safetensors|tar|toml|zip)", re.I)
+KEY_VALUE_FIELDS = {"env_kwarg": "env_kwargs", "min_info": "min_info", "max_info": "max_info"}
 
 
 def _one_of(names: Collection[str]) -> AfterValidator:
@@ -49,6 +51,8 @@ class EvaluationForm(RequestFields):
         default=None, description=", ".join(NAMED)
     )
     env: EnvId | None = None
+    env_kwarg: list[str] | None = Field(default=None, description="KEY=VALUE; numbers and words")
+    info: list[str] | None = None
     assume: Annotated[str, AnyCase, _one_of(ATARI_ASSUMPTIONS)] | None = Field(
         default=None, description=", ".join(ATARI_ASSUMPTIONS)
     )
@@ -90,6 +94,9 @@ class EvaluationForm(RequestFields):
             else:
                 options[option] = value
         checkpoint = options.pop("checkpoint")
+        for field in options.keys() & KEY_VALUE_FIELDS:
+            options[KEY_VALUE_FIELDS[field]] = parse_kwargs(options.pop(field), field)
+        check_plain(options.get("env_kwargs", {}), "The request")
         if (episodes := self._episodes(options)) > max_episodes:
             if self.episodes:
                 raise BadInput(
@@ -112,6 +119,8 @@ class GateForm(EvaluationForm):
     score_range: list[float] | None = Field(default=None, description="The lowest, the highest")
     max_error: float | None = None
     min_agreement: Probability | None = None
+    min_info: list[str] | None = Field(default=None, description="KEY=X")
+    max_info: list[str] | None = Field(default=None, description="KEY=X")
     max_gap: float | None = None
     max_latency_ms: float | None = None
     max_ram_mb: float | None = None

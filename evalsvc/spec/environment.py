@@ -1,6 +1,8 @@
 """What an environment shows an agent and lets it do."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from evalsvc.spec.network import Observation
 from evalsvc.spec.protocol import EnvIdentity
@@ -18,4 +20,7 @@ class EnvInfo:
     step_limit: int | None = None
     """Where the game's own rules end an episode, if they do."""
     identity: EnvIdentity | None = None
-    """None for a stock game."""
+    maker: Callable[..., Any] | None = None
+    """These two are None for a stock game."""
+    largest_entry: Callable[[], int] | None = None
+    """Of the user's own: plays a few steps, and gives the largest number observed."""

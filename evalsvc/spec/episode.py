@@ -1,6 +1,6 @@
 """One played episode, and the per-state columns that the store keeps of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -34,6 +34,8 @@ class Episode:
     raw_advantage: Floats | None = None  # [T, A], for a scalar dueling head
     taken_distribution: Floats | None = None  # [T, N], the executed action's masses or quantiles
     distribution: Floats | None = None  # [T, A, N], on request
+    info: dict[str, float] = field(default_factory=dict)  # the last number of each key
+    data_files: dict[str, str | None] = field(default_factory=dict)  # that the env read, hashed
 
     @property
     def steps(self) -> int:

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.base import Frozen, Probability
-from evalsvc.spec.options import EvaluateOptions, Points
+from evalsvc.spec.options import MAX_INFO_KEYS, EvaluateOptions, InfoKey, Points, split_env
 from evalsvc.system.errors import BadInput
-from evalsvc.system.files import read_settings
+from evalsvc.system.files import USERS_OWN_KEYS, read_settings
 
 SCORE_BUDGET = 500
 MAX_SQL_RULES = 100
@@ -48,6 +48,7 @@ def _named_queries(queries: Any) -> Any:
 
 
 Limit = Annotated[float, Field(ge=0)]
+InfoLimits = Annotated[dict[InfoKey, Points], Field(max_length=MAX_INFO_KEYS)]
 
 
 class GateOptions(EvaluateOptions):
@@ -59,6 +60,8 @@ class GateOptions(EvaluateOptions):
     min_agreement: Probability | None = None
     reference: Path | None = None
     max_gap: float | None = None
+    min_info: InfoLimits = Field(default={})
+    max_info: InfoLimits = Field(default={})
     max_latency_ms: Limit | None = None
     max_ram_mb: Limit | None = None
     max_vram_mb: Limit | None = None
@@ -72,6 +75,10 @@ class GateOptions(EvaluateOptions):
         return self.min_score is not None or self.max_drop is not None
 
     @property
+    def tests_info(self) -> bool:
+        return bool(self.min_info or self.max_info)
+
+    @property
     def limits_memory(self) -> bool:
         return (self.max_ram_mb, self.max_vram_mb, self.max_model_vram_mb) != (None, None, None)
 
@@ -79,18 +86,28 @@ class GateOptions(EvaluateOptions):
     def checks_run(self) -> bool:
         """Some rule reads the finished run, and not only its scores."""
         limits = (self.max_error, self.min_agreement, self.max_gap, self.max_latency_ms)
-        return bool(self.sql) or self.limits_memory or any(one is not None for one in limits)
+        return (
+            bool(self.sql)
+            or self.limits_memory
+            or self.tests_info
+            or any(one is not None for one in limits)
+        )
 
     @property
     def budget(self) -> int:
         """The most episodes that each agent plays."""
         given = "episodes" in self.model_fields_set
-        return SCORE_BUDGET if self.tests_score and not given else self.episodes
+        return (
+            SCORE_BUDGET if (self.tests_score or self.tests_info) and not given else self.episodes
+        )
 
     def evaluation(self, **changes: Any) -> EvaluateOptions:
         """The options that say how to read and play the candidate."""
         given = self.model_fields_set & EvaluateOptions.model_fields.keys()
-        return EvaluateOptions(**{name: getattr(self, name) for name in given} | changes)
+        settings = {name: getattr(self, name) for name in given}
+        if self.tests_info:
+            settings["info"] = sorted({*self.info, *self.min_info, *self.max_info})
+        return EvaluateOptions(**settings | changes)
 
     @model_validator(mode="after")
     def _has_whole_rules(self) -> Self:
@@ -117,6 +134,9 @@ def gate_options(config: Path | None, given: Mapping[str, Any]) -> GateOptions:
     """The file's settings, overridden by those given directly. SQL rules add to the file's."""
     stated = _read_config(config) if config else {}
     settings = stated | {name: value for name, value in given.items() if value is not None}
+    for key in USERS_OWN_KEYS:
+        if isinstance(given.get(key), Mapping) and isinstance(stated.get(key), dict):
+            settings[key] = {**stated[key], **given[key]}
     ours, theirs = _named_queries(given.get("sql")), _named_queries(stated.get("sql"))
     if isinstance(ours, dict) and isinstance(theirs, dict):
         renamed = {f"{name} (added)" if name in theirs else name: ours[name] for name in ours}
@@ -129,6 +149,8 @@ def _read_config(config: Path) -> dict[str, Any]:
     for key in sorted(settings.keys() & {"model", "env_factory"}):
         flag = key.replace("_", "-")
         raise BadInput(f"{config} sets {key}, but a file may not name code. Give --{flag} instead.")
+    if "env_module" in split_env(settings):
+        raise BadInput(f"{config} names a module, which a file may not. Give --env MODULE:ID.")
     for key in (*PATH_KEYS, *PATH_OR_NAME_KEYS):
         if isinstance(value := settings.get(key), str):
             beside = config.parent / value

@@ -1,12 +1,14 @@
 """The options of an evaluation, the same from the command line, Python and HTTP."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.atari import Serve
 from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
+from evalsvc.spec.env_kwargs import EnvKwargs
 from evalsvc.spec.protocol import EnvId, Risk
 from evalsvc.spec.results.measurements import Precision
 from evalsvc.spec.tags import Tags
@@ -15,15 +17,31 @@ from evalsvc.system.user_code import Code
 
 MAX_EPISODES = 1_000_000
 MAX_WORKERS = 512
+MAX_INFO_KEYS = 100
 
 TRAINING_FACTS = ("gamma", "reward_clip", "life_loss_terminal")
 Points = Annotated[float, Field(ge=-1e15, le=1e15)]
 Device = Literal["auto", "cuda", "cpu"]
+InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
+InfoKeys = Annotated[
+    tuple[InfoKey, ...],
+    Field(max_length=MAX_INFO_KEYS),
+    BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys),
+]
+
+
+def split_env(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With `env="MODULE:ID"` as `env_module` and `env`."""
+    module, colon, env_id = str(given.get("env")).partition(":")
+    return {**given, **({"env_module": module, "env": env_id} if module and colon else {})}
 
 
 class EvaluateOptions(Frozen):
     # How to read the checkpoint
     env: EnvId | None = None
+    env_module: str | None = None
+    """Of `env="MODULE:ID"`."""
+    env_kwargs: EnvKwargs = Field(default={})
     assume: Annotated[str, AnyCase] | None = None
     spec: Path | None = None
     model: Code | None = None
@@ -44,6 +62,7 @@ class EvaluateOptions(Frozen):
     sample: bool | None = None
     score_range: tuple[Points, Points] | None = None
     # What to keep
+    info: InfoKeys = ()
     distributions: bool = False
     diagnostics: bool = False
     step: Annotated[int, Field(ge=0, lt=2**63)] | None = None
@@ -58,6 +77,11 @@ class EvaluateOptions(Frozen):
     db: Path = DEFAULT_DB
     evidence: Path | None = None
     no_cache: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _module_apart(cls, given: Any) -> Any:
+        return split_env(given) if isinstance(given, Mapping) else given
 
     @model_validator(mode="after")
     def _range_is_in_order(self) -> Self:

@@ -1,17 +1,18 @@
 """How a game is played. With the weights and a seed, a protocol decides an episode."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, JsonValue
 
 from evalsvc.spec.atari import AtariRules, FrameSkip, NoopMax, Pixels, Serve
 from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount, added
+from evalsvc.spec.env_kwargs import EnvKwargs
 
 
 def _names_no_module(env_id: str) -> str:
     if ":" in env_id:
-        raise ValueError("that env id would import a module; use --env-factory MODULE:FACTORY")
+        raise ValueError("that env id would import a module, which only --env MODULE:ID may do")
     return env_id
 
 
@@ -94,6 +95,7 @@ class PlaySettings(Frozen):
     """Part of a protocol, as a checkpoint, a named protocol, a file or flags state it."""
 
     env: EnvId | None = None
+    env_kwargs: EnvKwargs | None = None
     epsilon: Probability | None = None
     max_steps: StepCount | None = None
     sticky_prob: Probability | None = None
@@ -107,5 +109,9 @@ class PlaySettings(Frozen):
     action_mask: bool | None = None
     sample: bool | None = None
 
-    def overridden_by(self, other: "PlaySettings") -> "PlaySettings":
-        return self.model_copy(update=other.model_dump(exclude_none=True))
+    def overridden_by(self, other: "PlaySettings") -> Self:
+        """Arguments are overridden one by one, and apply only to the env that they are for."""
+        same_env = not (self.env and other.env) or self.env.lower() == other.env.lower()
+        kwargs = ((same_env and self.env_kwargs) or {}) | (other.env_kwargs or {})
+        update = other.model_dump(exclude_none=True) | {"env_kwargs": kwargs or None}
+        return self.model_copy(update=update)

@@ -13,6 +13,8 @@ from evalsvc.system.errors import BadInput
 DEFAULT_DB = Path("evidence/evalsvc.duckdb")
 STORE_FOLDER_SUFFIX = ".files"
 """Of the folder beside a store. It holds models and records, which no search should find."""
+USERS_OWN_KEYS = ("env_kwargs", "min_info", "max_info")
+"""Tables whose keys are kept as they are typed."""
 MAX_SETTINGS_BYTES = 1 << 20
 CHECKSUM_BYTES = 32
 
@@ -41,7 +43,8 @@ def _plain_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
         name = key.lower().replace("-", "_")
         if name in plain:
             raise BadInput(f"{path} sets {name} twice, in two spellings. Keep one.")
-        plain[name] = _plain_keys(value, path) if isinstance(value, dict) else value
+        nested = isinstance(value, dict) and name not in USERS_OWN_KEYS
+        plain[name] = _plain_keys(value, path) if nested else value
     return plain
 
 

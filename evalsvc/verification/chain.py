@@ -12,12 +12,14 @@ from itertools import pairwise
 from pathlib import Path
 
 from evalsvc.checkpoints.formats.detect import checkpoint_sha256
+from evalsvc.envs.catalog import import_watched
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.evaluation.reading import read_agent
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool
 from evalsvc.runtime.gpu import first_gpu
+from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.spec.results.comparison import Check
@@ -42,6 +44,9 @@ def run_checks(
     saved: SavedRun, checkpoint: Path | None, options: EvaluateOptions
 ) -> Iterator[Check]:
     run = saved.run
+    check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
+    if options.env_module:
+        import_watched(options.env_module)
     # No more workers than episodes, and a store of its own: no cache is trusted or changed.
     gpu = first_gpu()
     device = run.engine.device if gpu and not gpu.obstacle() else "cpu"
@@ -59,6 +64,9 @@ def run_checks(
         }
         if needs_playing(run):
             steps["actions"] = lambda: check_actions(run, chain.player)
+        if run.reproducible is False:
+            steps = {name: step for name, step in steps.items() if name != "actions"}
+            steps["replay"] = _cannot_replay
         for name, step in steps.items():
             try:
                 yield Check(name=name, status="ok", detail=step())
@@ -67,6 +75,10 @@ def run_checks(
             except (Mismatch, EditedEvidence) as mismatch:
                 yield Check(name=name, status="mismatch", detail=str(mismatch))
                 return
+
+
+def _cannot_replay() -> str:
+    raise Skipped("Its environment does not repeat an episode from its seed.")
 
 
 class _Chain:
@@ -135,7 +147,8 @@ class _Chain:
                 raise Skipped(f"That needs code. If you trust it, add {flag} {recorded[flag]}.")
         spec = options.spec or (Path(recorded["--spec"]) if "--spec" in recorded else None)
         reading = {"assume": options.assume or recorded.get("--assume"), "spec": spec}
-        played = {"env": run.protocol.env_id, "precision": run.model.precision}
+        played = {"env": run.protocol.env_id, "env_kwargs": run.protocol.env_kwargs}
+        reading["precision"] = run.model.precision
         return options.model_copy(update=reading | played)
 
     def states(self) -> str:

@@ -6,7 +6,7 @@ from itertools import islice
 from evalsvc.analysis.gap import GapTally
 from evalsvc.analysis.scores.intervals import ratio_interval, student_interval
 from evalsvc.analysis.scores.summary import scores_of
-from evalsvc.envs.identity import env_maker
+from evalsvc.envs.maker import env_maker
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.evaluation.tails import tail_returns

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evalsvc.analysis.scores.info import summarise_info
 from evalsvc.analysis.scores.intervals import student_interval
 from evalsvc.analysis.scores.summary import (
     human_normalised,
@@ -14,8 +15,10 @@ from evalsvc.analysis.scores.summary import (
 )
 from evalsvc.spec.results.measurements import Gap
 from evalsvc.spec.results.run import Run
-from evalsvc.spec.results.score import Score
+from evalsvc.spec.results.score import InfoFigure, Score
 from evalsvc.verification.episode import Mismatch, expect, place
+
+Figures = Score | Gap | InfoFigure
 
 
 def check_summary(run: Run) -> str:
@@ -44,11 +47,15 @@ def check_summary(run: Run) -> str:
             cut = is_cut_short(episode, run.protocol, None)
             expect(f"{place(episode)}: cut_short", episode.cut_short, cut, "the protocol gives")
     expect_figures("score", run.score, score, "the episodes give")
+    info = summarise_info(run.episodes)
+    expect("The keys of info", [*run.info], [*info], "the episodes give")
+    for key, figure in info.items():
+        expect_figures(f"info.{key}", run.info[key], figure, "the episodes give")
     return "The protocol's hash and the score follow from the settings and the episodes."
 
 
 def expect_figures(
-    name: str, recorded: Score | Gap, found: Score | Gap, source: str, skip: Sequence[str] = ()
+    name: str, recorded: Figures, found: Figures, source: str, skip: Sequence[str] = ()
 ) -> None:
     # Intervals of format 1 took Student's point from a sum that was good to seven digits.
     slack = 1e-7 * ((found.ci_high or 0) - (found.ci_low or 0))

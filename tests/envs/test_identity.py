@@ -9,7 +9,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from evalsvc.envs.identity import STOCK_GAMES, is_stock, open_identified
+from evalsvc.envs.catalog import describe_env
+from evalsvc.envs.identity import STOCK_GAMES, identify, is_stock, parts_of
+from evalsvc.envs.open_env import open_env
+from evalsvc.spec.protocol import PlaySettings
 from tests.evaluation.corridor import Corridor
 from tests.support import random_checkpoint, run_cli
 
@@ -42,7 +45,11 @@ gym.register("Shop-v0", entry_point="{name}:Shop", kwargs={{"size": 5}})
 
 
 def identity(factory):
-    return open_identified(factory)[1]
+    return identify(factory, parts_of(open_env(factory)))
+
+
+def described(factory):
+    return describe_env(PlaySettings(), None, factory).identity
 
 
 def paying(*arguments, **keywords):
@@ -143,10 +150,13 @@ def test_an_edit_to_any_code_that_it_reaches_is_another_environment(shop, factor
 @pytest.mark.parametrize("factory", ["shop:make", "shop:by_id"])
 def test_comments_counters_and_the_process_are_no_part_of_it(shop, tmp_path, factory):
     shop()
-    first = identity(factory)
-    assert identity(factory) == identity(factory) == first
+    first = described(factory)
+    assert described(factory) == first
     shop("class Shop", "# A shop.\n\nclass Shop")
-    script = f"from evalsvc.envs.identity import *; print(open_identified({factory!r})[1])"
+    script = (
+        "from evalsvc.envs.catalog import *; from evalsvc.spec.protocol import *;"
+        f"print(describe_env(PlaySettings(), None, {factory!r}).identity)"
+    )
     other = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert other.strip() == str(first)
 

@@ -22,7 +22,7 @@ def score(env):
 
 def test_training_wrappers_hide_neither_the_points_nor_the_later_lives():
     counted = gym.wrappers.RecordEpisodeStatistics(gym.make(INVADERS))
-    assert [score(open_env("", lambda: AtariWrapper(counted)))] == list(counted.return_queue)
+    assert [score(open_env(lambda: AtariWrapper(counted)))] == list(counted.return_queue)
     assert counted.return_queue[0] > 30
 
 
@@ -33,7 +33,7 @@ def test_gymnasiums_own_life_loss_flag_and_a_clip_of_any_name_are_seen_through()
     def for_training():
         return gym.wrappers.TransformReward(preprocessed(terminal_on_life_loss=True), np.sign)
 
-    assert score(open_env("", for_training)) == score(preprocessed())
+    assert score(open_env(for_training)) == score(preprocessed())
 
 
 def test_a_wrapper_that_starts_a_new_game_at_a_lost_life_is_named():
@@ -43,7 +43,7 @@ def test_a_wrapper_that_starts_a_new_game_at_a_lost_life_is_named():
             return observation, reward, info["lives"] < 3, truncated, info
 
     with pytest.raises(BadInput, match="OneLife"):
-        score(open_env("", lambda: OneLife(gym.make(INVADERS))))
+        score(open_env(lambda: OneLife(gym.make(INVADERS))))
 
 
 def test_outside_atari_only_a_rescaled_reward_is_undone():
@@ -55,4 +55,4 @@ def test_outside_atari_only_a_rescaled_reward_is_undone():
         lambda: gym.wrappers.NormalizeReward(tripled()),
         lambda: gym.wrappers.ClipReward(gym.wrappers.NormalizeReward(tripled()), -1, 1),
     ):
-        assert score(open_env("", factory)) == 3 * REWARD * LIFE_STEPS * LIVES
+        assert score(open_env(factory)) == 3 * REWARD * LIFE_STEPS * LIVES

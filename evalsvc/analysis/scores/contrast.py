@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evalsvc.analysis.scores.info import is_rate
 from evalsvc.analysis.scores.intervals import Interval, mean_interval, student_interval
 from evalsvc.analysis.scores.ranges import UNBOUNDED, Range, known_range
 from evalsvc.analysis.scores.summary import is_cut_short, score_interval, scores_of
 from evalsvc.spec.episode import Doubles, Episode, Flags, Floats
 from evalsvc.spec.results.comparison import Estimate
-from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.run import EpisodeSummary, Run
 
 
 def firsts(traces: Sequence[object]) -> Flags:
@@ -58,9 +59,7 @@ def score_difference(
     """The second less the first, and the number of pairs: 0 if most seeds are not shared."""
     stated = score_range or first.score.stated_range or second.score.stated_range
     cut_short = bool(first.score.cut_short or second.score.cut_short)
-    by_seed = {episode.seed: episode for episode in first.episodes}
-    pairs = [(by_seed[later.seed], later) for later in second.episodes if later.seed in by_seed]
-    if 2 * len(pairs) <= min(len(first.episodes), len(second.episodes)):
+    if not (pairs := _pairs(first, second)):
         old, new = (score_estimate(run, stated) for run in (first, second))
         return _estimate(new.value - old.value, _unpaired(old, new), cut_short), 0
     differences = np.array([later.score - earlier.score for earlier, later in pairs])
@@ -75,6 +74,31 @@ def score_difference(
         limits = (low - high, high - low) if held else UNBOUNDED
         interval = mean_interval(differences, distinct, limits)
     return _estimate(differences.mean(), interval, cut_short), len(pairs)
+
+
+def info_differences(first: Run, second: Run) -> dict[str, Estimate]:
+    """The second less the first, for each key that every episode of both reported."""
+    found, pairs, both = {}, _pairs(first, second), (*first.episodes, *second.episodes)
+    for key in (key for key in first.info if all(key in one.info for one in both)):
+        old, new = (
+            _estimate(one.mean, (one.ci_low, one.ci_high))  # type: ignore[arg-type]
+            for one in (first.info[key], second.info[key])
+        )
+        found[key] = _estimate(new.value - old.value, _unpaired(old, new))
+        if pairs:
+            changes = np.array([later.info[key] - earlier.info[key] for earlier, later in pairs])
+            distinct = firsts([(one.trace_sha256, other.trace_sha256) for one, other in pairs])
+            limits = (-1, 1) if is_rate(np.array([one.info[key] for one in both])) else UNBOUNDED
+            found[key] = _estimate(changes.mean(), mean_interval(changes, distinct, limits))
+    return found
+
+
+def _pairs(first: Run, second: Run) -> list[tuple[EpisodeSummary, EpisodeSummary]]:
+    """None unless most seeds are shared, and a seed decides its episode."""
+    by_seed = {episode.seed: episode for episode in first.episodes}
+    pairs = [(by_seed[later.seed], later) for later in second.episodes if later.seed in by_seed]
+    enough = 2 * len(pairs) > min(len(first.episodes), len(second.episodes))
+    return pairs if enough and False not in (first.reproducible, second.reproducible) else []
 
 
 def _unpaired(old: Estimate, new: Estimate) -> Interval:

@@ -109,7 +109,7 @@ def _read_own(model: ModelProto, notes: dict[str, str], parameters: int) -> Cont
     protocol = Protocol.model_validate_json(notes["evalsvc.protocol"])
     rules = protocol.atari.model_dump(exclude={"game"}) if protocol.atari else {}
     rules |= protocol.model_dump(include={"epsilon", "max_steps", "risk", "noisy"})
-    rules["action_mask"] = protocol.action_mask
+    rules |= {"action_mask": protocol.action_mask, "env_kwargs": protocol.env_kwargs or None}
     training = TrainingFacts.model_validate_json(notes["evalsvc.training"])
     # Without its notes it is byte for byte the model that was exported, and shares its episodes.
     for entry in [entry for entry in model.metadata_props if entry.key in _OWN_KEYS]:

@@ -77,7 +77,10 @@ def _estimate(estimate: "Estimate") -> str:
 
 
 def _entry(entry: "Entry") -> list[str]:
-    return [entry.name, _estimate(entry.score), f"{entry.episodes} episodes", entry.run_id]
+    from evalsvc.cli.summary import info_text
+
+    info = [f"{key} {info_text(figure, entry.episodes)}" for key, figure in entry.info.items()]
+    return [entry.name, _estimate(entry.score), f"{entry.episodes} episodes", entry.run_id, *info]
 
 
 def _show_pair(pair: "PairComparison") -> None:
@@ -85,6 +88,7 @@ def _show_pair(pair: "PairComparison") -> None:
     paired = f" over {pair.pairs} pairs" if pair.pairs else ""
     rows = [
         ["Second less first", _estimate(pair.score_difference) + paired],
+        *([f"  in {key}", _estimate(one)] for key, one in pair.info_differences.items()),
         ["Chance of a better episode", f"{pair.probability_of_improvement:.1%}"],
     ]
     if pair.action_disagreement is not None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evalsvc.cli.options import PATH, db_option, env_factory_option, json_option
+from evalsvc.cli.options import PATH, db_option, json_option, own_env_options
 
 MOMENTS = ("action-gap", "overestimate", "life-lost", "surprise")
 
@@ -22,7 +22,7 @@ MOMENTS = ("action-gap", "overestimate", "life-lost", "surprise")
     "before a lost life. [default: action-gap]",
 )
 @click.option("--saliency", is_flag=True, help="Show what V and the greedy advantage depend on.")
-@env_factory_option
+@own_env_options
 @db_option
 @json_option
 def plot(run: str, output: Path | None, as_json: bool, **options: Any) -> None:

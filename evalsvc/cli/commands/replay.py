@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evalsvc.cli.options import PATH, db_option, env_factory_option
+from evalsvc.cli.options import PATH, db_option, own_env_options
 
 
 @click.command()
@@ -18,7 +18,7 @@ from evalsvc.cli.options import PATH, db_option, env_factory_option
     "--every", type=int, metavar="N", help="Show every Nth step. [default: 1; a long GIF, more]"
 )
 @click.option("--fps", type=float, help="Frames a second. [default: Atari's own speed, else 30]")
-@env_factory_option
+@own_env_options
 @db_option
 def replay(run: str, output: Path, **options: Any) -> None:
     """Film an episode beside live Q bars and a trace of V.

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evalsvc.cli.options import PATH, db_option, env_factory_option, tag_option
+from evalsvc.cli.options import PATH, db_option, own_env_options, tag_option
 
 
 @click.command()
@@ -27,7 +27,7 @@ from evalsvc.cli.options import PATH, db_option, env_factory_option, tag_option
     multiple=True,
     help="One for the explorer; repeat for more. [default: the median, worst and best]",
 )
-@env_factory_option
+@own_env_options
 @db_option
 def report(runs: tuple[str, ...], output: Path, every: bool, **options: Any) -> None:
     """Write findings, charts and an explorer as offline HTML.

@@ -38,6 +38,9 @@ class AtariGame:
     def mask(self) -> None:
         return None
 
+    def figures(self) -> dict[str, float]:
+        return {}
+
     def fingerprint(self) -> bytes:
         return self._stack.fingerprint
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from evalsvc.spec.base import Frozen, added
+from evalsvc.spec.results.score import InfoFigure
 
 
 class Estimate(Frozen):
@@ -21,6 +22,7 @@ class Entry(Frozen):
     run_id: str
     episodes: int
     score: Estimate
+    info: dict[str, InfoFigure] = added({}, "By key of the environment's `info`")
 
 
 class ChangedState(Frozen):
@@ -50,6 +52,7 @@ class PairComparison(Frozen):
     second: Entry
     pairs: int = Field(description="Seeds that both played; with none, the runs are unpaired")
     score_difference: Estimate
+    info_differences: dict[str, Estimate] = added({}, "For each key that both always reported")
     probability_of_improvement: float = Field(
         description="That an episode of the second beats one of the first; ties count half"
     )

@@ -11,7 +11,7 @@ from evalsvc.spec.episode import EndReason
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.diagnostics import Diagnostics, Finding
 from evalsvc.spec.results.measurements import Engine, Gap, ModelInfo, Parity, Runtime
-from evalsvc.spec.results.score import Score
+from evalsvc.spec.results.score import InfoFigure, Score
 
 
 class EpisodeSummary(Frozen):
@@ -49,6 +49,7 @@ class Run(Frozen):
     findings: tuple[Finding, ...]
     runtime: Runtime
     episodes: tuple[EpisodeSummary, ...]
+    info: dict[str, InfoFigure] = added({}, "By key of the environment's `info`")
     stopped_early: bool = added(False, "A gate ended it once the scores had decided a rule")
     reproducible: bool | None = added(None, "An episode played twice was the same; null if untried")
     sample_actions: dict[int, str] = added(

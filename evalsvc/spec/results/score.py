@@ -26,6 +26,15 @@ class Score(Frozen):
     gate_high: float | None = added(None, "A gate showed that the mean is at most this")
 
 
+class InfoFigure(Frozen):
+    """The mean of one key's last value in each episode. True counts as 1."""
+
+    mean: float
+    ci_low: float | None = Field(description="95% interval; null where the values give none")
+    ci_high: float | None
+    episodes: int = Field(description="Those that reported it")
+
+
 class ScoreTest(Frozen):
     """How a score rule was decided."""
 

@@ -1,0 +1,68 @@
+"""The files that the user's environments have read in this process, with their hashes."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from evalsvc.system import child_process
+from evalsvc.system.files import file_sha256
+
+MAX_FILES = 256
+TOO_MANY = {"": ""}
+"""Never counts as unchanged."""
+NOT_DATA = ("/dev/", "/proc/", "/sys/")
+
+_opened: set[str] = set()
+_hashes: dict[str, str | None] = {}
+
+
+@cache
+def watch_data_files() -> None:
+    """Python tells of each file that it opens. A compiled library's own reads are not seen."""
+    sys.addaudithook(_on_event)
+
+
+def note_data_file(path: str) -> None:
+    if not path.endswith((".py", ".pyc")) and len(_hashes) <= MAX_FILES:
+        _opened.add(os.path.abspath(path))  # noqa: PTH100
+
+
+def data_files() -> dict[str, str | None]:
+    """All so far, since an environment may keep what it read for an earlier episode."""
+    while _opened:
+        if not (path := _opened.pop()).startswith(NOT_DATA):
+            _hashes[path] = _content(path)
+    return dict(TOO_MANY if len(_hashes) > MAX_FILES else _hashes)
+
+
+def are_unchanged(files: Mapping[str, str | None]) -> bool:
+    return all(_content(path) == sha256 for path, sha256 in files.items())
+
+
+def _on_event(event: str, details: tuple[Any, ...]) -> None:
+    if event in ("open", "sqlite3.connect") and _in_the_environment():
+        writes = event == "open" and details[2] & (os.O_WRONLY | os.O_CREAT)
+        if not writes and isinstance(details[0], str | bytes | os.PathLike):
+            note_data_file(os.fsdecode(details[0]))
+
+
+def _in_the_environment() -> bool:
+    return child_process.position[child_process.STEP] != child_process.IDLE
+
+
+def _content(path: str) -> str | None:
+    """None for a file that is not there, which an environment may also have looked for."""
+    with suppress(OSError, ValueError):
+        if Path(path).is_file():
+            status = Path(path).stat()
+            return _hashed(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return None
+
+
+@lru_cache(4 * MAX_FILES)
+def _hashed(path: str, version: object) -> str:
+    return file_sha256(Path(path))

@@ -1,0 +1,69 @@
+"""Makes the user's environment in any process, whatever that process has imported."""
+
+import os
+import pickle
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from evalsvc.envs.copies import Copier
+from evalsvc.envs.data_files import note_data_file, watch_data_files
+from evalsvc.envs.open_env import Env, open_env
+from evalsvc.envs.registry import env_spec, import_env_module, modules_of
+from evalsvc.spec.protocol import Protocol
+from evalsvc.system.child_process import pickled
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code, running
+
+MAKERS_KEPT = 4
+
+
+class EnvMaker:
+    """Sent to a process twice, it is one object there. So a slow constructor is paid once."""
+
+    def __init__(self, source: EnvSpec | Code, kwargs: Mapping[str, Any]) -> None:
+        self._source, self._kwargs, self._token = source, kwargs, os.urandom(8)
+        self._modules = modules_of(source.id) if isinstance(source, EnvSpec) else ()
+        self._copier = Copier(partial(open_env, source, kwargs))
+
+    def __call__(self, *, render: bool = False) -> Env:
+        watch_data_files()
+        for value in self._kwargs.values():
+            if isinstance(value, str):  # A compiled library may open it unseen.
+                note_data_file(value)
+        return open_env(self._source, self._kwargs, render=True) if render else self._copier()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self._token, self._modules, pickled((self._source, self._kwargs)))
+
+
+def env_maker(protocol: Protocol, env_factory: Code | None) -> EnvMaker | None:
+    """None for a stock game."""
+    if isinstance(env_factory, EnvMaker):
+        return env_factory
+    if protocol.env_factory is None:
+        own = protocol.env_identity is not None
+        return EnvMaker(env_spec(protocol.env_id), protocol.env_kwargs) if own else None
+    if env_factory is None:
+        raise BadInput(
+            "This run was played in an environment of your own, and a file may not name code. "
+            f"If you trust it, add --env-factory {protocol.env_factory}."
+        )
+    return EnvMaker(env_factory, protocol.env_kwargs)
+
+
+_arrived: dict[bytes, EnvMaker] = {}
+
+
+def _arrive(token: bytes, modules: tuple[str, ...], recipe: bytes) -> EnvMaker:
+    if token not in _arrived:
+        for module in modules:
+            import_env_module(module)
+        with running("Loading the environment's code"):
+            _arrived[token] = EnvMaker(*pickle.loads(recipe))
+        _arrived[token]._token = token
+        for old in list(_arrived)[:-MAKERS_KEPT]:
+            del _arrived[old]
+    return _arrived[token]

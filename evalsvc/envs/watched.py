@@ -1,0 +1,50 @@
+"""Runs the user's environment in another process, where a hang or a crash is an error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from evalsvc.envs.game import NO_SEED, episode_fault
+from evalsvc.system import child_process
+from evalsvc.system.child_process import IDLE, SEED, STEP, Channel, Child, ChildDied, start_child
+
+Run = Callable[[Callable[[], Any]], Any]
+"""Gives the result of a job that it has run in a watched process."""
+STEP_TIMEOUT, WATCH_SECONDS = 60, 0.25
+
+
+@contextmanager
+def making() -> Iterator[None]:
+    """For the user's code outside any episode."""
+    position = child_process.position
+    position[SEED], position[STEP] = NO_SEED, -1
+    try:
+        yield
+    finally:
+        position[STEP] = IDLE
+
+
+def run_watched(job: Callable[[], Any], step_timeout: float = STEP_TIMEOUT) -> Any:
+    """In a new process. A pool has warm ones: see `Pool.run`."""
+    with start_child(partial(_reply, job)) as started:
+        return receive_watching(started.children[0], step_timeout)
+
+
+def receive_watching(child: Child, step_timeout: float) -> Any:
+    position = child.position
+    while not child.connection.poll(WATCH_SECONDS):
+        if child.stuck_seconds() > step_timeout:
+            what = f"took over {step_timeout:g} s (see --step-timeout)"
+            raise episode_fault(what, position[SEED], position[STEP])
+    try:
+        return child.receive()
+    except ChildDied as death:
+        if position[STEP] == IDLE:
+            raise
+        what = f"ended its process, which {death.how},"
+        raise episode_fault(what, position[SEED], position[STEP]) from None
+
+
+def _reply(job: Callable[[], Any], parent: Channel) -> None:
+    parent.send(job())
