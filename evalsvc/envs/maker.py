@@ -35,6 +35,12 @@ class EnvMaker:
                 note_data_file(value)
         return open_env(self._source, self._kwargs, render=True) if render else self._copier()
 
+    @property
+    def code(self) -> Code:
+        """The factory, or the id's entry point."""
+        source = self._source
+        return source.entry_point or "" if isinstance(source, EnvSpec) else source
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _arrive, (self._token, self._modules, pickled((self._source, self._kwargs)))
 

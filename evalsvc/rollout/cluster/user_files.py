@@ -5,20 +5,21 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from evalsvc.envs.open_env import open_env
+from evalsvc.envs.maker import EnvMaker
 from evalsvc.system.content_hash import users_modules
 from evalsvc.system.user_code import Code, load_code, running
 
 
 def module_hashes(factory: Code) -> dict[str, str]:
     """Of the user's modules that this process has loaded, by name."""
-    return {name: sha for name in users_modules(load_code(factory)) if (sha := _file_hash(name))}
+    named = factory.code if isinstance(factory, EnvMaker) else factory
+    return {name: sha for name in users_modules(load_code(named)) if (sha := _file_hash(name))}
 
 
 def differing_modules(factory: Code, hashes: dict[str, str], _worker: object) -> list[str]:
     """Of those that making the environment loads here."""
     with running("Closing the environment"):
-        open_env("", factory).close()
+        load_code(factory)().close()
     return [name for name, sha in hashes.items() if _file_hash(name) not in (None, sha)]
 
 
