@@ -50,10 +50,14 @@ def test_output_that_cannot_be_written_is_no_failed_gate(words, status):
     assert subprocess.run(command, capture_output=True).returncode == status
 
 
-def test_a_factory_that_ends_the_process_is_no_pass(tmp_path):
-    (tmp_path / "leaves.py").write_text("import os\ndef make():\n    os._exit(0)")
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [("os._exit(0)", b"raised SystemExit"), ("ctypes.CDLL(None).exit(0)", b"exited with status 0")],
+)
+def test_a_factory_that_ends_the_process_is_no_pass(tmp_path, ending, cause):
+    (tmp_path / "leaves.py").write_text(f"import ctypes, os\ndef make():\n    {ending}")
     words = ["gate", random_checkpoint(tmp_path / "a.pt"), "--env-factory", "leaves:make"]
     command = [sys.executable, "-m", "evalsvc", *words, "--min-score", "1", "--workers", "1"]
     path = {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | path, capture_output=True)
-    assert (done.returncode, b"leaves:make raised SystemExit" in done.stderr) == (2, True)
+    assert (done.returncode, cause in done.stderr) == (2, True)
