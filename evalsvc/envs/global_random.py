@@ -1,5 +1,7 @@
 """The process's own random generators, from which a user's environment may draw."""
 
+import gc
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -35,6 +37,29 @@ def global_generators_were_used() -> bool:
     used, _were_used = _were_used or _as_seeded not in (None, now), False
     _as_seeded = now
     return used
+
+
+class LastingGenerators:
+    """Those that outlive an episode, as one at the top of the user's module does.
+
+    Every worker starts with the same copy, so their episodes would repeat each other's draws.
+    """
+
+    def __init__(self) -> None:
+        kinds = (np.random.Generator, np.random.RandomState, random.Random)
+        found = (one for one in gc.get_objects() if type(one) in kinds)
+        self._states = [(one, pickle.dumps(one)) for one in found]
+
+    def reseed_used(self) -> bool:
+        """Gives each a stream of its own, the first time that it is seen to have drawn."""
+        used = [one for one, state in self._states if pickle.dumps(one) != state]
+        self._states = [pair for pair in self._states if pair[0] not in used]
+        for one in used:
+            if isinstance(one, np.random.Generator):
+                one.bit_generator.state = type(one.bit_generator)().state
+            else:
+                one.seed()
+        return bool(used)
 
 
 @contextmanager

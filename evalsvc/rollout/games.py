@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 
 from evalsvc.envs.game import Game
-from evalsvc.envs.global_random import global_generators_were_used
+from evalsvc.envs.global_random import LastingGenerators, global_generators_were_used
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.make import make_game
 from evalsvc.spec.protocol import Protocol
@@ -26,6 +26,7 @@ class GamePool:
         self._own_env = self._untried = protocol.own_env
         self.idle: list[Game] = []
         self.one_at_a_time = False
+        self._lasting: LastingGenerators | None = None
 
     def load(self, count: int) -> None:
         self.idle += [self._make() for _ in range(count - len(self.idle))]
@@ -49,10 +50,11 @@ class GamePool:
         for game in (second, first):
             with suppress(Exception):
                 game.close()
+        self._lasting = LastingGenerators()  # only now, so that what is drawn once is alike for all
 
     def were_mixed(self) -> bool:
         """Whether the episodes in play have drawn from the same generators, and must restart."""
         if self._own_env and not self.one_at_a_time and global_generators_were_used():
             self.one_at_a_time = True
             return True
-        return False
+        return self._lasting is not None and self._lasting.reseed_used()

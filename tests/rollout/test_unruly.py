@@ -10,6 +10,7 @@ from torch import nn
 import evalsvc
 from evalsvc.evaluation.play import episodes, sample_states
 from evalsvc.evaluation.prepare import prepare
+from evalsvc.rollout.local import LocalPool
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.network import Layer, Network, Observation
 from evalsvc.spec.options import EvaluateOptions
@@ -100,3 +101,10 @@ def test_a_forbidden_choice_stops_the_run_unless_a_mask_flag_decides(tmp_path, w
         episodes(prepare(foreign, EvaluateOptions(max_steps=9), *warm), [0])
     masked = EvaluateOptions(max_steps=9, action_mask=True, epsilon=0.5)
     assert [one.score for one in episodes(prepare(foreign, masked, *warm), range(5))] == [-9] * 5
+
+
+def test_workers_do_not_repeat_the_draws_of_a_modules_generator(agent, warm):
+    with LocalPool(2) as pool:
+        found = played(agent, (warm[0], pool), "draws_from_its_module", range(8))
+    rewards = np.concatenate([episode.rewards for episode in found])
+    assert len(set(rewards)) == len(rewards)

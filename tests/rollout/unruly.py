@@ -117,3 +117,10 @@ class Huge(gym.Env):
     def step(self, action):
         self.steps += 1
         return np.full((512, 512, 3), 255 - self.steps, np.uint8), 1.0, self.steps == 30, False, {}
+
+
+_generator = np.random.default_rng(0)
+
+
+def draws_from_its_module():
+    return Altered(lambda _, transition: transition.__setitem__(1, _generator.normal()))
