@@ -119,6 +119,7 @@ CREATE TABLE runs (
   "noisy" BOOLEAN,
   "action_mask" BOOLEAN,
   "sampled" BOOLEAN,
+  "simulations" BIGINT,
   "agent_kind" VARCHAR,
   "recurrent" BOOLEAN,
   "action_names" VARCHAR[],
@@ -170,7 +171,11 @@ CREATE TABLE runs (
   "calibration_ci_low" DOUBLE,
   "calibration_ci_high" DOUBLE,
   "crps" DOUBLE,
-  "edge_mass" DOUBLE
+  "edge_mass" DOUBLE,
+  "reward_drift" DOUBLE[],
+  "value_drift" DOUBLE[],
+  "return_drift" DOUBLE[],
+  "reward_ratio" DOUBLE
 );
 COMMENT ON TABLE runs IS 'One evaluation of one checkpoint';
 COMMENT ON COLUMN runs."run_id" IS 'The evaluation; new for each call';
@@ -217,6 +222,7 @@ COMMENT ON COLUMN runs."risk" IS 'The risk measure that chose actions; null for 
 COMMENT ON COLUMN runs."noisy" IS 'Whether noisy layers drew noise';
 COMMENT ON COLUMN runs."action_mask" IS 'Whether only the actions that the env allows were played';
 COMMENT ON COLUMN runs."sampled" IS 'Whether actions were drawn from the policy';
+COMMENT ON COLUMN runs."simulations" IS 'Simulations of each search; null unless the agent plans';
 COMMENT ON COLUMN runs."agent_kind" IS 'How it chooses actions, such as q or actor_critic';
 COMMENT ON COLUMN runs."recurrent" IS 'Whether it carries a memory from step to step';
 COMMENT ON COLUMN runs."action_names" IS 'The name of action a is action_names[a + 1]';
@@ -269,6 +275,10 @@ COMMENT ON COLUMN runs."calibration_ci_low" IS 'Low end of its 95% interval, res
 COMMENT ON COLUMN runs."calibration_ci_high" IS 'High end of that interval';
 COMMENT ON COLUMN runs."crps" IS 'Mean CRPS of the predicted return, in training''s units';
 COMMENT ON COLUMN runs."edge_mass" IS 'Mean probability on C51''s two edge atoms, for the action taken';
+COMMENT ON COLUMN runs."reward_drift" IS 'A planner''s mean absolute error in the reward of step 1, 2 ... 10 ahead';
+COMMENT ON COLUMN runs."value_drift" IS 'The same for V, against the V that it gave on really reaching that state';
+COMMENT ON COLUMN runs."return_drift" IS 'The same for V, against the realised return from that state';
+COMMENT ON COLUMN runs."reward_ratio" IS 'Real rewards over a planner''s predicted ones, where one ratio fits most';
 
 CREATE TABLE run_checkpoints (
   "run_id" VARCHAR,

@@ -14,6 +14,7 @@ from evalsvc.system.files import STORE_FOLDER_SUFFIX
 _SUFFIXES = {
     *(".pt", ".pth", ".ptm", ".ckpt", ".pkl", ".bin", ".tar", ".dat", ".model", ".zip"),
     *(".safetensors", ".onnx", ".cleanrl_model", ".h5", ".keras", ".pt2", ".d3", ".msgpack"),
+    ".checkpoint",
 }
 _SIDE_WORDS = {"optimizer", "optim", "buffer", "replay", "resume"}
 _SIDE_WORDS |= {"vecnormalize", "normalize", "stats", "rms"}

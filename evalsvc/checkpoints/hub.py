@@ -64,7 +64,7 @@ def _download(source: str, repo: str, revision: str | None, patterns: list[str])
             f"The Hub does not have {source}, or does not show it to you. Check the name; for a "
             "private or gated repository, set HF_TOKEN."
         ) from None
-    except (OSError, errors.HTTPError) as error:
+    except Exception as error:  # its HTTP client has errors of its own
         cause = str(error).partition("\n")[0]
         raise MachineError(
             f"Cannot download {source}: {cause:.300} Check the network and the space in HF_HOME."

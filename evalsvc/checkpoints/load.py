@@ -10,13 +10,14 @@ from typing import Any
 from evalsvc.checkpoints.contents import Contents, OnnxModel
 from evalsvc.checkpoints.doubts import check_pixels, check_settled
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
+from evalsvc.checkpoints.formats.muzero import MUZERO_GENERAL, muzero_weights
 from evalsvc.checkpoints.formats.tables import with_all_states
 from evalsvc.checkpoints.reading import NETWORK_KEYS, Reading, assumption, read_spec, spec_beside
 from evalsvc.checkpoints.structure.bare import build_weights
 from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
 from evalsvc.checkpoints.structure.names import listed, step_in_name
 from evalsvc.checkpoints.structure.state import online_state
-from evalsvc.spec.agent import Agent, Checkpoint, OnnxGraph, UserModule, Weights
+from evalsvc.spec.agent import Agent, Body, Checkpoint, UserModule, Weights
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
@@ -52,7 +53,15 @@ def load_agent(source: Path | Any, options: EvaluateOptions, describe: Describe)
 def describes_itself(path: Path) -> bool:
     """Whether the file, or a spec beside it, says how to read it."""
     with blaming(path):
-        return read_contents(read_bytes(path), path).describes_itself or bool(spec_beside(path))
+        contents = read_contents(read_bytes(path), path)
+        # muzero-general describes its network, but neither its game nor its discount.
+        whole = contents.describes_itself and contents.format != MUZERO_GENERAL
+        return whole or bool(spec_beside(path))
+
+
+def plans(path: Path) -> bool:
+    with blaming(path):
+        return read_contents(read_bytes(path), path).stated.simulations is not None
 
 
 def stated_by_flags(options: EvaluateOptions) -> Reading:
@@ -79,7 +88,7 @@ def make_agent(
 ) -> Agent:
     reading, env = resolve(contents, spec, options, describe)
     check_settled(contents, spec, reading, env, options)
-    body: Weights | UserModule | OnnxGraph
+    body: Body
     if options.model is not None:
         from evalsvc.checkpoints.user_module import build_module, count_parameters
 
@@ -90,6 +99,10 @@ def make_agent(
 
         with parsing():
             body, parameters = wrap_onnx(contents.body, env, reading), contents.body.parameters
+    elif contents.format == MUZERO_GENERAL and isinstance(contents.body, dict):
+        with parsing():
+            body = muzero_weights(contents.body, env, reading)
+        parameters = body.network.parameters
     else:
         with parsing():
             tree = contents.body
@@ -250,9 +263,7 @@ def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Ag
         return agent
 
 
-def _agent(
-    body: Weights | UserModule | OnnxGraph, checkpoint: Checkpoint, reading: Reading
-) -> Agent:
+def _agent(body: Body, checkpoint: Checkpoint, reading: Reading) -> Agent:
     return Agent(
         body=body,
         checkpoint=checkpoint,

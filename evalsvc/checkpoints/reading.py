@@ -53,6 +53,7 @@ class Reading(PlaySettings):
     reward_clip: bool | Annotated[Literal["sign"], AnyCase] | None = None
     life_loss_terminal: bool | None = None
     reward_limit: Annotated[float, Field(gt=0)] | None = None
+    reward_scale: Annotated[float, Field(gt=0)] | None = None
     # What it saw
     pixels: Annotated[str, AnyCase] | None = None
     size: int | None = None

@@ -137,6 +137,12 @@ def protocol_options(command: Command) -> Command:
         _option("--risk", "cvar:ALPHA", "Play the risk-averse policy of a distributional agent."),
         _flag("--noisy/--no-noisy", "Play noisy layers with seeded noise, not their means."),
         _flag("--sample/--no-sample", "Draw from a policy, by the seed; else play its likeliest."),
+        click.option(
+            "--simulations",
+            metavar="N",
+            type=int,
+            help="Of a planner's search; 0 plays its policy head. [default: its own, or 50]",
+        ),
         _flag("--action-mask/--no-action-mask", "Play only actions that the env's mask allows."),
     )(command)
 

@@ -94,6 +94,7 @@ def resolve_protocol(
         noisy=bool(play.noisy),
         action_mask=bool(play.action_mask),
         sample=bool(play.sample),
+        simulations=play.simulations,
         env_factory=env_factory,
         env_kwargs=dict(sorted(kwargs.items())),
     )

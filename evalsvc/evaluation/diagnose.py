@@ -10,6 +10,7 @@ from evalsvc.analysis.diagnostics.calibration import Calibration
 from evalsvc.analysis.diagnostics.findings import Symptoms, findings
 from evalsvc.analysis.diagnostics.totals import StateTotals
 from evalsvc.evaluation.churn import churn
+from evalsvc.evaluation.drift import model_drift
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.random_play import fixed_states, random_score
 from evalsvc.evaluation.unit_figures import unit_figures
@@ -56,6 +57,7 @@ class Diagnosis:
             max_q=totals.max_q if math.isfinite(totals.max_q) else None,
             policy_entropy=totals.entropy.value,
             **self._calibration.figures(returns_known=gap.mean is not None),
+            **model_drift(prepared, episodes),
             **probed,
         )
         symptoms = Symptoms(

@@ -62,6 +62,13 @@ def protocol_and_env(
     env = (describe or Describer(options))(play, agent.pixels)
     caps = [cap for cap in (play.max_steps, env.step_limit) if cap]
     play = play.model_copy(update={"max_steps": min([*caps, MAX_STEPS]) if caps else None})
+    if agent.play.simulations is None:  # every planner's reader states them
+        if play.simulations:
+            raise BadInput(
+                f"--simulations is for an agent that plans, and {agent.checkpoint.path} does not. "
+                "Leave it out."
+            )
+        play = play.model_copy(update={"simulations": None})
     protocol = resolve_protocol(play, agent.pixels, code_name(factory) if factory else None)
     names = env.action_names
     if len(names) != agent.actions:

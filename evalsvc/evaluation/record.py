@@ -70,13 +70,19 @@ def _measured(
     with clock.phase("analysis"):
         states = sample_states(prepared, seeds).inputs
         reference = prepared.pool.background.submit(kept_reference, prepared, states)
-        tails = {} if reproducible is False else tail_returns(prepared, agent.training, seeds)
+        # A search makes each step costly, and a tail is longer than its episode.
+        spares_tails = bool(protocol.simulations) and not prepared.options.diagnostics
+        plays_on = reproducible is not False and not spares_tails
+        tails = tail_returns(prepared, agent.training, seeds) if plays_on else {}
         store.add_states(draft, run_id, counted())
         check_reported(prepared.options.info, reported)
         score = summarise_scores(summaries, protocol, prepared.options.score_range)
         gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
         exact = exact_gap(protocol, agent.training.gamma, episodes(prepared, seeds))
         gap = gap.model_copy(update={"exact": exact})
+        if spares_tails and gap.coverage == 0:
+            reason = f"{gap.null_reason} With --diagnostics, a search plays on past a time limit."
+            gap = gap.model_copy(update={"null_reason": reason})
         diagnostics, findings = diagnosis.finish(store, seeds, states, score, gap, summaries)
     with clock.phase("parity"):
         parity = measure_parity(prepared, states, reference.result(), seeds[0])

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from evalsvc.export.proto import AttributeProto, ModelProto, TensorProto
 from evalsvc.spec.network import Head
+from evalsvc.spec.search import Search
 from evalsvc.spec.signature import GRAPH_KEY, Port, Signature
 
 OPSET, IR_VERSION = 20, 9
@@ -85,14 +86,23 @@ class Builder:
         """A further graph of the same model, which so stays one valid file with one hash."""
         self.annotate(GRAPH_KEY + name, base64.b64encode(graph.serialize()).decode())
 
+    def attached(self) -> dict[str, bytes]:
+        return {
+            entry.key.removeprefix(GRAPH_KEY): base64.b64decode(entry.value)
+            for entry in self.model.metadata_props
+            if entry.key.startswith(GRAPH_KEY)
+        }
+
     def signature(self) -> Signature:
         outputs, head = _ports(self._graph.output), self.annotation("evalsvc.head") or ""
         plain = Head(kind="scalar" if "q" in outputs else "policy")
+        search = self.annotation("evalsvc.search")
         return Signature(
             kind=self.annotation("evalsvc.kind") or "q",
             inputs=_ports(self._graph.input),
             outputs=outputs,
             head=Head.model_validate_json(head) if "distribution" in outputs else plain,
+            search=Search.model_validate_json(search) if search else None,
         )
 
     def serialize(self) -> bytes:

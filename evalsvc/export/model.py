@@ -5,7 +5,9 @@ import math
 
 from evalsvc.export.builder import Builder
 from evalsvc.export.graph import NetworkWriter, add_derived_value
+from evalsvc.export.muzero import write_muzero
 from evalsvc.spec.agent import Agent, OnnxGraph, Weights
+from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import ModelInfo, Precision
 from evalsvc.system.errors import BadInput
@@ -26,6 +28,7 @@ class ExportedModel:
             value_derived="q" in outputs and "raw_advantage" not in outputs,
             kind=self.signature.kind,
             recurrent="memory" in self.signature.inputs,
+            search=self.signature.search,
         )
 
     def multiply_adds(self) -> int:
@@ -55,6 +58,8 @@ def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
     if isinstance(body, Weights):
         graph = NetworkWriter(body, noisy=protocol.noisy and body.network.noise_size > 0).write()
         graph.annotate("evalsvc.head", body.network.head.model_dump_json())
+    elif isinstance(body, MuZeroWeights):
+        graph = write_muzero(body, agent.training.gamma)
     elif isinstance(body, OnnxGraph):
         graph = Builder(body.serialized)
     else:

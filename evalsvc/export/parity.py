@@ -10,10 +10,12 @@ import numpy as np
 from evalsvc.analysis.states import action_gaps
 from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.agent import Agent, OnnxGraph, Weights
+from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.results.measurements import Parity, Precision
 from evalsvc.spec.signature import Arrays, concatenate, preferences, rows_within, split, stack
 
 if TYPE_CHECKING:
+    from evalsvc.networks.muzero import MuZeroModule
     from evalsvc.networks.q_network import QNetwork
 
 REFERENCE_BATCH, REFERENCE_BYTES, REFERENCE_THREADS = 16, 1 << 19, 4
@@ -25,7 +27,7 @@ SMALLEST_SCALE = 0.01
 
 def reference_outputs(agent: Agent, inputs: Arrays) -> Arrays:
     """`q`, or `policy` and any `value`, in float64, with noisy layers at their means."""
-    if not isinstance(agent.body, Weights):
+    if not isinstance(agent.body, Weights | MuZeroWeights):
         from evalsvc.export import foreign
 
         return {"q": foreign.reference_q(agent.body, inputs)}
@@ -57,7 +59,7 @@ def reference_along(weights: Weights, states: Iterable[Arrays]) -> Arrays:
     return concatenate(rows)
 
 
-def _predict(network: "QNetwork", inputs: Arrays) -> Arrays:
+def _predict(network: "QNetwork | MuZeroModule", inputs: Arrays) -> Arrays:
     import torch
 
     tensors = {name: torch.tensor(array) for name, array in inputs.items() if name != "mask"}
@@ -70,14 +72,18 @@ def _compared(outputs: Arrays, inputs: Arrays) -> Arrays:
     from scipy.special import softmax
 
     policy = softmax(np.where(inputs.get("mask", True), outputs["logits"], -np.inf), axis=1)
-    return {"policy": policy} | ({"value": outputs["value"]} if "value" in outputs else {})
+    others = ("value", "reward", "next_value", "next_policy")
+    return {"policy": policy} | {name: outputs[name] for name in others if name in outputs}
 
 
-def _in_float64(weights: Weights) -> "QNetwork":
+def _in_float64(weights: Weights | MuZeroWeights) -> "QNetwork | MuZeroModule":
     import torch
 
+    from evalsvc.networks.muzero import MuZeroModule
     from evalsvc.networks.q_network import QNetwork
 
+    if isinstance(weights, MuZeroWeights):
+        return MuZeroModule.from_weights(weights).double().requires_grad_(False)
     network, head = QNetwork.from_weights(weights).double(), weights.network.head
     network.levels = torch.tensor(head.support or head.taus, dtype=torch.float64)
     return network.requires_grad_(False)

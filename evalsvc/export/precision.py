@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import numpy as np
 from evalsvc.export.builder import Builder
 from evalsvc.export.proto import TensorProto
 from evalsvc.runtime.engine import CPU_PROVIDER
+from evalsvc.spec.muzero import DYNAMICS_GRAPH
 from evalsvc.spec.results.measurements import Precision
 from evalsvc.spec.signature import Arrays, batch_length, split
 from evalsvc.system.errors import BadInput
@@ -36,11 +38,24 @@ def lower_precision(onnx: bytes, precision: Precision, calibration: Callable[[],
         return onnx
     from onnx import load_from_string
 
-    model = load_from_string(onnx)
+    whole, calibration = Builder(onnx), cache(calibration)
+    if dynamics := whole.attached().get(DYNAMICS_GRAPH):
+        steps = partial(_first_steps, onnx, calibration)
+        whole.attach(DYNAMICS_GRAPH, Builder(lower_precision(dynamics, precision, steps)))
+    model = load_from_string(whole.serialize())
     for index, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{index}"  # both converters tell nodes apart by name
     lowered = _to_fp16(model) if precision == "fp16" else _to_int8(model, calibration())
     return bytes(lowered.SerializeToString(deterministic=True))
+
+
+def _first_steps(onnx: bytes, calibration: Callable[[], Arrays]) -> Arrays:
+    """Inputs for a dynamics graph: the states' latent ones, each with another action."""
+    from onnxruntime import InferenceSession
+
+    session, signature = InferenceSession(onnx, providers=[CPU_PROVIDER]), Builder(onnx).signature()
+    [latent] = session.run(["latent"], signature.completed(calibration()))
+    return {"previous_latent": latent, "action": np.arange(len(latent)) % signature.actions}
 
 
 def _to_fp16(model: "ModelProto") -> "ModelProto":

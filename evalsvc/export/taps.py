@@ -6,7 +6,7 @@ from collections import defaultdict
 from evalsvc.export.builder import Builder
 
 ACTIVATION_OPS = {"Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Gelu", "Tanh", "Sigmoid"}
-OUR_LAYER = re.compile(r"(torso|q_stream|value_stream)\.\d+")
+OUR_LAYER = re.compile(r"(torso|q_stream|value_stream|representation|prediction|policy|value)\.\d+")
 
 
 def tap_hidden_layers(serialized: bytes) -> tuple[bytes, list[str], list[str]]:

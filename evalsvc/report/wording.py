@@ -61,4 +61,6 @@ def rules(protocol: Protocol) -> str:
     parts += filter(
         None, [protocol.risk, "noisy" * protocol.noisy, "masked" * protocol.action_mask]
     )
+    if protocol.simulations is not None:
+        parts.append(f"{protocol.simulations} simulations")
     return ", ".join(parts + ["sampled"] * protocol.sample)

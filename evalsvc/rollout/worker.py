@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import numpy as np
+from numpy.typing import NDArray
 
+from evalsvc.agents.search import unrolled
 from evalsvc.rollout.batch import Batch
 from evalsvc.rollout.games import GamePool
 from evalsvc.rollout.gpu_server import GROUPS, MODELS_KEPT, GpuServer, Link, ServedModel
@@ -49,6 +52,9 @@ class Worker:
 
     def infer(self, rollout: Rollout, inputs: Arrays) -> Arrays:
         return finish(rollout.policy.outputs(self.model(rollout), inputs))
+
+    def unroll(self, rollout: Rollout, inputs: Arrays, actions: NDArray[np.int64]) -> Arrays:
+        return finish(unrolled(self.model(rollout), inputs, actions))
 
     def latencies(self, rollout: Rollout, inputs: Arrays, repeats: int) -> list[float]:
         """The seconds that each state takes alone."""

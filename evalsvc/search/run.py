@@ -12,8 +12,8 @@ from evalsvc.spec.search import SearchRule
 from evalsvc.spec.signature import Arrays
 
 Dynamics = Callable[[Arrays], Awaitable[Arrays]]
-"""From `latent` [B, ...] and `action` [B] to `reward` [B, 1] and the next state's `latent`,
-`policy` [B, A] and `value` [B, 1]."""
+"""From `previous_latent` [B, ...] and `action` [B] to `reward` [B, 1] and the next state's
+`latent`, `policy` [B, A] and `value` [B, 1]."""
 RULES: dict[SearchRule, type[Rule]] = {
     "puct": Puct,
     "puct_siblings": PuctBySiblings,
@@ -52,8 +52,8 @@ async def search(
         actions = chooser.scores(trees).argmax(axis=0)
         path = trees.descend(actions)
         leaves = np.maximum.reduce(path)  # a child's number is above its parent's
-        predicted = await dynamics({"latent": trees.latent[leaves], "action": actions[leaves]})
-        trees.expand(path, leaves, predicted)
+        step = {"previous_latent": trees.latent[leaves], "action": actions[leaves]}
+        trees.expand(path, leaves, await dynamics(step))
     action, found = chooser.outcome(trees)
     return SearchResult(
         action, found.T, trees.values(trees.batch), trees.visits[:, : trees.batch].T

@@ -96,4 +96,4 @@ class Trees:
 
 def sum_over_actions(edges: Doubles) -> Doubles:
     """In the actions' order. NumPy's own sum takes another order when there is one column."""
-    return sum(edges[1:], edges[0])
+    return np.asarray(sum(edges[1:], edges[0]))

@@ -18,6 +18,7 @@ from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import EnvId, Risk
 from evalsvc.spec.results.measurements import Precision
+from evalsvc.spec.search import Simulations
 from evalsvc.system.errors import BadInput
 
 DATA_FILE = re.compile(r".+\.(bin|ckpt|h5|json|npz|onnx|pkl|pth?|safetensors|tar|toml|zip)", re.I)
@@ -68,6 +69,7 @@ class EvaluationForm(RequestFields):
     noisy: bool | None = None
     action_mask: bool | None = None
     sample: bool | None = None
+    simulations: Simulations | None = None
     precision: Annotated[Precision, AnyCase] | None = None
     distributions: bool | None = None
     diagnostics: bool | None = None

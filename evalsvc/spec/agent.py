@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat
 
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.base import Frozen, Probability, added
+from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.network import Network, Observation
 from evalsvc.spec.protocol import PlaySettings
 
@@ -59,9 +60,12 @@ class OnnxGraph:
     actions: int
 
 
+Body = Weights | MuZeroWeights | UserModule | OnnxGraph
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Agent:
-    body: Weights | UserModule | OnnxGraph
+    body: Body
     checkpoint: Checkpoint
     training: TrainingFacts
     play: PlaySettings

@@ -86,6 +86,11 @@ class Layer(Frozen):
             shapes["slope"] = (self.units,)
         return shapes
 
+    def norm_shapes(self, shape: Shape) -> dict[str, Shape]:
+        size = self.output_shape(shape, pooled=False)[: 3 if self.norm == "layer" else 1]
+        running = ("running_mean", "running_var") if self.norm == "batch" else ()
+        return {f"norm.{name}": size for name in ("weight", "bias", *running) if self.norm}
+
     def output_shape(self, shape: Shape, *, pooled: bool = True) -> Shape:
         if self.kernel is None:
             return (self.units,)
@@ -186,11 +191,7 @@ class Network(Frozen):
         """Every array that this network needs, by name."""
         shapes: dict[str, Shape] = {}
         for prefix, layer, shape in self.layers():
-            own = layer.weight_shapes(shape, self.actions)
-            if layer.norm:
-                size = layer.output_shape(shape, pooled=False)[: 3 if layer.norm == "layer" else 1]
-                running = ("running_mean", "running_var") if layer.norm == "batch" else ()
-                own |= {f"norm.{name}": size for name in ("weight", "bias", *running)}
+            own = layer.weight_shapes(shape, self.actions) | layer.norm_shapes(shape)
             shapes |= {f"{prefix}.{name}": size for name, size in own.items()}
         if self.head.kind == "implicit":
             width = math.prod(self.feature_shape)

@@ -11,6 +11,7 @@ from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
 from evalsvc.spec.env_kwargs import EnvKwargs
 from evalsvc.spec.protocol import EnvId, Risk
 from evalsvc.spec.results.measurements import Precision
+from evalsvc.spec.search import Simulations
 from evalsvc.spec.tags import Tags
 from evalsvc.system.files import DEFAULT_DB
 from evalsvc.system.user_code import Code
@@ -60,6 +61,7 @@ class EvaluateOptions(Frozen):
     noisy: bool | None = None
     action_mask: bool | None = None
     sample: bool | None = None
+    simulations: Simulations | None = None
     score_range: tuple[Points, Points] | None = None
     # What to keep
     info: InfoKeys = ()

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, JsonValue
 from evalsvc.spec.atari import AtariRules, FrameSkip, NoopMax, Pixels, Serve
 from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount, added
 from evalsvc.spec.env_kwargs import EnvKwargs
+from evalsvc.spec.search import Simulations
 
 
 def _names_no_module(env_id: str) -> str:
@@ -55,6 +56,7 @@ class Protocol(Frozen):
     env_identity: EnvIdentity | None = added(None, "Null for a stock game")
     action_mask: bool = added(False, "Only actions that the env allows are played")
     sample: bool = added(False, "Actions are drawn from the policy, by the episode's seed")
+    simulations: Simulations | None = added(None, "Of each search; null unless the agent plans")
 
     def __hash__(self) -> int:
         return hash(self.digest())
@@ -78,6 +80,8 @@ class Protocol(Frozen):
         if self.pixels and other.pixels and self.pixels.pipeline == other.pixels.pipeline:
             # The first release greyed CleanRL's frames wrongly, so its scores are no baseline.
             ours["grey"], theirs["grey"] = self.pixels.grey, other.pixels.grey
+        if self.simulations is None or other.simulations is None:  # only one of them can search
+            ours["simulations"] = theirs["simulations"] = None
         return {
             key: (ours.get(key), theirs.get(key))
             for key in ours | theirs
@@ -108,6 +112,7 @@ class PlaySettings(Frozen):
     noisy: bool | None = None
     action_mask: bool | None = None
     sample: bool | None = None
+    simulations: Simulations | None = None
 
     def overridden_by(self, other: "PlaySettings") -> Self:
         """Arguments are overridden one by one, and apply only to the env that they are for."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.spec.network import Head
+from evalsvc.spec.search import Search
 
 Arrays = dict[str, NDArray[Any]]
 """Inputs or outputs by name. In a batch, each has the batch as its first axis."""
@@ -42,6 +43,7 @@ class Signature:
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     head: Head
+    search: Search | None = None
 
     @property
     def actions(self) -> int:

@@ -146,9 +146,14 @@ class _Chain:
             if flag in recorded and given is None:
                 raise Skipped(f"That needs code. If you trust it, add {flag} {recorded[flag]}.")
         spec = options.spec or (Path(recorded["--spec"]) if "--spec" in recorded else None)
-        reading = {"assume": options.assume or recorded.get("--assume"), "spec": spec}
+        reading: dict[str, object] = {
+            "assume": options.assume or recorded.get("--assume"),
+            "spec": spec,
+        }
         played = {"env": run.protocol.env_id, "env_kwargs": run.protocol.env_kwargs}
         reading["precision"] = run.model.precision
+        if run.model.search:  # the discount is part of its model
+            reading["gamma"] = run.model.search.gamma
         return options.model_copy(update=reading | played)
 
     def states(self) -> str:

@@ -44,7 +44,9 @@ def place(episode: EpisodeSummary) -> str:
 
 def follows_from_outputs(run: Run) -> bool:
     """Whether a replay alone shows that the actions were the model's."""
-    protocol = run.protocol
+    protocol, search = run.protocol, run.model.search
+    if search and search.rule == "gumbel" and protocol.simulations:
+        return False  # it plays the best of the most visited, which need not be the likeliest
     return not (protocol.epsilon or protocol.risk or protocol.action_mask or protocol.sample)
 
 

@@ -30,7 +30,7 @@ class TableModel:
         return {"latent": states, "policy": self.policy[states], "value": self.value[states, None]}
 
     async def dynamics(self, inputs):
-        edge = inputs["latent"], inputs["action"]
+        edge = inputs["previous_latent"], inputs["action"]
         return self.at(self.following[edge]) | {"reward": self.reward[edge][:, None]}
 
     def search(self, states, **settings):

@@ -20,6 +20,7 @@ TRUSTED_INTERVAL_EPISODES = 10
 VALUE_BOUND_SLACK = 0.1
 LARGE_GAP = 0.5
 EDGE_MASS = 0.2
+REWARD_RATIO = 1.5
 DEAD_SHARE = 0.85
 """Good agents on simple tasks leave up to three quarters of their units unused."""
 DEAD_MIN_STATES = 50
@@ -34,6 +35,7 @@ TITLES = {
     "impossible_values": "Values above what the rewards allow",
     "overestimation": "Large overestimation",
     "edge_mass": "Mass piled on the edge atoms",
+    "reward_scale": "Rewards in other units",
     "dead_units": "Many dead units",
 }
 
@@ -68,6 +70,7 @@ def findings(symptoms: Symptoms) -> tuple[Finding, ...]:
         _impossible_values,
         _overestimation,
         _edge_mass,
+        _reward_scale,
         _dead_units,
     )
     return tuple(finding for check in checks if (finding := check(symptoms)))
@@ -223,6 +226,19 @@ def _edge_mass(s: Symptoms) -> Finding | None:
         message=f"{mass:.0%} of the predicted probability is piled on the edge atoms, "
         f"{s.head.support[0]:g} and {s.head.support[-1]:g}. C51 can predict nothing beyond them.",
         next_step="Train with a wider v_min to v_max, scale the rewards, or use a quantile head.",
+    )
+
+
+def _reward_scale(s: Symptoms) -> Finding | None:
+    ratio = s.diagnostics.reward_ratio
+    if ratio is None or ratio <= 0 or 1 / REWARD_RATIO < ratio < REWARD_RATIO:
+        return None
+    return Finding(
+        code="reward_scale",
+        message=f"The real rewards are {ratio:.2g} times those that its model predicts, so its "
+        "values, drift and gap are not in reward units.",
+        next_step="If training divided the rewards by a number, set reward_scale to it in a spec. "
+        "Otherwise the model has not learned the rewards yet.",
     )
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from evalsvc.checkpoints.contents import Contents, count
 from evalsvc.checkpoints.formats.d3rlpy import is_d3rlpy_weights, read_d3rlpy_weights
+from evalsvc.checkpoints.formats.muzero import is_muzero_general, read_muzero_general
 from evalsvc.checkpoints.formats.sb3 import is_saved_policy, read_saved_policy
 from evalsvc.checkpoints.formats.skrl import is_skrl, read_skrl
 from evalsvc.checkpoints.native import is_native, read_native
@@ -36,6 +37,8 @@ def read_dict(tree: dict[str, Any], container: str) -> Contents:
         return _read_cleanrl(tree["model_weights"], tree["args"])
     if is_saved_policy(tree):
         return read_saved_policy(tree, container)
+    if is_muzero_general(tree):
+        return read_muzero_general(tree)
     if is_skrl(tree):
         return read_skrl(tree)
     if is_d3rlpy_weights(tree):

@@ -11,6 +11,7 @@ from evalsvc.checkpoints.limits import MAX_LAYER_OUTPUTS, MAX_LAYERS, MAX_PARAME
 from evalsvc.checkpoints.structure.names import numbers, slot, words
 from evalsvc.checkpoints.structure.state import StateDict, join
 from evalsvc.checkpoints.tree import Array
+from evalsvc.spec.muzero import MuZeroNetwork
 from evalsvc.spec.network import Network
 from evalsvc.system.errors import BadInput
 
@@ -73,10 +74,10 @@ def check_parameters(count: int) -> None:
         )
 
 
-def check_network(network: Network) -> None:
+def check_network(network: Network | MuZeroNetwork) -> None:
     check_parameters(network.parameters)
     sizes = [math.prod(layer.output_shape(shape)) for _, layer, shape in network.layers()]
-    if network.head.kind == "implicit":
+    if isinstance(network, Network) and network.head.kind == "implicit":
         sizes[0] = max(sizes[0], math.prod(network.feature_shape) * network.head.atoms)
     if len(sizes) > 2 * MAX_LAYERS or max(sizes) > MAX_LAYER_OUTPUTS:
         raise BadInput(

@@ -67,6 +67,18 @@ class Diagnostics(Frozen):
     edge_mass: float | None = Field(
         default=None, description="Mean probability on C51's two edge atoms, for the action taken"
     )
+    reward_drift: tuple[float, ...] | None = added(
+        None, "A planner's mean absolute error in the reward of step 1, 2 ... 10 ahead"
+    )
+    value_drift: tuple[float, ...] | None = added(
+        None, "The same for V, against the V that it gave on really reaching that state"
+    )
+    return_drift: tuple[float, ...] | None = added(
+        None, "The same for V, against the realised return from that state"
+    )
+    reward_ratio: float | None = added(
+        None, "Real rewards over a planner's predicted ones, where one ratio fits most"
+    )
 
 
 class Finding(Frozen):

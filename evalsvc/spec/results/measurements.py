@@ -6,6 +6,7 @@ from pydantic import Field
 
 from evalsvc.spec.base import Frozen, added
 from evalsvc.spec.network import Head
+from evalsvc.spec.search import Search
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -18,6 +19,7 @@ class ModelInfo(Frozen):
     value_derived: bool = Field(description="V is the mean of Q, not an output of its own")
     kind: str = added("q", "The policy that plays it")
     recurrent: bool = added(False, "It carries a memory from step to step")
+    search: Search | None = added(None, "How it searches, if it plans")
 
 
 class Engine(Frozen):

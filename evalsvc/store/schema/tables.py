@@ -59,6 +59,7 @@ _RUN = _CREATED_AT | {
     "protocol.noisy": "Whether noisy layers drew noise",
     "protocol.action_mask": "Whether only the actions that the env allows were played",
     "protocol.sample as sampled": "Whether actions were drawn from the policy",
+    "protocol.simulations": "Simulations of each search; null unless the agent plans",
     "model.kind as agent_kind": "How it chooses actions, such as q or actor_critic",
     "model.recurrent": "Whether it carries a memory from step to step",
     "action_names": "The name of action a is action_names[a + 1]",
