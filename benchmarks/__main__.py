@@ -8,7 +8,14 @@ import click
 from benchmarks.timing import ROOT, SHARED
 from evalsvc.runtime.hardware import host_facts
 
-OWN_INPUTS = ("interfaces", "train_breakout", "service_latency", "store_scale", "gpu_server")
+OWN_INPUTS = (
+    "interfaces",
+    "train_breakout",
+    "service_latency",
+    "store_scale",
+    "gpu_server",
+    "select_regret",
+)
 TRAINED_AGENTS = (
     *("atari_pong", "other_tasks", "overheads"),
     *("gate_pong", "report_speed", "cluster_overhead"),

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from evalsvc.api.compare import compare
     from evalsvc.api.evaluate import evaluate, evaluate_many
     from evalsvc.api.gate import gate
+    from evalsvc.api.select import select
     from evalsvc.api.sweep import sweep
     from evalsvc.api.verify import verify
     from evalsvc.system.errors import BadInput, MachineError
@@ -23,6 +24,7 @@ __all__ = [
     "evaluate",
     "evaluate_many",
     "gate",
+    "select",
     "sweep",
     "verify",
 ]
@@ -35,6 +37,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "evaluate_many": "api.evaluate",
     "gate": "api.gate",
+    "select": "api.select",
     "sweep": "api.sweep",
     "verify": "api.verify",
 }

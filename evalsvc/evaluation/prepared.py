@@ -1,6 +1,6 @@
 """What is being evaluated: a model that is ready to play, and what it has cost so far."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -23,6 +23,7 @@ Source: TypeAlias = "str | Path | nn.Module | Agent"
 class Costs:
     clock: PhaseClock = field(default_factory=PhaseClock)
     seeds_played: set[int] = field(default_factory=set)
+    episodes_played: int = 0
     steps_played: int = 0
     repeats: bool | None = None
     """What playing some episodes a second time has shown, once that has been paid for."""
@@ -52,6 +53,9 @@ class Playable:
     @property
     def deterministic(self) -> bool:
         return self.rollout.policy.deterministic
+
+    def without_checkpoint(self) -> "Playable":
+        return Playable(**{one.name: getattr(self, one.name) for one in fields(Playable)})
 
 
 @dataclass(frozen=True, kw_only=True)

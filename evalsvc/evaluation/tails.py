@@ -30,7 +30,7 @@ def tail_returns(
     longer = protocol.model_copy(update={"max_steps": protocol.max_steps + int(horizon)})
     policy = make_policy(playable.rollout.signature, longer)
     past_limit = replace(
-        Playable(**{name: getattr(playable, name) for name in Playable.__dataclass_fields__}),
+        playable.without_checkpoint(),
         name=f"{playable.name}, past the limit",
         rollout=replace(playable.rollout, policy=policy, past_limit=True),
         folder=playable.folder / f"to-{longer.max_steps}-{playable.folder.name}",

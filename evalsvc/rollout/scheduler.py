@@ -5,6 +5,7 @@ is simply done again.
 """
 
 import logging
+import math
 import signal
 import threading
 from collections import deque
@@ -163,15 +164,15 @@ class Scheduler:
                 idle.child.send(("call", work.message))
 
     def _hand_out_seeds(self, work: Work) -> None:
-        able = [
-            worker
-            for worker in self._workers[: work.workers]
-            if not worker.call and (worker.folder == work.folder or not worker.seeds)
-        ]
+        free = [worker for worker in self._workers[: work.workers] if not worker.call]
+        idle = [worker for worker in free if not worker.seeds]
+        # Where other work waits too, full batches on a few workers beat small ones on all.
+        share = max(math.ceil(len(work.seeds) / work.batch_size), len(idle) // len(self._queue))
+        able = [one for one in free if one.seeds and one.folder == work.folder] + idle[:share]
         given: dict[Assignment, list[int]] = {}
         while work.seeds and able:
             worker = min(able, key=lambda one: len(one.seeds))
-            if len(worker.seeds) >= work.batch_size:
+            if len(worker.seeds) >= work.batch_size or work.seeds[0] in worker.seeds:
                 break
             worker.seeds[seed := work.seeds.popleft()] = work
             given.setdefault(worker, []).append(seed)
