@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from evalsvc.gating.history import baseline_run
 from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.verdict import Verdict
 from evalsvc.spec.tags import GivenTags, parse_tags
 from evalsvc.store import cache, importing, intake, lookup
 from evalsvc.store.errors import writing_to
@@ -44,6 +45,14 @@ class RunRow(NamedTuple):
     episodes_cut_short: int
     stopped_early: bool
     tags: dict[str, str]
+
+
+class VerdictRow(NamedTuple):
+    verdict_id: str
+    outcome: str
+    run_id: str
+    baseline_run_id: str | None
+    baseline_path: str | None
 
 
 class EvidenceFiles(NamedTuple):
@@ -89,6 +98,22 @@ def list_runs(
     except NotFound:
         return []
     return [RunRow(*row) for row in rows]
+
+
+def latest_verdicts(db: Path) -> dict[str, VerdictRow]:
+    """Of each run that was a gate's candidate, by the run's id."""
+    query = f"SELECT {', '.join(VerdictRow._fields)} FROM verdicts ORDER BY created_at"
+    try:
+        rows = [VerdictRow(*row) for row in Store(db).query(query).rows]
+    except NotFound:
+        return {}
+    return {row.run_id: row for row in rows}
+
+
+def get_verdict(ref: str, db: Path) -> Verdict:
+    record = Store(db).find(ref, "gate").evidence.record
+    assert isinstance(record, Verdict)
+    return record
 
 
 def with_tags(tags: GivenTags | None) -> dict[str, list[str]]:

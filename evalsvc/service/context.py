@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from evalsvc.service.jobs.queue import JobQueue
+from evalsvc.service.messages import reworded
 from evalsvc.service.request_tasks import RequestTasks
 from evalsvc.service.run_index import RunIndex
 from evalsvc.service.settings import ServerSettings
@@ -20,6 +21,9 @@ class ServerContext:
         self.runs = RunIndex(self.store.db)
         self.queue = JobQueue(self.store.files / "jobs", settings, self.runs.refresh)
         self.request_tasks = RequestTasks(settings)
+
+    def reworded(self, message: str, page: bool = True) -> str:
+        return reworded(message, self.store.db, page)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -9,7 +10,8 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import Field
 from starlette.exceptions import HTTPException
 
-from evalsvc.service.html import render, wants_page
+from evalsvc.service.html import from_page, render, wants_page
+from evalsvc.service.messages import field_name
 from evalsvc.spec.base import Frozen
 from evalsvc.system.errors import BadInput, EvalsvcError, MachineError, NotFound
 
@@ -20,7 +22,7 @@ class Refusal(Frozen):
 
 
 def problem(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    body = Refusal(error=HTTPStatus(status).name.lower(), message=_printable(message))
+    body = Refusal(error=HTTPStatus(status).name.lower(), message=message)
     return JSONResponse(body.model_dump(), status, headers)
 
 
@@ -30,22 +32,20 @@ def answer_errors(app: FastAPI) -> None:
 
 
 async def _answer(request: Request, error: Exception) -> Response:
-    status, message = _explain(error)
+    page = from_page(request)
+    status, message = _explain(error, page)
+    message = request.app.state.context.reworded(message, page)
     if wants_page(request):
-        return render("problem.html", status, message=_printable(message))
+        return render("problem.html", status, message=message)
     return problem(status, message, getattr(error, "headers", None))
 
 
-def _explain(error: Exception) -> tuple[int, str]:
+def _explain(error: Exception, page: bool) -> tuple[int, str]:
     match error:
         case HTTPException():
             return error.status_code, error.detail
         case RequestValidationError():
-            causes = [
-                f"{'.'.join(map(str, cause['loc'][1:])) or 'body':.80}: "
-                + cause["msg"].removeprefix("Value error, ")
-                for cause in error.errors()[:5]
-            ]
+            causes = [_cause(problem, page) for problem in error.errors()[:5]]
             return 400, f"{'; '.join(causes)}. /openapi.json lists what is accepted."
         case NotFound():
             return 404, str(error)
@@ -59,6 +59,9 @@ def _explain(error: Exception) -> tuple[int, str]:
             return 500, f"evalsvc failed with {type(error).__name__}. See the server's log."
 
 
-def _printable(message: str) -> str:
-    """A client's broken text may be quoted in a message."""
-    return message.encode(errors="replace").decode()
+def _cause(problem: Mapping[str, Any], page: bool) -> str:
+    field = field_name(str([*problem["loc"][1:], "body"][0])[:80], page)
+    if problem["type"] == "extra_forbidden":
+        return f"{field} does not apply to this request"
+    cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"{field}: {cause}"

@@ -1,37 +1,31 @@
-"""All that a request may say about a job. No field here can name code, a module or a path."""
+"""All that a request may say about a job. No field here can name code, a module or a path.
+
+An option that is a number, a switch or a choice is a field by itself. Text could name any of
+those three, so each option that takes text is written out here.
+"""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 
 from fastapi import UploadFile
-from pydantic import AfterValidator, Field
+from pydantic import Field, TypeAdapter, create_model
 
 from evalsvc.checkpoints.reading import ATARI_ASSUMPTIONS
 from evalsvc.envs.protocols import NAMED
 from evalsvc.service.fields import RequestFields, RunRef
-from evalsvc.spec.atari import Serve
-from evalsvc.spec.base import AnyCase, Probability, StepCount
-from evalsvc.spec.env_kwargs import check_plain, parse_kwargs
+from evalsvc.service.labels import FIELDS, GATE_ONLY, HINTS
+from evalsvc.spec.base import AnyCase
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import EnvId, Risk
-from evalsvc.spec.results.measurements import Precision
-from evalsvc.spec.search import Simulations
 from evalsvc.system.errors import BadInput
 
-DATA_FILE = re.compile(r".+\.(bin|ckpt|h5|json|npz|onnx|pkl|pth?|safetensors|tar|toml|zip)", re.I)
-KEY_VALUE_FIELDS = {"env_kwarg": "env_kwargs", "min_info": "min_info", "max_info": "max_info"}
-
-
-def _one_of(names: Collection[str]) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in names:
-            raise ValueError(f"use one of {', '.join(names)}")
-        return name
-
-    return AfterValidator(check)
+DATA_FILE = re.compile(
+    r".+\.(bin|ckpt|d3|data|h5|json|keras|np[yz]|onnx|pkl|pt[h2]?|safetensors|tar|toml|yml|zip)",
+    re.IGNORECASE,
+)
+OPTION_OF = {"protocol_file": "protocol", "baseline_run": "baseline", "tag": "tags"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,95 +36,103 @@ class Submission:
     """By the names, relative to the job's folder, that the checkpoint and the options give."""
 
 
-class EvaluationForm(RequestFields):
+class JobForm(RequestFields):
     """Each field is the command line's option of that name."""
 
     checkpoint: UploadFile
-    spec: UploadFile | None = None
-    protocol_file: UploadFile | None = None
-    protocol: Annotated[str, AnyCase, _one_of(NAMED)] | None = Field(
-        default=None, description=", ".join(NAMED)
-    )
-    env: EnvId | None = None
-    env_kwarg: list[str] | None = Field(default=None, description="KEY=VALUE; numbers and words")
-    info: list[str] | None = None
-    assume: Annotated[str, AnyCase, _one_of(ATARI_ASSUMPTIONS)] | None = Field(
-        default=None, description=", ".join(ATARI_ASSUMPTIONS)
-    )
-    gamma: Probability | None = None
-    reward_clip: bool | None = None
-    life_loss_terminal: bool | None = None
-    episodes: int | None = Field(default=None, ge=1, description="30; for a score gate, up to 500")
-    seed: int | None = Field(default=None, ge=0)
-    epsilon: Probability | None = None
-    max_steps: StepCount | None = None
-    serve: Serve | None = None
-    risk: Risk | None = None
-    noisy: bool | None = None
-    action_mask: bool | None = None
-    sample: bool | None = None
-    simulations: Simulations | None = None
-    precision: Annotated[Precision, AnyCase] | None = None
-    distributions: bool | None = None
-    diagnostics: bool | None = None
-    no_cache: bool | None = None
-    step: int | None = Field(default=None, ge=0)
-    tag: list[str] | None = Field(default=None, description="KEY=VALUE; repeat for more")
 
     def submission(self, max_episodes: int) -> Submission:
         """Refuses now whatever can be refused without reading a file."""
         options: dict[str, Any] = {}
-        files = {}
+        files: dict[str, BinaryIO] = {}
+
+        def keep(upload: UploadFile, field: str, folder: str = "") -> str:
+            name = folder + plain_name(upload.filename or "")
+            if not upload.size or name in files:
+                fault = "has the name of another" if upload.size else "is empty"
+                raise BadInput(f"The file given as --{field.replace('_', '-')} {fault}. Check it.")
+            files[name] = upload.file
+            return name
+
+        checkpoint = keep(self.checkpoint, "checkpoint")
         for field, value in self:
-            option = "tags" if field == "tag" else field.removesuffix("_file").removesuffix("_run")
-            if value is None:
+            option = OPTION_OF.get(field, field)
+            if value is None or field == "checkpoint":
                 continue
             if option in options:
-                raise BadInput(f"The request gives the {option} in two ways. Keep one.")
-            if hasattr(value, "file"):
-                if not value.size:
-                    raise BadInput(f"The file given as {field} is empty. Check the upload.")
-                folder = "" if field == "checkpoint" else f"{option}/"
-                options[option] = folder + plain_name(value.filename or "")
-                files[options[option]] = value.file
+                other = f"--{option}-{'run' if option == 'baseline' else 'file'}"
+                raise BadInput(f"The request gives both --{option} and {other}. Keep one.")
+            if field == "companion":
+                for upload in value:
+                    keep(upload, field)
             else:
-                options[option] = value
-        checkpoint = options.pop("checkpoint")
-        for field in options.keys() & KEY_VALUE_FIELDS:
-            options[KEY_VALUE_FIELDS[field]] = parse_kwargs(options.pop(field), field)
-        check_plain(options.get("env_kwargs", {}), "The request")
+                is_file = hasattr(value, "file")
+                options[option] = keep(value, field, f"{option}/") if is_file else value
         if (episodes := self._episodes(options)) > max_episodes:
-            if self.episodes:
+            if "episodes" in options:
                 raise BadInput(
-                    f"{episodes:,} episodes is over this server's limit of {max_episodes:,} a job. "
-                    "Ask for fewer, or start the server with a higher --max-episodes."
+                    f"--episodes is {episodes:,}, over this server's limit of {max_episodes:,} a "
+                    "job. Ask for fewer, or have the server started with a higher limit."
                 )
             options["episodes"] = max_episodes
         return Submission(checkpoint, options, files)
 
     def _episodes(self, options: dict[str, Any]) -> int:
-        return EvaluateOptions.checked(options, "The request").episodes
+        evaluation = {name: value for name, value in options.items() if name != "robustness"}
+        return EvaluateOptions.checked(evaluation, "The request").episodes
 
 
-class GateForm(EvaluationForm):
-    min_score: float | None = None
-    baseline: UploadFile | None = Field(default=None, description="A checkpoint or evidence file")
-    baseline_run: RunRef | None = Field(default=None, description="A stored run, as the baseline")
-    max_drop: str | None = Field(default=None, max_length=40, description="Such as 2.5 or 10%")
-    alpha: float | None = None
-    score_range: list[float] | None = Field(default=None, description="The lowest, the highest")
-    max_error: float | None = None
-    min_agreement: Probability | None = None
-    min_info: list[str] | None = Field(default=None, description="KEY=X")
-    max_info: list[str] | None = Field(default=None, description="KEY=X")
-    max_gap: float | None = None
-    max_latency_ms: float | None = None
-    max_ram_mb: float | None = None
-    max_vram_mb: float | None = None
-    max_model_vram_mb: float | None = None
-
+class _RuledForm(JobForm):
     def _episodes(self, options: dict[str, Any]) -> int:
         return GateOptions.checked(options, "The request").budget
+
+
+_WRITTEN_OUT: dict[str, Any] = {
+    "companion": Annotated[list[UploadFile], Field(max_length=20)],
+    "spec": UploadFile,
+    "protocol": Annotated[Literal[*NAMED], AnyCase],
+    "protocol_file": UploadFile,
+    "env": EnvId,
+    "assume": Annotated[Literal[*ATARI_ASSUMPTIONS], AnyCase],
+    "risk": Risk,
+    "score_range": Annotated[list[float], Field(min_length=2, max_length=2)],
+    "tag": list[str],
+    "baseline": UploadFile,
+    "baseline_run": RunRef,
+    "reference": UploadFile,
+    "max_drop": Annotated[str, Field(max_length=40)],
+}
+
+
+def _plain_options() -> dict[str, Any]:
+    plain = {}
+    for name, field in GateOptions.model_fields.items():
+        if name in FIELDS and name not in _WRITTEN_OUT:
+            kind = Annotated[field.annotation, *field.metadata, Field()]  # type: ignore[name-defined]
+            schema = TypeAdapter(kind).json_schema()
+            choices = schema.get("anyOf", [schema])
+            types = {one.get("type") for one in choices if "enum" not in one}
+            if types <= {"boolean", "integer", "number", "null"}:
+                plain[name] = kind
+    return plain
+
+
+def _form(name: str, base: type[JobForm], kinds: dict[str, Any]) -> type[JobForm]:
+    fields: dict[str, Any] = {
+        field: (kind | None, Field(default=None, description=HINTS.get(field)))
+        for field, kind in kinds.items()
+    }
+    return create_model(name, __base__=base, __doc__=JobForm.__doc__, **fields)
+
+
+_EVERY = _WRITTEN_OUT | _plain_options()
+_UNRULED = {field: kind for field, kind in _EVERY.items() if field not in GATE_ONLY}
+if TYPE_CHECKING:
+    InspectionForm = EvaluationForm = GateForm = JobForm
+else:
+    InspectionForm = _form("InspectionForm", JobForm, _UNRULED)
+    EvaluationForm = _form("EvaluationForm", JobForm, _UNRULED | {"robustness": bool})
+    GateForm = _form("GateForm", _RuledForm, _EVERY)
 
 
 def plain_name(filename: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import Callable
+from urllib.parse import urlencode
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -11,16 +12,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalsvc.service.errors import problem
-from evalsvc.service.html import wants_page
+from evalsvc.service.html import PAGE_HEADER, wants_page
 
-OPEN_PATHS = frozenset({"/health", "/login", "/static/login.js"})
-UPLOAD_PATHS = frozenset({"/api/evaluations", "/api/gates"})
+OPEN_PATHS = frozenset({"/health", "/login", "/static/login.js", "/static/server.js"})
+UPLOAD_PATHS = frozenset({"/api/evaluations", "/api/gates", "/api/inspections"})
 MAX_OTHER_BODY_BYTES = 1 << 20
 PROGRESS_BYTES = 16 << 10
 """A body earns more time by this much, so that a trickle counts as a stall."""
-
-PAGE_HEADER = "x-evalsvc-page"
-"""A browser sends the cookie whoever made the request, but only our page can add a header."""
 
 _SAFETY_HEADERS = {
     "x-content-type-options": "nosniff",
@@ -96,7 +94,8 @@ class Guard:
     def _refusal(self, request: Request, limit: int, upload: bool) -> Response | None:
         if request.scope["path"] not in OPEN_PATHS and not self._knows_token(request):
             if wants_page(request):
-                return RedirectResponse("/login", 303)
+                wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
+                return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)
             return problem(
                 401,
                 "The token is missing or wrong. Send the header 'Authorization: Bearer TOKEN' "
@@ -129,5 +128,5 @@ def _require_within(size: int, limit: int) -> None:
         raise HTTPException(
             413,
             f"The request is over the limit of {limit >> 20} MiB. Send less, such as the weights "
-            "without optimiser state; the server's --max-upload-mb sets the limit for uploads.",
+            "without optimiser state, or have the server started with a higher limit.",
         )

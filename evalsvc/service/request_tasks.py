@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import time
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -20,25 +21,29 @@ STORE_WAIT_SECONDS = 20
 REPORTS_KEPT = 8
 
 
+class TookTooLong(BadInput):
+    """A task was ended at its time limit."""
+
+
 class RequestTasks:
     def __init__(self, settings: ServerSettings) -> None:
         self._settings = settings
         self._places = threading.BoundedSemaphore(AT_ONCE)
         self.report = lru_cache(REPORTS_KEPT)(self._report)
 
-    def query(self, sql: str) -> bytes:
+    def query(self, sql: str, task: str = "query", **page: Any) -> bytes:
         seconds = self._settings.sql_seconds
         try:
             limit = STORE_WAIT_SECONDS + seconds
-            return self.fetch("query", "json", limit, sql=sql, seconds=seconds)
-        except ChildDied:
+            return self.fetch(task, "rows", limit, sql=sql, seconds=seconds, **page)
+        except (ChildDied, TookTooLong):
             raise BadInput(
                 f"The query went past the server's limit on memory or on time ({seconds:g} s). "
                 "Narrow it, such as to one run_id."
             ) from None
 
-    def _report(self, *run_ids: str) -> bytes:
-        return self.fetch("report", "html", runs=run_ids)
+    def _report(self, run_ids: tuple[str, ...], episodes: tuple[int, ...]) -> bytes:
+        return self.fetch("report", "html", runs=run_ids, episodes=episodes)
 
     def fetch(
         self, task: str, kind: str, limit: float = DRAWING_SECONDS, **arguments: Any
@@ -55,10 +60,17 @@ class RequestTasks:
                 output = Path(folder, f"output.{kind}")
                 arguments |= {"db": self._settings.machine_options()["db"], "output": output}
                 process = TaskProcess(task, arguments, Path(folder))
+                started = time.monotonic()
                 deadline = threading.Timer(limit, process.kill)
                 deadline.start()
                 try:
                     process.answer()
+                except ChildDied:
+                    if time.monotonic() - started < limit:
+                        raise
+                    raise TookTooLong(
+                        f"The {task} took over the server's limit of {limit:g} s. Ask for less."
+                    ) from None
                 finally:
                     deadline.cancel()
                 return output.read_bytes()

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from datetime import UTC
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field, create_model
+from pydantic import ConfigDict, Field, create_model
 
-from evalsvc.api.runs import RunRow, list_runs, take_in
-from evalsvc.service.fields import RequestFields
+from evalsvc.api.runs import RunRow, VerdictRow, latest_verdicts, list_runs, take_in
+from evalsvc.service.fields import Offset, RequestFields
 from evalsvc.spec.base import Frozen
+from evalsvc.spec.results.verdict import Outcome
 from evalsvc.system.errors import EvalsvcError
 
 REFRESH_SECONDS = 1.0
@@ -25,7 +26,8 @@ _SORT_KEYS: dict[Order, Callable[[RunRow], Any]] = {
     "score": attrgetter("score_mean"),
     "step": lambda row: row.train_steps or 0,
 }
-_ROW_FIELDS: dict[str, Any] = dict(RunRow.__annotations__)
+_ROW_FIELDS: dict[str, Any] = dict.fromkeys(VerdictRow._fields, (str | None, None))
+_ROW_FIELDS |= RunRow.__annotations__
 RunSummary = create_model("RunSummary", **_ROW_FIELDS)
 
 log = logging.getLogger("evalsvc")
@@ -35,12 +37,41 @@ class RunFilter(RequestFields):
     env: Text = Field(default="", description="Part of the env id, in any case")
     algorithm: Text = Field(default="", description="The whole name, in any case")
     path: Text = Field(default="", description="Part of the checkpoint's path, in any case")
+    tag: Text = Field(default="", description="Part of a tag's KEY=VALUE, in any case")
+    verdict: Outcome | Literal["", "any"] = Field(default="", description="Of the run's gate")
     order: Order = Field(
         default="newest",
         description="Largest first; score leaves out runs that a gate stopped early",
     )
     limit: Annotated[int, Field(ge=1, le=1000)] = 50
-    offset: Annotated[int, Field(ge=0, le=10**9)] = 0
+    offset: Offset = 0
+
+    def wanted_parts(self) -> dict[str, str]:
+        """By the name of a `Searchable`'s field, the text that it must hold."""
+        parts = {name: getattr(self, name).strip().lower() for name in Searchable._fields[1:]}
+        parts["algorithm"] = parts["algorithm"] and f"<{parts['algorithm']}>"
+        return parts
+
+
+class PageFilter(RunFilter):
+    """People type part of a name, and their links pick up parameters that are not ours."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    def wanted_parts(self) -> dict[str, str]:
+        return super().wanted_parts() | {"algorithm": self.algorithm.strip().lower()}
+
+
+class Searchable(NamedTuple):
+    """A run, and its text in lower case."""
+
+    row: RunRow
+    env: str
+    algorithm: str
+    """Between < and >, so that a whole name can be asked for."""
+    path: str
+    tag: str
+    verdict: str
 
 
 class RunPage(Frozen):
@@ -54,7 +85,8 @@ class RunIndex:
         self._lock = threading.Lock()
         self._loaded_from: object = None
         self._complaint = ""
-        self._orders: dict[str, list[tuple[str, str, str, RunRow]]] = {}
+        self._orders: dict[str, list[Searchable]] = {}
+        self.verdicts: dict[str, VerdictRow] = {}
         self._replace([])
 
     @contextmanager
@@ -81,6 +113,7 @@ class RunIndex:
             try:
                 take_in(self._db)
                 if (version := self._file_version()) != self._loaded_from:
+                    self.verdicts = latest_verdicts(self._db)
                     self._replace(list_runs(self._db))
                     self._loaded_from = version
                 self._complaint = ""
@@ -91,29 +124,32 @@ class RunIndex:
 
     def page(self, wanted: RunFilter) -> RunPage:
         entries = self._orders[wanted.order]
-        if env := wanted.env.strip().lower():
-            entries = [entry for entry in entries if env in entry[0]]
-        if algorithm := wanted.algorithm.strip().lower():
-            entries = [entry for entry in entries if algorithm == entry[1]]
-        if path := wanted.path.strip().lower():
-            entries = [entry for entry in entries if path in entry[2]]
+        for name, part in wanted.wanted_parts().items():
+            if part:
+                entries = [entry for entry in entries if part in getattr(entry, name)]
         shown = entries[wanted.offset : wanted.offset + wanted.limit]
-        runs = [
-            row._asdict() | {"created_at": row.created_at.replace(tzinfo=UTC)} for *_, row in shown
-        ]
-        return RunPage(total=len(entries), runs=runs)
+        return RunPage(total=len(entries), runs=[self._summary(entry.row) for entry in shown])
+
+    def _summary(self, row: RunRow) -> dict[str, Any]:
+        verdict = self.verdicts.get(row.run_id)
+        fields = row._asdict() | {"created_at": row.created_at.replace(tzinfo=UTC)}
+        return fields | (verdict._asdict() if verdict else {})
 
     def _replace(self, rows: list[RunRow]) -> None:
-        entries = [
-            (row.env_id.lower(), (row.algorithm or "").lower(), row.path.lower(), row)
-            for row in rows
-        ]
+        entries = [self._searchable(row) for row in rows]
         orders = {
-            order: sorted(entries, key=lambda entry: key(entry[3]), reverse=True)
+            order: sorted(entries, key=lambda entry: key(entry.row), reverse=True)
             for order, key in _SORT_KEYS.items()
         }
-        orders["score"] = [entry for entry in orders["score"] if not entry[3].stopped_early]
+        orders["score"] = [entry for entry in orders["score"] if not entry.row.stopped_early]
         self._orders = dict(orders.items())
+
+    def _searchable(self, row: RunRow) -> Searchable:
+        tags = "\n".join(map("=".join, row.tags.items()))
+        verdict = self.verdicts.get(row.run_id)
+        outcome = f"any {verdict.outcome}" if verdict else ""
+        texts = (row.env_id, f"<{row.algorithm or ''}>", row.path, tags, outcome)
+        return Searchable(row, *(text.lower() for text in texts))
 
     def _file_version(self) -> object:
         files = (self._db, self._db.with_name(f"{self._db.name}.wal"))

@@ -9,41 +9,97 @@ import math
 import os
 import resource
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 
+from evalsvc.service.jobs.progress import EpisodeCounter
+from evalsvc.spec.gate import GateOptions
+from evalsvc.spec.numbers import number
+from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.child_process import Channel
 from evalsvc.system.errors import BadInput, InternalError, MachineError, NotFound, explained
 
-if TYPE_CHECKING:
-    from evalsvc.rollout.pool import Progress
-
 SQL_MEMORY_BYTES = 1 << 30
-SQL_MAX_ROWS = 10_000
 SQL_MAX_ANSWER_BYTES = 32 << 20
+SQL_MAX_FILE_BYTES = 128 << 20
+MOST_CONDITIONS = 5
+READINGS_TOLD = 5
 
 _server: Channel
 
 
 def evaluation(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
+    if options.pop("robustness", False):
+        return _robustness(checkpoint, options)
     from evalsvc.api.evaluate import evaluate
 
-    return {"run_id": evaluate(Path(checkpoint), progress=_tell_progress, **options).run_id}
+    progress = EpisodeCounter(EvaluateOptions.checked(options, "Options").episodes, _tell_progress)
+    run = evaluate(checkpoint, progress=progress, **options)
+    unknown = run.gap.null_reason and f"The gap is not known. {run.gap.null_reason}"
+    return {"run_id": run.run_id, "message": unknown}
+
+
+def _robustness(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
+    from evalsvc.api.robustness import robustness
+
+    most = MOST_CONDITIONS * EvaluateOptions.checked(options, "Options").episodes
+    found = robustness(checkpoint, progress=EpisodeCounter(most, _tell_progress), **options)
+    lines = [f"{one.name}: {number(one.score.mean)}, run {one.run_id}" for one in found.conditions]
+    lines += [finding.message for finding in found.findings]
+    return {"run_id": found.run_id, "message": "\n".join(lines)}
 
 
 def gate(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.gate import gate
 
-    verdict = gate(Path(checkpoint), progress=_tell_progress, **options)
-    reasons = " ".join(f"{rule.rule}: {rule.reason}" for rule in verdict.rules)
+    rules = GateOptions.checked(options, "The gate")
+    progress = EpisodeCounter(rules.budget * (2 if rules.max_drop else 1), _tell_progress)
+    verdict = gate(checkpoint, progress=progress, **options)
+    reasons = "\n".join(f"{rule.rule}: {rule.reason}" for rule in verdict.rules)
     return verdict.model_dump(include={"run_id", "verdict_id", "outcome"}) | {"message": reasons}
 
 
-def query(sql: str, seconds: float, db: str, output: str) -> None:
+def inspection(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
+    from evalsvc.api.inspect import inspect
+    from evalsvc.checkpoints.reading import as_toml
+
+    found = inspect(checkpoint, **options)
+    if found.open and ("env" in options or "env" in found.stated):
+        found = inspect(checkpoint, probe=True, **options)
+    lines = [f"Format: {found.format}, with {found.parameters:,} parameters."]
+    lines += [f"It does not state: {', '.join(found.open)}."] * bool(found.open)
+    lines += [
+        f"Scores {number(one.score)} with {', '.join(as_toml(one.settings)) or 'its own reading'}"
+        for one in found.probed[:READINGS_TOLD]
+    ]
+    lines += filter(None, [found.problem])
+    return {"message": "\n".join(lines), "draft_spec": found.draft_spec}
+
+
+def query(sql: str, seconds: float, db: str, output: str, **page: Any) -> None:
     from evalsvc.api.sql import limited_query
+
+    with _sql_limits(seconds) as limits:
+        text = json.dumps(limited_query(sql, Path(db), **limits, **page)._asdict())
+    if len(text) > SQL_MAX_ANSWER_BYTES:
+        raise BadInput(f"The answer is over {SQL_MAX_ANSWER_BYTES >> 20} MiB. Select less.")
+    Path(output).write_text(text)
+
+
+def query_file(sql: str, seconds: float, db: str, output: str) -> None:
+    from evalsvc.api.sql import write_limited_csv
+
+    with _sql_limits(seconds) as limits:
+        write_limited_csv(sql, Path(db), Path(output), max_bytes=SQL_MAX_FILE_BYTES, **limits)
+
+
+@contextmanager
+def _sql_limits(seconds: float) -> Iterator[dict[str, Any]]:
     from evalsvc.store.errors import StoreLocked
 
     # DuckDB's own limits miss some memory and some loops; the kernel's miss none.
@@ -52,23 +108,21 @@ def query(sql: str, seconds: float, db: str, output: str) -> None:
     _limit(resource.RLIMIT_CPU, math.ceil(sum(os.times()[:2]) + seconds) + 1)
     _limit(resource.RLIMIT_AS, address_space)
     try:
-        answer = limited_query(
-            sql, Path(db), seconds=seconds, memory_bytes=SQL_MEMORY_BYTES, max_rows=SQL_MAX_ROWS
-        )
-        text = json.dumps(answer._asdict())
+        yield {"seconds": seconds, "memory_bytes": SQL_MEMORY_BYTES}
     except StoreLocked:
         raise
     except (MachineError, MemoryError):
-        raise BadInput("The query ran out of memory. Narrow it with WHERE.") from None
-    if len(text) > SQL_MAX_ANSWER_BYTES:
-        raise BadInput(f"The answer is over {SQL_MAX_ANSWER_BYTES >> 20} MiB. Select less.")
-    Path(output).write_text(text)
+        limit = f"{SQL_MEMORY_BYTES >> 30} GiB"
+        raise BadInput(f"The query took over {limit} of memory. Narrow it with WHERE.") from None
 
 
-def report(runs: list[str], db: str, output: str) -> None:
+def report(runs: list[str], episodes: list[int], db: str, output: str) -> None:
     from evalsvc.api.report import report
+    from evalsvc.report.document import Served
+    from evalsvc.service.messages import reworded
 
-    report(runs, output, db=db)
+    served = Served(advice=partial(reworded, db=Path(db), page=True), home="/", run_pages="/runs/")
+    report(runs, output, db=db, episodes=episodes, served=served)
 
 
 def chart(run: str, name: str, db: str, output: str) -> None:
@@ -94,8 +148,8 @@ def _tell(**message: Any) -> None:
     _server.send_bytes(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
 
 
-def _tell_progress(progress: "Progress") -> None:
-    _tell(progress={"done": progress.episodes_done, "total": progress.episodes})
+def _tell_progress(done: int, total: int) -> None:
+    _tell(progress={"done": done, "total": total})
 
 
 def _limit(which: int, amount: int) -> None:

@@ -32,6 +32,20 @@ def jsonable(value: Any) -> Any:
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
+def exact_text(value: Any) -> str | None:
+    """A SQL value with every digit, for a reader whose numbers would lose some. Null is None."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join('NULL' if one is None else str(exact_text(one)) for one in value)}]"
+    if isinstance(value, dict):
+        pairs = (f"{key}: {str(exact_text([item]))[1:-1]}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return None if value is None else str(jsonable(value) if isinstance(value, bytes) else value)
+
+
 def write_json(stream: Stream, out: TextIO) -> None:
     """One array of objects, on one line."""
     names = _distinct(stream.columns)

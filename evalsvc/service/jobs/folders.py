@@ -46,7 +46,7 @@ class JobFolders:
                 continue
             try:
                 fields = json.loads((folder / RECORD).read_bytes())
-                if fields["format_version"] > 1:
+                if fields["format_version"] > 2:
                     raise BadInput(f"{folder} is a job of a newer evalsvc. Upgrade evalsvc.")
                 jobs.append(Job.model_validate(fields))
             except (ValueError, KeyError, TypeError):

@@ -8,17 +8,17 @@ from pydantic import Field
 from evalsvc.spec.base import Frozen
 from evalsvc.spec.results.verdict import Outcome
 
-JobKind = Literal["evaluation", "gate"]
+JobKind = Literal["evaluation", "gate", "inspection"]
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
 class JobProgress(Frozen):
     done: int = Field(description="Episodes finished")
-    total: int = Field(description="A gate plays batches until it knows, and counts each anew")
+    total: int = Field(description="The most that it may play; a gate stops once it knows")
 
 
 class Job(Frozen):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     job_id: str
     kind: JobKind
     checkpoint: str = Field(description="The upload, named as its run will name it")
@@ -31,7 +31,8 @@ class Job(Frozen):
     run_id: str | None = Field(default=None, description="Once done; a gate's is its candidate's")
     verdict_id: str | None = None
     outcome: Outcome | None = Field(default=None, description="A finished gate's verdict")
-    message: str | None = Field(default=None, description="Why it failed, or a gate's reasons")
+    message: str | None = Field(default=None, description="Why it failed, or what it found")
+    draft_spec: str | None = Field(default=None, description="An inspection's best reading, as TOML")
 
     @property
     def finished(self) -> bool:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from evalsvc.api.runs import evidence_files, get_run
 from evalsvc.service.context import Server, ServerContext
-from evalsvc.service.fields import RequestFields, RunRef
+from evalsvc.service.fields import Offset, RequestFields, RunRef
 from evalsvc.service.run_index import RunFilter, RunPage
 from evalsvc.spec.base import Frozen
 from evalsvc.spec.results.belief import Moment
@@ -19,6 +19,7 @@ from evalsvc.spec.results.verdict import Verdict
 from evalsvc.system.errors import NotFound
 
 MAX_SQL_CHARACTERS = 100_000
+MAX_SQL_ROWS = 10_000
 MAX_REPORTED_RUNS = 100
 REPORT_HEADERS = {"content-security-policy": "sandbox allow-scripts; frame-ancestors 'none'"}
 """A report states its own policy. The sandbox also keeps it from acting as the signed-in user."""
@@ -32,6 +33,10 @@ class Binary(FileResponse):
 
 class Png(Response):
     media_type = "image/png"
+
+
+class Csv(Response):
+    media_type = "text/csv"
 
 
 class Sealed(Frozen):
@@ -55,6 +60,12 @@ class StateChoice(RequestFields):
 
 class Question(RequestFields):
     sql: str = Field(max_length=MAX_SQL_CHARACTERS, examples=["SELECT count(*) FROM runs"])
+
+
+class PagedQuestion(Question):
+    offset: Offset = 0
+    limit: Annotated[int, Field(ge=1, le=MAX_SQL_ROWS)] = MAX_SQL_ROWS
+    as_text: bool = Field(default=False, description="Values as text, so NaN and all digits stay")
 
 
 class Answer(Frozen):
@@ -101,10 +112,12 @@ def run_chart(
 
 @router.get("/report", response_class=HTMLResponse)
 def report(
-    server: Server, run: Annotated[list[RunRef], Query(min_length=1, max_length=MAX_REPORTED_RUNS)]
+    server: Server,
+    run: Annotated[list[RunRef], Query(min_length=1, max_length=MAX_REPORTED_RUNS)],
+    episode: Annotated[list[Offset], Query(default_factory=list, description="For the explorer")],
 ) -> Response:
     """One self-contained page, with the explorer. Repeat `run` to set runs side by side."""
-    page = server.request_tasks.report(*(_run_id(server, one) for one in run))
+    page = server.request_tasks.report(tuple(_run_id(server, one) for one in run), tuple(episode))
     return HTMLResponse(page, headers=REPORT_HEADERS)
 
 
@@ -123,9 +136,16 @@ def verdict_evidence(server: Server, verdict: RunRef) -> Response:
 
 
 @router.post("/sql", response_model=Answer)
-def query(server: Server, question: Question) -> Response:
+def query(server: Server, question: PagedQuestion) -> Response:
     """One SELECT, in limited time and memory. It cannot write, read files or load extensions."""
-    return _json(server.request_tasks.query(question.sql))
+    page = {"offset": question.offset, "max_rows": question.limit, "as_text": question.as_text}
+    return _json(server.request_tasks.query(question.sql, **page))
+
+
+@router.post("/sql.csv", response_class=Csv)
+def query_file(server: Server, question: Question) -> Response:
+    """Every row of one SELECT, under the same limits on time and memory."""
+    return Csv(server.request_tasks.query(question.sql, "query_file"))
 
 
 def _run_id(server: ServerContext, run: str) -> str:
