@@ -37,10 +37,12 @@ def report(
     by: Sequence[str] | str = (),
     episodes: Sequence[int] = (),
     env_factory: Code | None = None,
+    served: document.Served | None = None,
 ) -> None:
     """Only runs with all of `tags` are shown, and each value of the tags in `by` has a curve.
 
-    `episodes` go in the explorer; by default a run's median, worst and best do.
+    `episodes` go in the explorer; by default the one with a run's largest overestimate does,
+    and its median, worst and best.
     """
     output, store = Path(output), Store(Path(db))
     output_kind(output, "html", "htm")
@@ -65,12 +67,16 @@ def report(
     ]
     # A study keeps no states. One run alone has nothing else to show, so it is refused below.
     detailed = [run for run in records if run.states_sha256 or len(records) == 1]
-    in_full = detailed if len(records) <= MAX_DETAILED_RUNS else detailed[-1:]
+    in_full = detailed
+    if len(records) > MAX_DETAILED_RUNS:
+        best = [group[0] for group in document.ranked_groups(detailed)]
+        in_full = best[-MAX_DETAILED_RUNS:] or detailed[-1:]
     details = [
         _detail(StoredRun(store, run, env_factory), episodes, share=1 / len(in_full))
         for run in in_full
     ]
-    page = document.render(records, details, _verdicts(store, records), keys)
+    verdicts = _verdicts(store, records)
+    page = document.render(records, details, verdicts, keys, served or document.Served())
     with writing_to(output), atomic_path(output, durable=False) as partial:
         partial.write_text(page, encoding="utf-8")
 
@@ -102,7 +108,9 @@ def _detail(stored: StoredRun, episodes: Sequence[int], share: float) -> documen
     run = stored.run
     for episode in episodes:
         stored.check_episode(episode)
-    chosen = dict.fromkeys(episodes, "") or _telling_episodes(run, int(EXPLORER_STEPS * share))
+    most, step = stored.largest_overestimate() or (None, 0)
+    budget = int(EXPLORER_STEPS * share)
+    chosen = dict.fromkeys(episodes, "") or _telling_episodes(run, most, budget)
     steps = sum(run.episodes[episode].steps for episode in chosen)
     with ExitStack() as stack:
         replays = []
@@ -118,18 +126,25 @@ def _detail(stored: StoredRun, episodes: Sequence[int], share: float) -> documen
     for data, (episode, role) in zip(explored, chosen.items(), strict=True):
         score = number(run.episodes[episode].score)
         data["label"] = f"Episode {episode}{role and f' ({role})'}: score {score}"
+        data["info"] = run.episodes[episode].info
         if data["problem"]:
             log.warning("The explorer has no frames for episode %d. %s", episode, data["problem"])
-    return document.Detail(run, charts, explored)
+    largest = (list(chosen).index(most), step) if most in chosen else None
+    return document.Detail(run, charts, explored, largest)
 
 
-def _telling_episodes(run: Run, steps_left: int) -> dict[int, str]:
+def _telling_episodes(run: Run, overestimated: int | None, steps_left: int) -> dict[int, str]:
+    """With their roles. The `overestimated` one is always there, and else the first."""
     ranked = sorted((e for e in run.episodes if e.duplicate_of is None), key=lambda e: e.score)
     roles = {"median": ranked[len(ranked) // 2]} if len(ranked) > 2 else {}
     roles |= {"worst": ranked[0], "best": ranked[-1]} if len(ranked) > 1 else {"": ranked[0]}
+    always = next(iter(roles.values())).episode if overestimated is None else overestimated
+    steps_left -= run.episodes[always].steps
     chosen: dict[int, str] = {}
     for role, episode in roles.items():
-        if not chosen or episode.steps <= steps_left:
+        if episode.episode == always:
+            chosen[always] = role
+        elif episode.steps <= steps_left:
             chosen[episode.episode] = role
             steps_left -= episode.steps
-    return chosen
+    return chosen | {always: chosen.get(always, "largest overestimate")}

@@ -94,11 +94,14 @@ class Rerun:
     def _explored(self, max_bytes: int) -> Iterator[dict[str, Any]]:
         from evalsvc.report.explorer import explore
 
-        timeline, problem = self.timeline, None
-        max_frames = timeline.steps if self.run.protocol.atari else DRAWN_FRAMES
+        timeline, protocol, problem = self.timeline, self.run.protocol, None
+        max_frames = timeline.steps if protocol.atari else DRAWN_FRAMES
+        explored = partial(explore, timeline, self.run.model.head, max_bytes, max_frames)
         try:
-            frames = (partial(draw, game) for _, game in self.steps())
-            data = explore(timeline, frames, max_bytes, max_frames)
+            data = explored(
+                (partial(draw, game), game.mask() if protocol.action_mask else None)
+                for _, game in self.steps()
+            )
         except BadInput as error:
-            data, problem = explore(timeline, (), max_bytes, max_frames), str(error)
+            data, problem = explored(()), str(error)
         yield data | {"problem": problem}

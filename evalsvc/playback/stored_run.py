@@ -22,6 +22,14 @@ class StoredRun:
         """A SELECT over `run_states`, this run's rows of `states`."""
         return self.store.query_states(self.run.run_id, sql, parameters).rows
 
+    def largest_overestimate(self) -> tuple[int, int] | None:
+        """Its episode and step; None if the agent expects too much in no state."""
+        found = self.rows(
+            f"SELECT episode, step FROM run_states WHERE in_gap AND {PREDICTED_RETURN} > mc_return "
+            f"ORDER BY {PREDICTED_RETURN} - mc_return DESC, episode, step LIMIT 1"
+        )
+        return found[0] if found else None
+
     def check_episode(self, episode: int) -> None:
         if not 0 <= episode < len(self.run.episodes):
             raise BadInput(

@@ -20,7 +20,9 @@ from evalsvc.spec.results.diagnostics import CALIBRATION_LEVELS
 from evalsvc.spec.results.run import Run
 
 Columns = Mapping[str, NDArray[Any]]
-SIZE = (6.0, 3.8)
+SIZE = (4.8, 3.5)
+"""In inches: small, so that the text can be read on a phone."""
+LEGEND: dict[str, Any] = {"loc": "outside lower center", "ncols": 3, "borderpad": 0}
 DASHED: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3))}
 FEW_STATES = 500
 MAX_BARS = 45
@@ -48,7 +50,7 @@ def score_chart(run: Run) -> Figure:
     extent = cut_short(score.cut_short) or " over the whole game"
     axes.set(title="Scores", xlabel=f"Score (raw reward{extent})", ylabel="Episodes")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    theme.legend_above(axes)
+    figure.legend(**LEGEND)
     return figure
 
 
@@ -77,7 +79,7 @@ def return_chart(run: Run, sample: Columns) -> Figure:
     axes.set(title=f"{name} against realised return", xlim=limits, ylim=limits)
     axes.set_xlabel(f"Realised return ({unit})")
     axes.set_ylabel("Q of the executed action" if name == "Q" else "V, as predicted")
-    theme.legend_above(axes)
+    figure.legend(**LEGEND)
     return figure
 
 
@@ -100,7 +102,7 @@ def gap_chart(run: Run, stretches: Columns) -> Figure:
     unit = return_unit(run.training).lower()
     axes.set(title="Gap over the episode", xlabel="Step")
     axes.set_ylabel(f"{prediction_name(run)} \N{MINUS SIGN} realised return\n({unit})")
-    theme.legend_above(axes)
+    figure.legend(**LEGEND)
     return figure
 
 
@@ -128,5 +130,5 @@ def calibration_chart(curve: tuple[float, ...]) -> Figure:
     axes.set(xlabel="Predicted quantile", ylabel="Realised returns below it")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    theme.legend_above(axes)
+    figure.legend(**LEGEND)
     return figure

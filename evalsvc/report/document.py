@@ -3,17 +3,18 @@
 import base64
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import PurePath
+from statistics import fmean
 from typing import Any
 
-from evalsvc.analysis.diagnostics.findings import TITLES, unchecked
+from evalsvc.analysis.diagnostics.findings import TITLES, units_known
 from evalsvc.report import theme
 from evalsvc.report.pages import environment
 from evalsvc.report.series import comparable_groups, series_charts
-from evalsvc.report.wording import return_unit, rules
+from evalsvc.report.wording import prediction_name, return_unit, rules
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.verdict import Verdict
 
@@ -26,6 +27,19 @@ class Detail:
     charts: Mapping[str, str]
     """Data URIs, by the chart's name."""
     explored: Sequence[Mapping[str, Any]]
+    largest_overestimate: tuple[int, int] | None
+    """The place in `explored` of the episode that has the run's, and the step."""
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """How a server makes a report one of its pages. The defaults are for a file."""
+
+    advice: Callable[[str], str] = str
+    """Rewords what was written for the command line."""
+    home: str = ""
+    run_pages: str = ""
+    """With a run's id after it, the address of that run's page."""
 
 
 def data_uri(png: bytes) -> str:
@@ -36,19 +50,41 @@ def run_title(run: Run) -> str:
     return f"{PurePath(run.checkpoint.path).name} on {run.protocol.env_id}"
 
 
+def ranked_groups(runs: Sequence[Run]) -> list[list[Run]]:
+    """The runs of each task, best first. Of equal means, the later run comes first."""
+    return [
+        sorted(group[::-1], key=lambda run: -run.score.mean) for group in comparable_groups(runs)
+    ]
+
+
+def info_means(run: Run) -> dict[str, tuple[float, int]]:
+    """For each kept key of `info`, its mean and the episodes that have it."""
+    values = defaultdict(list)
+    for episode in run.episodes:
+        for key, value in episode.info.items():
+            values[key].append(value)
+    return {key: (fmean(found), len(found)) for key, found in values.items()}
+
+
 def render(
     runs: Sequence[Run],
     details: Sequence[Detail],
     verdicts: Mapping[str, Verdict],
-    by: Sequence[str] = (),
+    by: Sequence[str],
+    served: Served,
 ) -> str:
     """`verdicts` holds the latest gate of each run that has one, by run id."""
-    groups = comparable_groups(runs)
     with theme.themed():
         series = [
-            (group[0], any(run.score.cut_short for run in group), data_uri(theme.encode(figure)))
-            for group in groups
-            for figure in series_charts(group, by)
+            (
+                group[0],
+                any(run.score.cut_short for run in group),
+                *(data_uri(theme.encode(figure)) for figure in both),
+            )
+            for group in comparable_groups(runs)
+            for both in zip(
+                series_charts(group, by), series_charts(group, by, narrow=True), strict=True
+            )
         ]
     findings = defaultdict(list)
     for run in runs:
@@ -61,7 +97,9 @@ def render(
     return template.render(
         title=run_title(runs[0]) if len(runs) == 1 else f"{len(runs)} runs on {where}",
         runs=runs,
-        groups=groups,
+        ranked=ranked_groups(runs),
+        served=served,
+        advice=served.advice,
         series=series,
         details=details,
         verdicts=verdicts,
@@ -70,7 +108,9 @@ def render(
         run_title=run_title,
         return_unit=return_unit,
         rules=rules,
-        unchecked=unchecked,
+        prediction_name=prediction_name,
+        units_known=units_known,
+        info_means=info_means,
         script=script,
         script_sha256=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

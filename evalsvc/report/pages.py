@@ -2,6 +2,7 @@
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from evalsvc.analysis.diagnostics.findings import unchecked
 from evalsvc.report import wording
 
 
@@ -16,4 +17,5 @@ def environment(*packages: str) -> Environment:
     )
     pages.filters |= {"number": wording.number, "percent": wording.percent, "size": wording.size}
     pages.globals |= {"interval": wording.interval, "cut_short": wording.cut_short}
+    pages.globals |= {"after_gate": wording.after_gate, "unchecked": unchecked}
     return pages

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter
 from evalsvc.analysis.scores.contrast import mean_estimate
 from evalsvc.analysis.scores.ranges import UNBOUNDED, known_range
 from evalsvc.report import theme
-from evalsvc.report.charts import DASHED
+from evalsvc.report.charts import DASHED, SIZE
 from evalsvc.report.rows import set_rows, shorten
 from evalsvc.report.wording import return_unit
 from evalsvc.spec.results.measurements import Gap
@@ -44,14 +44,16 @@ def comparable_groups(runs: Sequence[Run]) -> list[list[Run]]:
     return groups
 
 
-def series_charts(runs: Sequence[Run], by: Sequence[str] = ()) -> list[Figure]:
+def series_charts(
+    runs: Sequence[Run], by: Sequence[str] = (), *, narrow: bool = False
+) -> list[Figure]:
     """Curves for comparable runs that state their training step, and a row for each other one."""
     stepped = [run for run in runs if run.checkpoint.train_steps is not None]
     if len(stepped) < 2:
-        return [_chart(runs, by, by_step=False)] if len(runs) > 1 else []
+        return [_chart(runs, by, narrow, by_step=False)] if len(runs) > 1 else []
     others = [run for run in runs if run.checkpoint.train_steps is None]
-    rows = [_chart(others, by, by_step=False)] if others else []
-    return [_chart(stepped, by, by_step=True), *rows]
+    rows = [_chart(others, by, narrow, by_step=False)] if others else []
+    return [_chart(stepped, by, narrow, by_step=True), *rows]
 
 
 def group_name(run: Run, by: Sequence[str]) -> str:
@@ -61,15 +63,17 @@ def group_name(run: Run, by: Sequence[str]) -> str:
     )
 
 
-def _chart(runs: Sequence[Run], by: Sequence[str], *, by_step: bool) -> Figure:
+def _chart(runs: Sequence[Run], by: Sequence[str], narrow: bool, *, by_step: bool) -> Figure:
+    """A `narrow` one, for a phone, has its panels one above the other."""
     units = {return_unit(run.training).lower() for run in runs if run.gap.mean is not None}
     panels: list[tuple[str, str, Measure]] = [("Score", "Raw reward", lambda run: run.score)]
     if units:
         unit = units.pop() if len(units) == 1 else "each agent's own units"
         label = f"Q \N{MINUS SIGN} realised return\n({unit})"
         panels.append(("Overestimation gap", label, lambda run: run.gap))
-    figure = theme.new_figure(12, 4.0 if by_step else min(1.5 + 0.3 * len(runs), 60))
-    row = figure.subplots(1, len(panels), squeeze=False)[0]
+    height = (3.2 if narrow else 4.0) if by_step else min(1.5 + 0.3 * len(runs), 60)
+    figure = theme.new_figure(*((SIZE[0], height * len(panels)) if narrow else (12, height)))
+    row = figure.subplots(*(len(panels), 1)[:: 1 if narrow else -1], squeeze=False).ravel()
     for axes, (title, label, measure) in zip(row, panels, strict=True):
         axes.set_title(title)
         if axes is not row[0]:
@@ -78,10 +82,11 @@ def _chart(runs: Sequence[Run], by: Sequence[str], *, by_step: bool) -> Figure:
             _draw_curves(axes, runs, by, measure)
             axes.set(xlabel="Training step", ylabel=label)
         else:
-            _draw_rows(axes, runs, by, measure, named=axes is row[0])
+            _draw_rows(axes, runs, by, measure, longest=26 if narrow else 44 * (axes is row[0]))
             axes.set_xlabel(label)
     if by_step:
-        figure.legend(*row[0].get_legend_handles_labels(), loc="outside right upper")
+        entries = row[0].get_legend_handles_labels()
+        figure.legend(*entries, loc="outside lower left" if narrow else "outside right upper")
     return figure
 
 
@@ -132,8 +137,9 @@ def _keep_near(axes: Axes, figures: Sequence[Score | Gap]) -> None:
 
 
 def _draw_rows(
-    axes: Axes, runs: Sequence[Run], by: Sequence[str], measure: Measure, *, named: bool
+    axes: Axes, runs: Sequence[Run], by: Sequence[str], measure: Measure, *, longest: int
 ) -> None:
+    """Names are cut to `longest` letters; at 0 there are none."""
     runs = sorted(runs, key=lambda run: group_name(run, by)) if by else runs
     mean, low, high = np.transpose([estimate([run], measure) for run in runs])
     axes.hlines(range(len(runs)), low, high, color=theme.BLUE)
@@ -141,7 +147,7 @@ def _draw_rows(
     names = [f"{run.run_id[:6]} {PurePath(run.checkpoint.path).name}" for run in runs]
     if by:
         names = [f"{group_name(run, by)}: {name}" for run, name in zip(runs, names, strict=True)]
-    set_rows(axes, len(runs), names if named else (), longest=44)
+    set_rows(axes, len(runs), names if longest else (), longest=longest)
     for row in np.flatnonzero(np.isnan(mean)).tolist():
         axes.text(0.02, row, "not known", transform=axes.get_yaxis_transform(), va="center")
     axes.locator_params("x", nbins=6)

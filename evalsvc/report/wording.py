@@ -11,8 +11,20 @@ from evalsvc.spec.numbers import MISSING, number
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.score import CUT_SHORT
+from evalsvc.spec.results.verdict import Verdict
 
 __all__ = ["MISSING", "number"]
+_AFTER_A_FAILED = {
+    "min-score": "Train it for longer, or gate another checkpoint.",
+    "max-drop": "Keep the baseline, and see where the two differ with evalsvc compare.",
+    "max-gap": "See where it expects too much, at the explorer's largest overestimate.",
+    "max-error": "Use a higher --precision, or check that the limit suits the size of the outputs.",
+    "min-agreement": "Use a higher --precision, or check the --reference.",
+    "max-latency": "Use a smaller network, a lower --precision or a faster machine.",
+    "max-ram": "Use a smaller network or fewer --workers.",
+    "max-vram": "Use a smaller network or a lower --precision.",
+    "max-model-vram": "Use a smaller network or a lower --precision.",
+}
 
 
 def percent(share: float | None) -> str:
@@ -50,6 +62,18 @@ def unknown_returns(mc_return: Sequence[float]) -> str:
     if not known:
         return " (no return is known)"
     return f" (the step cap hides the return from step {known:,})"
+
+
+def after_gate(verdict: Verdict) -> str:
+    """The next step after a gate that did not pass."""
+    if verdict.outcome == "undecided":
+        return "Do not ship it yet. Do what each undecided rule asks, and gate it again."
+    steps = (
+        _AFTER_A_FAILED.get(rule.rule, "Run the failed rule's query to see why it is false.")
+        for rule in verdict.rules
+        if rule.outcome == "fail"
+    )
+    return " ".join(["Do not ship this checkpoint.", *dict.fromkeys(steps)])
 
 
 def rules(protocol: Protocol) -> str:

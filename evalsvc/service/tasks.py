@@ -39,7 +39,7 @@ def evaluation(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.evaluate import evaluate
 
     progress = EpisodeCounter(EvaluateOptions.checked(options, "Options").episodes, _tell_progress)
-    run = evaluate(checkpoint, progress=progress, **options)
+    run = evaluate(Path(checkpoint), progress=progress, **options)
     unknown = run.gap.null_reason and f"The gap is not known. {run.gap.null_reason}"
     return {"run_id": run.run_id, "message": unknown}
 
@@ -48,7 +48,7 @@ def _robustness(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.robustness import robustness
 
     most = MOST_CONDITIONS * EvaluateOptions.checked(options, "Options").episodes
-    found = robustness(checkpoint, progress=EpisodeCounter(most, _tell_progress), **options)
+    found = robustness(Path(checkpoint), progress=EpisodeCounter(most, _tell_progress), **options)
     lines = [f"{one.name}: {number(one.score.mean)}, run {one.run_id}" for one in found.conditions]
     lines += [finding.message for finding in found.findings]
     return {"run_id": found.run_id, "message": "\n".join(lines)}
@@ -59,7 +59,7 @@ def gate(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
 
     rules = GateOptions.checked(options, "The gate")
     progress = EpisodeCounter(rules.budget * (2 if rules.max_drop else 1), _tell_progress)
-    verdict = gate(checkpoint, progress=progress, **options)
+    verdict = gate(Path(checkpoint), progress=progress, **options)
     reasons = "\n".join(f"{rule.rule}: {rule.reason}" for rule in verdict.rules)
     return verdict.model_dump(include={"run_id", "verdict_id", "outcome"}) | {"message": reasons}
 
@@ -68,9 +68,9 @@ def inspection(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.inspect import inspect
     from evalsvc.checkpoints.reading import as_toml
 
-    found = inspect(checkpoint, **options)
+    found = inspect(Path(checkpoint), **options)
     if found.open and ("env" in options or "env" in found.stated):
-        found = inspect(checkpoint, probe=True, **options)
+        found = inspect(Path(checkpoint), probe=True, **options)
     lines = [f"Format: {found.format}, with {found.parameters:,} parameters."]
     lines += [f"It does not state: {', '.join(found.open)}."] * bool(found.open)
     lines += [

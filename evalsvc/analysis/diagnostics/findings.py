@@ -24,6 +24,7 @@ REWARD_RATIO = 1.5
 DEAD_SHARE = 0.85
 """Good agents on simple tasks leave up to three quarters of their units unused."""
 DEAD_MIN_STATES = 50
+WAIT_FOR_A_SERVE = ("breakout", "tennis")
 
 TITLES = {
     "memorised": "Memorised one game",
@@ -85,9 +86,14 @@ def unchecked(run: Run) -> list[str]:
         "overestimation (the gap is not known)": run.gap.mean is None,
         "dead units (no hidden layer was found)": diagnostics.dead_share is None,
         "dead units (too few states; add --diagnostics)": diagnostics.dead_share is not None
-        and (diagnostics.probe_states or 0) < DEAD_MIN_STATES,
+        and not units_known(diagnostics),
     }
     return [check for check, lacking in lacks.items() if lacking]
+
+
+def units_known(diagnostics: Diagnostics) -> bool:
+    """On few distinct states every unit looks dead."""
+    return (diagnostics.probe_states or 0) >= DEAD_MIN_STATES
 
 
 def _some(numbers: Sequence[int]) -> str:
@@ -105,17 +111,21 @@ def _stalled(s: Symptoms) -> Finding | None:
         return None
     steps = sum(episode.stalled_steps for episode in stalled)
     share = steps / sum(episode.steps for episode in s.episodes)
-    atari = s.protocol.atari
-    may_need_serve = atari is not None and atari.serve == "none" and "FIRE" in s.action_names
+    cause, next_step = "", "Watch the stall with evalsvc replay. --epsilon 0.01 can free it."
+    atari, counts = s.protocol.atari, s.totals.stalled_action_counts
+    fires = [counts[action] for action, name in enumerate(s.action_names) if "FIRE" in name]
+    if atari and atari.serve == "none" and "FIRE" in s.action_names and not any(fires):
+        waits = atari.game in WAIT_FOR_A_SERVE
+        cause = " The game waits for FIRE, and it never serves." if waits else " It never fires."
+        next_step = "Add --serve fire, which presses FIRE for it." + (
+            "" if waits else " If the game does not wait for FIRE, --epsilon 0.01 can free it."
+        )
     return Finding(
         code="stalled",
         message=f"The agent stalled in {len(stalled)} of {len(s.episodes)} episodes "
         f"({_some([episode.episode for episode in stalled])}): for {steps:,} steps, {share:.0%} "
-        "of the run, it saw only what it had seen before.",
-        next_step="If it never serves, add --serve fire. If it is caught in a loop, "
-        "--epsilon 0.01 can free it."
-        if may_need_serve
-        else "Watch the stall with evalsvc replay. --epsilon 0.01 can free an agent from a loop.",
+        f"of the run, it saw only what it had seen before.{cause}",
+        next_step=next_step,
     )
 
 
@@ -124,15 +134,21 @@ def _duplicate_episodes(s: Symptoms) -> Finding | None:
     if not copies:
         return None
     distinct = len(s.episodes) - len(copies)
+    if all(e.stalled_steps for e in s.episodes if e.duplicate_of is not None):
+        next_step = "They are alike because the agent stalls, so cure that first."
+    elif s.protocol.atari and not s.protocol.atari.sticky_prob:
+        next_step = (
+            "Add variety with --protocol sticky, and see with --robustness whether the agent has "
+            "memorised one game."
+        )
+    else:
+        next_step = "Add variety with --epsilon 0.01, and check that the environment uses its seed."
     return Finding(
         code="duplicate_episodes",
         message=f"{len(copies)} of {len(s.episodes)} episodes ({_some(copies)}) repeat an earlier "
         f"one step for step, so the score rests on {distinct} distinct "
         f"{'game' if distinct == 1 else 'games'}.",
-        next_step="Add variety with --protocol sticky, and see with --robustness whether the "
-        "agent has memorised one game."
-        if s.protocol.atari and not s.protocol.atari.sticky_prob
-        else "Add variety with --epsilon 0.01, and check that the environment uses its seed.",
+        next_step=next_step,
     )
 
 
@@ -244,7 +260,7 @@ def _reward_scale(s: Symptoms) -> Finding | None:
 
 def _dead_units(s: Symptoms) -> Finding | None:
     share, states = s.diagnostics.dead_share, s.diagnostics.probe_states or 0
-    if share is None or share < DEAD_SHARE or states < DEAD_MIN_STATES:
+    if share is None or share < DEAD_SHARE or not units_known(s.diagnostics):
         return None
     return Finding(
         code="dead_units",

@@ -31,6 +31,7 @@ class StateTotals:
 
     def __init__(self, actions: int) -> None:
         self.best_action_counts = np.zeros(actions, np.int64)
+        self.stalled_action_counts = np.zeros(actions, np.int64)
         self.action_gap = Mean()
         self.entropy = Mean()
         self.td_error = Mean()
@@ -45,6 +46,7 @@ class StateTotals:
         self.best_action_counts += np.bincount(
             episode.preferences[moving].argmax(axis=1), minlength=len(self.best_action_counts)
         )
+        np.add.at(self.stalled_action_counts, episode.actions[analysed.stalled], 1)
         self.action_gap.add(analysed.action_gap[moving])
         self.td_error.add(np.abs(analysed.td_error[moving]))
         self.squared_return.add(analysed.mc_return[analysed.in_gap] ** 2)

@@ -1,7 +1,8 @@
 // The episode explorer. report/explorer.py and report/frame_pack.py write what this reads.
 "use strict";
-const ARRAYS = { int32: Int32Array, float32: Float32Array, float64: Float64Array };
+const ARRAYS = { uint8: Uint8Array, int32: Int32Array, float32: Float32Array, float64: Float64Array };
 const PLAY_MS = 50;
+const KEY_STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 const AXIS = { left: 56, right: 10, top: 8, bottom: 22 };
 const paint = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
@@ -36,7 +37,7 @@ function extent(...columns) {
     if (value < low) low = value;
     if (value > high) high = value;
   }
-  return low < high ? [low, high] : [low - 1, high + 1];
+  return low < high ? [low, high] : low === high ? [low - 1, high + 1] : [0, 1];
 }
 
 function ticks(low, high, count, least = 0) {
@@ -45,6 +46,11 @@ function ticks(low, high, count, least = 0) {
   const found = [];
   for (let i = Math.ceil(low / gap); i * gap <= high; i++) found.push(+(i * gap).toPrecision(10));
   return found;
+}
+
+function drawBars(svg, heights) {
+  svg.setAttribute("viewBox", `0 -255 ${heights.length} 255`);
+  svg.firstChild.setAttribute("d", `M0 0${Array.from(heights, (height) => `V${-height}h1`).join("")}V0z`);
 }
 
 class Explorer {
@@ -56,27 +62,44 @@ class Explorer {
     this.slider = this.part("slider");
     this.trace = this.part("trace");
     this.slider.oninput = () => this.goTo(this.slider.valueAsNumber);
-    this.part("episode").onchange = (event) => this.open(event.target.selectedIndex);
-    this.part("back").onclick = () => this.show(this.at - 1);
-    this.part("forward").onclick = () => this.show(this.at + 1);
+    this.part("episode").onchange = (event) => this.open(event.target.selectedIndex, 0);
+    this.part("back").onclick = () => this.jump(this.at - 1);
+    this.part("forward").onclick = () => this.jump(this.at + 1);
     this.part("play").onclick = () => this.play(!this.timer);
+    this.part("largest")?.addEventListener("click", ({ target: { dataset } }) => this.open(+dataset.place, +dataset.step));
     this.trace.onpointerdown = this.trace.onpointermove = (event) => this.drag(event);
-    new ResizeObserver(() => this.columns && this.drawTrace()).observe(this.trace);
-    this.open(0);
+    this.trace.onmousedown = (event) => event.preventDefault(); // the slider keeps the focus
+    root.onkeydown = (event) => this.press(event);
+    // Not on every step, since a browser limits how often the history may change.
+    for (const kind of ["change", "click", "keyup", "pointerup"]) root.addEventListener(kind, () => this.remember());
+    const redraw = () => this.columns && this.drawTrace();
+    new ResizeObserver(redraw).observe(this.trace);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+    const [place, step] = history.state?.[root.id] ?? [];
+    if (this.episodes[place]) this.open(place, step);
+    else this.open(0, 0);
   }
 
-  async open(index) {
+  // Back and reload then bring the reader to the same episode and step.
+  remember() {
+    const where = [this.place, this.step];
+    if (`${history.state?.[this.root.id]}` !== `${where}`) history.replaceState({ ...history.state, [this.root.id]: where }, "");
+  }
+
+  async open(place, step) {
     this.play(false);
-    const episode = this.episodes[index], columns = {};
+    Object.assign(this, { place, step });
+    this.part("episode").selectedIndex = place;
+    const episode = this.episodes[place], columns = {};
     for (const [name, { type, data }] of Object.entries(episode.columns)) {
       columns[name] = new ARRAYS[type](await inflate(data));
     }
-    if (index !== this.part("episode").selectedIndex) return;
+    if (place !== this.place) return;
     const actions = this.rows.length;
-    columns.advantage = columns.q.map((q, i) => q - columns.value[Math.floor(i / actions)]);
+    columns.advantage = columns.q?.map((q, i) => q - columns.value[Math.floor(i / actions)]);
     Object.assign(this, { episode, columns, chunk: null, last: columns.step.at(-1), at: 0 });
     // Bars keep one scale, which only an extreme state widens: it would flatten all the others.
-    this.reach = columns.advantage.map(Math.abs).sort()[Math.floor(columns.q.length * 0.99)] || 1;
+    this.reach = columns.advantage?.map(Math.abs).sort()[Math.floor(columns.q.length * 0.99)] || 1;
     this.places = Math.min(Math.max(3 - Math.floor(Math.log10(this.reach)), 1), 7);
     this.range = extent(columns.value, columns.realised);
     this.slider.max = this.last;
@@ -86,30 +109,50 @@ class Explorer {
     this.part("note").textContent = episode.problem ? `No frames. ${episode.problem}` :
       episode.frames ? "Frames were made again from the seed and the actions, which gave the stored hash." :
       "This environment draws no frames.";
-    this.part("kept").textContent = columns.step.length > this.last ? "" :
-      `To stay small, this file holds ${columns.step.length.toLocaleString("en")} of the episode's ` +
-      `${(this.last + 1).toLocaleString("en")} steps. evalsvc plot shows any other.`;
-    this.part("jumps").replaceChildren(...episode.jumps.map(({ label, step }, at, all) => {
+    this.part("kept").hidden = columns.step.length > this.last;
+    this.part("share").textContent = `${columns.step.length.toLocaleString("en")} of the episode's ${(this.last + 1).toLocaleString("en")}`;
+    const info = Object.entries(episode.info).map(([key, value]) => `${key} = ${+value.toPrecision(6)}`);
+    this.part("info").textContent = info.length ? `At the episode's end, info had ${info.join(", ")}.` : "";
+    if (columns.bars) this.part("returns").textContent = `Return, ${episode.returnRange.map((end) => +end.toPrecision(3)).join(" to ")}`;
+    const jumps = episode.jumps.filter(({ kind }) => kind !== "overestimate" || !this.part("largest"));
+    this.part("jumps").replaceChildren(...jumps.map(({ label, step }, at) => {
       const button = document.createElement("button");
-      button.textContent = all[at - 1]?.label === label ? `and ${step}` : `${label}: step ${step}`;
+      button.textContent = jumps[at - 1]?.label === label ? `and ${step}` : `${label}: step ${step}`;
       button.title = label;
-      button.onclick = () => { this.play(false); this.show(columns.step.indexOf(step)); };
+      button.onclick = () => this.jump(columns.step.indexOf(step));
       return button;
     }));
-    await this.show(0);
+    await this.show(columns.step.indexOf(step));
+  }
+
+  jump(at) {
+    this.play(false);
+    this.show(at);
+  }
+
+  press(event) {
+    const modified = event.altKey || event.ctrlKey || event.metaKey;
+    if (!KEY_STEPS[event.key] || modified || !this.columns) return;
+    event.preventDefault();
+    this.jump(this.at + KEY_STEPS[event.key]);
   }
 
   play(on) {
     clearInterval(this.timer);
     const atEnd = () => this.columns.step[this.at] === this.last;
     if (on && atEnd()) this.show(0);
-    const advance = () => (atEnd() ? this.play(false) : this.show(this.at + 1));
+    const advance = () => {
+      if (atEnd()) this.play(false);
+      else this.show(this.at + 1);
+      if (!this.timer || this.at % 20 === 0) this.remember();
+    };
     this.timer = on ? setInterval(advance, PLAY_MS) : null;
     this.part("play").textContent = on ? "Pause" : "Play";
   }
 
   drag(event) {
     if (!event.buttons || !this.columns) return;
+    this.slider.focus({ preventScroll: true });
     this.trace.setPointerCapture(event.pointerId);
     const width = this.trace.clientWidth - AXIS.left - AXIS.right;
     const share = Math.min(Math.max((event.offsetX - AXIS.left) / width, 0), 1);
@@ -120,13 +163,13 @@ class Explorer {
   goTo(wanted) {
     const steps = this.columns.step;
     const forward = wanted > steps[this.at];
-    this.show(forward ? steps.findIndex((step) => step >= wanted) : steps.findLastIndex((step) => step <= wanted));
+    this.jump(forward ? steps.findIndex((step) => step >= wanted) : steps.findLastIndex((step) => step <= wanted));
   }
 
   async show(wanted) {
     const { episode } = this, { frames } = episode;
     const at = (this.at = Math.min(Math.max(wanted, 0), this.columns.step.length - 1));
-    this.slider.value = this.columns.step[at];
+    this.slider.value = this.step = this.columns.step[at];
     if (frames) {
       const index = Math.floor(at / frames.perChunk);
       if (this.chunk?.index !== index) this.chunk = { index, images: unpackChunk(frames, index) };
@@ -137,35 +180,46 @@ class Explorer {
       canvas.getContext("2d").putImageData(images[at % frames.perChunk], 0, 0);
     }
     this.showNumbers(at);
+    this.showActions(at);
     this.drawTrace();
     Object.assign(this.root.dataset, { episode: episode.episode, step: this.columns.step[at] });
   }
 
+  put(cell, value, text = value.toFixed(this.places)) {
+    cell.textContent = Number.isNaN(value) ? "\u2013" : text;
+    cell.title = value;
+  }
+
   showNumbers(at) {
-    const { columns } = this;
-    const put = (cell, value, text = value.toFixed(this.places)) => {
-      cell.textContent = Number.isNaN(value) ? "\u2013" : text;
-      cell.title = value;
-    };
-    for (const name of ["value", "realised"]) put(this.part(name), columns[name][at]);
+    for (const name of ["value", "realised"]) this.put(this.part(name), this.columns[name][at]);
     for (const name of ["step", "reward", "score"]) {
-      const value = columns[name][at];
-      put(this.part(name), value, Math.abs(value) < 1e4 ? +value.toPrecision(5) : Math.round(value));
+      const value = this.columns[name][at];
+      this.put(this.part(name), value, Math.abs(value) < 1e4 ? +value.toPrecision(5) : Math.round(value));
     }
-    const first = at * this.rows.length, q = columns.q.subarray(first, first + this.rows.length);
-    const greedy = q.indexOf(Math.max(...q));
-    const reach = Math.max(this.reach, ...columns.advantage.subarray(first, first + q.length).map(Math.abs));
-    this.part("reach").textContent = `V \u00b1 ${+reach.toPrecision(2)}`;
-    this.rows.forEach((row, action) => {
+  }
+
+  showActions(at) {
+    const { columns, rows } = this;
+    const ofState = (column, each = 1) => column?.subarray(at * rows.length * each, (at + 1) * rows.length * each);
+    const [advantage, policy, allowed] = [columns.advantage, columns.policy, columns.allowed].map((column) => ofState(column));
+    const liked = (ofState(columns.q) ?? policy).map((value, action) => (allowed?.[action] === 0 ? -Infinity : value));
+    const greedy = liked.indexOf(Math.max(...liked));
+    const reach = advantage && Math.max(this.reach, ...advantage.map(Math.abs));
+    if (advantage) this.part("reach").textContent = `V \u00b1 ${+reach.toPrecision(2)}`;
+    const bars = columns.bars && columns.bars.length / columns.step.length / rows.length;
+    rows.forEach((row, action) => {
       for (const cell of row.querySelectorAll("[data-column]")) {
-        put(cell, columns[cell.dataset.column][first + action]);
+        const { column } = cell.dataset, value = ofState(columns[column])[action];
+        this.put(cell, value, column === "policy" ? value.toFixed(3) : undefined);
       }
-      const share = columns.advantage[first + action] / reach;
+      const share = advantage ? advantage[action] / reach / 2 : policy[action];
       const bar = row.querySelector(".meter i").style;
-      bar.left = `${50 + 50 * Math.min(share, 0)}%`;
-      bar.width = `${50 * Math.abs(share)}%`;
+      bar.left = advantage ? `${50 + 100 * Math.min(share, 0)}%` : 0;
+      bar.width = `${100 * Math.abs(share)}%`;
+      if (bars) drawBars(row.querySelector("svg"), ofState(columns.bars, bars).subarray(action * bars, (action + 1) * bars));
       row.classList.toggle("greedy", action === greedy);
       row.classList.toggle("executed", action === columns.action[at]);
+      row.classList.toggle("masked", allowed?.[action] === 0);
     });
   }
 

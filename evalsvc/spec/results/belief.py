@@ -33,6 +33,7 @@ class Timeline:
     advantage: Floats | None  # [T, A]
     policy: Floats | None = None  # [T, A]
     raw_advantage: Floats | None  # [T, A]
+    distribution: Floats | None = None  # [T, A, N]
     mc_return: Doubles
     td_error: Doubles
     action_gap: Floats
