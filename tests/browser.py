@@ -1,10 +1,15 @@
-"""Real Chromium for tests of pages. Import both fixtures, `browser` and `tab`."""
+"""Real Chromium for tests of pages. Import both fixtures, `browser` and `tab`.
 
+With EVALSVC_SCREENSHOTS set to a folder, `assert_usable` leaves its pictures there.
+"""
+
+import os
 import shutil
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 
 QUIET = [
     "--disable-background-networking",
@@ -17,6 +22,23 @@ QUIET = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll(".card, .scroll, nav")]
+    .filter(box => box.scrollWidth > box.clientWidth + 1 && !box.querySelector("#answer"))
+    .map(box => box.tagName + " " + box.innerText.slice(0, 60))"""
+
+
+def assert_usable(page, name):
+    """On a phone and a desktop, light and dark, nothing scrolls sideways and axe finds no fault."""
+    for width, scheme in [(390, "light"), (390, "dark"), (1280, "dark"), (1280, "light")]:
+        page.set_viewport_size({"width": width, "height": 900})
+        page.emulate_media(color_scheme=scheme)
+        if folder := os.environ.get("EVALSVC_SCREENSHOTS"):
+            page.screenshot(path=f"{folder}/{name}-{width}-{scheme}.png", full_page=True)
+        assert page.evaluate(TOO_WIDE) == []
+        if (width, scheme) in [(390, "dark"), (1280, "light")]:
+            found = Axe().run(page)
+            assert not found.violations_count, found.generate_report()
 
 
 @dataclass
@@ -43,7 +65,7 @@ def browser():
 
 @pytest.fixture
 def tab(browser):
-    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page = browser.new_page(viewport={"width": 1280, "height": 900}, has_touch=True)
     tab = Tab(page)
 
     def on_request(request):

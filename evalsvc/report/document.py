@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from operator import attrgetter
 from pathlib import PurePath
 from statistics import fmean
 from typing import Any
@@ -52,9 +53,8 @@ def run_title(run: Run) -> str:
 
 def ranked_groups(runs: Sequence[Run]) -> list[list[Run]]:
     """The runs of each task, best first. Of equal means, the later run comes first."""
-    return [
-        sorted(group[::-1], key=lambda run: -run.score.mean) for group in comparable_groups(runs)
-    ]
+    rank = attrgetter("score.mean", "created_at")
+    return [sorted(group, key=rank, reverse=True) for group in comparable_groups(runs)]
 
 
 def info_means(run: Run) -> dict[str, tuple[float, int]]:

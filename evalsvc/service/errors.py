@@ -63,5 +63,5 @@ def _cause(problem: Mapping[str, Any], page: bool) -> str:
     field = field_name(str([*problem["loc"][1:], "body"][0])[:80], page)
     if problem["type"] == "extra_forbidden":
         return f"{field} does not apply to this request"
-    cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
     return f"{field}: {cause}"

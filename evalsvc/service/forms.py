@@ -5,11 +5,12 @@ those three, so each option that takes text is written out here.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 
 from fastapi import UploadFile
-from pydantic import Field, TypeAdapter, create_model
+from pydantic import AfterValidator, Field, TypeAdapter, create_model
 
 from evalsvc.checkpoints.reading import ATARI_ASSUMPTIONS
 from evalsvc.envs.protocols import NAMED
@@ -19,6 +20,7 @@ from evalsvc.spec.base import AnyCase
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import EnvId, Risk
+from evalsvc.spec.tags import parse_tags
 from evalsvc.system.errors import BadInput
 
 DATA_FILE = re.compile(
@@ -87,6 +89,19 @@ class _RuledForm(JobForm):
         return GateOptions.checked(options, "The request").budget
 
 
+def _checked_by(parse: Callable[[list[str]], object]) -> AfterValidator:
+    """So that a refusal names the field."""
+
+    def check(texts: list[str]) -> list[str]:
+        try:
+            parse(texts)
+        except BadInput as error:
+            raise ValueError(str(error)) from None
+        return texts
+
+    return AfterValidator(check)
+
+
 _WRITTEN_OUT: dict[str, Any] = {
     "companion": Annotated[list[UploadFile], Field(max_length=20)],
     "spec": UploadFile,
@@ -96,7 +111,7 @@ _WRITTEN_OUT: dict[str, Any] = {
     "assume": Annotated[Literal[*ATARI_ASSUMPTIONS], AnyCase],
     "risk": Risk,
     "score_range": Annotated[list[float], Field(min_length=2, max_length=2)],
-    "tag": list[str],
+    "tag": Annotated[list[str], _checked_by(parse_tags)],
     "baseline": UploadFile,
     "baseline_run": RunRef,
     "reference": UploadFile,

@@ -1,6 +1,8 @@
 import csv
 import io
+import re
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,9 +15,12 @@ from evalsvc.report.charts import gap_chart, score_chart
 from evalsvc.report.series import comparable_groups, estimate, series_charts
 from evalsvc.report.wording import unknown_returns
 from evalsvc.spec.agent import TrainingFacts
-from tests.browser import browser, tab  # noqa: F401
-from tests.report.agents import balancer
-from tests.support import run_cli, save_checkpoint
+from evalsvc.spec.network import Head
+from evalsvc.store.store import Store
+from tests.browser import assert_usable, browser, tab  # noqa: F401
+from tests.report.agents import balancer, categorical_balancer, holding
+from tests.store import samples
+from tests.support import random_weights, run_cli, save_checkpoint, small_network
 
 SCRIPT = "<script>alert(1)<!--<img src=x onerror=alert(2)>.pt"
 FORMULA = "=cmd()"
@@ -35,7 +40,7 @@ def opened(lab, tab, tmp_path):  # noqa: F811
         return tab.page
 
     yield open_report
-    assert tab.requests == [output.as_uri()]
+    assert set(tab.requests) == {output.as_uri()}
     assert tab.errors == []
 
 
@@ -75,6 +80,7 @@ def test_the_explorer_shows_the_stores_numbers_beside_the_true_frame(opened, lab
     page.fill("[data-part=slider]", "77")
     assert_shows(page, lab, breakout, 0, 77)
     assert_frame(page, lab, breakout, 0, 77)
+    assert_usable(page, "report-atari")
     cut_off = "cells => cells.filter(c => c.scrollWidth > c.clientWidth).map(c => c.textContent)"
     assert page.locator(".explorer :is(th, td, dd)").evaluate_all(cut_off) == []
 
@@ -91,10 +97,137 @@ def test_the_explorer_shows_the_stores_numbers_beside_the_true_frame(opened, lab
     page.mouse.up()
     last = breakout.episodes[2].steps - 1
     assert_shows(page, lab, breakout, 2, last)
+    page.keyboard.press("ArrowLeft")
+    assert_shows(page, lab, breakout, 2, last - 1)
+    page.keyboard.press("ArrowRight")
     page.click("[data-part=back]")
     assert_shows(page, lab, breakout, 2, last - 1)
     page.click("[data-part=play]")
     assert_shows(page, lab, breakout, 2, last)
+
+    page.click("[data-part=play]")
+    page.click("[data-part=back]")
+    assert page.inner_text("[data-part=play]") == "Play"
+    page.get_by_role("button", name="Largest TD error").click()
+    step = int(np.nanargmax(np.abs(states["td_error"])))
+    key, step = ("ArrowLeft", step - 1) if step else ("ArrowRight", 1)
+    page.keyboard.press(key)
+    assert_shows(page, lab, breakout, 2, step)
+
+    page.goto("about:blank")
+    page.go_back()
+    assert_shows(page, lab, breakout, 2, step)
+    page.reload()
+    assert_shows(page, lab, breakout, 2, step)
+    assert page.locator("[data-part=episode] :checked").inner_text().startswith("Episode 2")
+    assert page.locator(".explorer :disabled").count() == 0
+
+    page.locator("[data-part=trace]").scroll_into_view_if_needed()
+    box, touch = (
+        page.locator("[data-part=trace]").bounding_box(),
+        page.context.new_cdp_session(page),
+    )
+    for kind, across in [("Start", 0.5), ("Move", 0.3), ("Move", 0.01), ("End", None)]:
+        points = [{"x": box["x"] + box["width"] * across, "y": box["y"] + 50}] if across else []
+        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    assert_shows(page, lab, breakout, 2, 0)
+
+
+def test_the_largest_overestimate_is_the_runs(opened, lab):
+    run = lab.evaluate(lab.save(balancer(30, direction=np.array([0, 0, 1, 0]))), episodes=8)
+    states = lab.store.states(run.run_id)
+    excess = states["q"][np.arange(run.steps), states["action"]] - states["mc_return"]
+    episode, step = (int(states[name][excess.argmax()]) for name in ("episode", "step"))
+    page = opened(run)
+    assert page.get_attribute(".explorer", "data-episode") != str(episode)
+    page.get_by_role("button", name="Largest overestimate").click()
+    assert_shows(page, lab, run, episode, step)
+
+
+def drawn_bars(page):
+    paths = page.locator(".explorer path").evaluate_all("all => all.map(p => p.getAttribute('d'))")
+    return np.array([re.findall(r"V-?(\d+)h", path) for path in paths], float)
+
+
+@pytest.mark.parametrize("kind", ["categorical", "quantile"])
+def test_each_action_has_its_distribution(opened, lab, kind):
+    weights = categorical_balancer(v_max=200)
+    if kind == "quantile":
+        weights = random_weights(
+            small_network(head=Head(kind=kind, taus=(0.1, 0.3, 0.5, 0.7, 0.9)))
+        )
+    run = lab.evaluate(lab.save(weights), episodes=1, max_steps=12, distributions=True)
+    page = opened(run)
+    page.fill("[data-part=slider]", "3")
+    page.wait_for_selector('.explorer[data-step="3"]')
+    every = lab.store.states(run.run_id)["distribution"]
+    masses = every[3]
+    if kind == "quantile":
+        half = np.ptp(every) / 39 / 2
+        edges = np.linspace(every.min() - half, every.max() + half, 41)
+        masses = np.array([np.histogram(quantiles, edges)[0] for quantiles in every[3]])
+    else:
+        assert page.inner_text("[data-part=returns]") == "Return, 0 to 200"
+        assert_usable(page, "report-c51")
+    np.testing.assert_allclose(drawn_bars(page), 255 * masses / masses.max(), atol=0.51)
+
+
+def test_a_policy_shows_its_probabilities_and_its_mask(opened, lab):
+    network = small_network("Taxi-v4", dueling=True, head=Head(kind="policy"))
+    path = lab.save(random_weights(network), "Taxi-v4")
+    run = lab.evaluate(path, episodes=1, max_steps=4, action_mask=True, sample=True)
+    page = opened(run)
+    shown = page.locator("[data-column=policy]").all_inner_texts()
+    assert list(map(float, shown)) == pytest.approx(lab.state(run, 0, 0)["policy"], abs=0.001)
+    allowed = gym.make("Taxi-v4").reset(seed=0)[1]["action_mask"]
+    masked = [name for name, free in zip(run.action_names, allowed, strict=True) if not free]
+    assert page.locator("tr.masked th").all_inner_texts() == masked != []
+    assert page.locator("[data-column=q]").count() == 0
+    assert_usable(page, "report-policy")
+
+
+def test_a_failed_gate_is_one_statement_with_a_next_step(opened, lab):
+    options = {"db": lab.db, "workers": 1, "episodes": 1, "max_steps": 20}
+    verdict = evalsvc.gate(lab.save(balancer(5)), max_error=0, **options)
+    run = lab.store.run(verdict.run_id)
+    assert (verdict.outcome, run.findings) == ("fail", ())
+    page = opened(run)
+    assert "Next: Do not ship" in page.inner_text(".gate")
+    assert "no fault" not in page.inner_text("main")
+    assert page.locator(".card.good").count() == 0
+    assert page.get_by_role("button", name="Largest overestimate").count() == 0
+    assert_usable(page, "report-gate")
+
+
+def test_the_best_of_twenty_runs_is_marked_linked_and_shown(tab, db, tmp_path):  # noqa: F811
+    runs = [samples.run(number, run_id=f"{number:016x}") for number in range(1, 21)]
+    best = runs[18] = runs[18].model_copy(update={"score": samples.run(50).score})
+    for run in runs:
+        Store(db).commit(run, samples.episodes())
+    assert run_cli("report", "--all", "-o", tmp_path / "all.html", "--db", db).exit_code == 0
+    page = tab.page
+    page.goto((tmp_path / "all.html").as_uri())
+    first = page.locator("[aria-label='All runs'] tbody tr").first
+    assert first.locator(".badge.good").inner_text() == "best"
+    first.get_by_role("link", name=best.run_id).click()
+    assert best.checkpoint.path.endswith(page.inner_text(":target").split()[0])
+    headings = page.locator("h1, h2, main > h3").all_inner_texts()
+    assert len(set(headings)) == len(headings)
+
+    assert_usable(page, "report-many")
+    page.set_viewport_size({"width": 390, "height": 900})
+    page.wait_for_function("() => document.images[0].naturalWidth < 800")
+    scales = page.evaluate("[...document.images].map(image => image.width / image.naturalWidth)")
+    assert min(scales) * theme.DPI / 72 * 9.5 > 9.5  # pixels, for a chart's 9.5-point text
+
+
+def test_an_agent_that_only_waits_is_told_that_it_never_serves(opened, lab):
+    env = "ALE/Breakout-v5"
+    page = opened(lab.evaluate(lab.save(holding(0, env), env), episodes=2, max_steps=300))
+    text = page.inner_text("main")
+    assert "it never serves" in text and "--serve fire" in text
+    for wrong in ("If it never", "Dead units", "uses its seed", "Add variety"):
+        assert wrong not in text
 
 
 def test_the_controls_wait_for_the_episode(lab, breakout, tab, tmp_path):  # noqa: F811
@@ -144,7 +277,7 @@ def test_a_checkpoints_name_stays_text(opened, lab, monkeypatch, tmp_path):
         save_checkpoint(tmp_path / name, balancer(5 + step, sign=-1), step=step)
     runs = [lab.evaluate(name, episodes=2) for name in (SCRIPT, FORMULA)]
     page = opened(*runs)
-    assert page.locator("h1").nth(1).inner_text() == f"{SCRIPT} on CartPole-v1"
+    assert page.inner_text(f"#run-{runs[0].run_id}").startswith(f"{SCRIPT} on CartPole-v1")
     assert page.locator("script").count() == 3  # two explorers' data, and ours
     assert page.get_by_alt_text("Score and overestimation gap").count() == 1
 

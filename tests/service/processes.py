@@ -38,10 +38,10 @@ def all_gone(processes):
 
 
 class Server:
-    def __init__(self, db, *flags, token=""):
+    def __init__(self, db, *flags, token="", port=0):
         self.db, self.log = db, db.parent / f"server-{os.urandom(4).hex()}.log"
         db.parent.mkdir(parents=True, exist_ok=True)
-        command = [EVALSVC, "serve", "--host", "127.0.0.1", "--port", "0", "--db", db, *flags]
+        command = [EVALSVC, "serve", "--host", "127.0.0.1", "--port", port, "--db", db, *flags]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 list(map(str, command)), stderr=log, env=os.environ | {"EVALSVC_TOKEN": token}

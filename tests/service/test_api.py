@@ -52,7 +52,7 @@ def test_bare_weights_need_their_spec_and_a_bad_job_harms_no_other(server, tmp_p
     spec.write_text('env = "CartPole-v1"\nactivation = "tanh"\ngamma = 0.9\n')
     without, given = server.start(weights), server.start(weights, files={"spec": spec}, episodes=2)
     assert server.finished(without)["state"] == "failed"
-    assert "--assume standard" in server.job(without)["message"]
+    assert "assume=standard" in server.job(without)["message"]
     run = server.http.get(f"/api/runs/{server.finished(given)['run_id']}").json()
     assert run["training"]["gamma"] == 0.9
     assert not list(server.db.parent.glob(f"*.files/jobs/{given}/uploads"))

@@ -75,7 +75,7 @@ def test_version_1_jobs_load_and_a_newer_one_is_refused_untouched(tmp_path):
     assert (job.kind, job.state, job.options["min_score"]) == ("gate", "queued", 400)
     assert not (folders.root / "cut-off").exists()
     record = folders.root / job.job_id / "job.json"
-    newer = json.dumps(json.loads(record.read_text()) | {"format_version": 2})
+    newer = json.dumps(json.loads(record.read_text()) | {"format_version": 3})
     record.write_text(newer)
     with pytest.raises(BadInput, match="newer evalsvc"):
         folders.load()

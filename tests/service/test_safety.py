@@ -12,7 +12,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from evalsvc.service.forms import GateForm, plain_name
+from evalsvc.service.forms import OPTION_OF, GateForm, plain_name
 from evalsvc.service.request_tasks import RequestTasks
 from evalsvc.service.settings import ServerSettings
 from evalsvc.service.task_process import TaskProcess
@@ -25,7 +25,9 @@ from tests.support import run_cli
 def test_every_route_needs_the_token(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths for method in paths[path] if path != "/health"]
-    routes += [("get", path) for path in ("/", "/jobs", "/compare", "/openapi.json")]
+    routes += [
+        ("get", path) for path in ("/", "/jobs", "/runs/latest", "/compare", "/openapi.json")
+    ]
     assert len(routes) > 15
     with httpx.Client(base_url=server.url, trust_env=False) as stranger:
         assert stranger.get("/health").json() == {"status": "ok"}
@@ -82,9 +84,9 @@ def test_no_field_names_code_or_a_path_or_passes_a_limit(server, agent, route, f
 
 
 def test_the_forms_have_every_other_option():
-    withheld = {"model", "env_factory", "reference", "sql", "db", "evidence"}
-    withheld |= {"device", "workers", "cluster", "step_timeout"}
-    assert GateOptions.model_fields.keys() - GateForm.model_fields.keys() == withheld
+    withheld = {"model", "env_factory", "sql", "db", "evidence", "device", "workers", "cluster"}
+    carried = {OPTION_OF.get(field, field) for field in GateForm.model_fields}
+    assert GateOptions.model_fields.keys() - carried == withheld
 
 
 def test_a_spec_cannot_name_code(server, agent, tmp_path):
@@ -149,12 +151,13 @@ def test_sql_cannot_write_read_files_or_run_away(server, run_id, tmp_path, sql, 
 
 def test_a_query_ends_at_the_time_limit(server, run_id):
     errands = RequestTasks(ServerSettings(db=server.db, sql_seconds=0.2))
-    with pytest.raises(BadInput, match="Narrow it"):
-        errands.query("SELECT sum(range) FROM range(1000000000000000)")
+    with pytest.raises(BadInput, match=r"0\.2 s.*Narrow it"):
+        errands.query("SELECT sum(range) FROM range(1000000000000000)", max_rows=1)
 
 
 def test_a_tasks_message_is_always_text_that_can_be_saved(tmp_path):
     arguments = {"sql": "SELECT 1", "seconds": 60, "db": "broken-\udcff", "output": "unused"}
+    arguments["max_rows"] = 1
     with pytest.raises(BadInput, match=r"no store at broken-\?"):
         TaskProcess("query", arguments, tmp_path).answer()
 

@@ -32,7 +32,9 @@ class Job(Frozen):
     verdict_id: str | None = None
     outcome: Outcome | None = Field(default=None, description="A finished gate's verdict")
     message: str | None = Field(default=None, description="Why it failed, or what it found")
-    draft_spec: str | None = Field(default=None, description="An inspection's best reading, as TOML")
+    draft_spec: str | None = Field(
+        default=None, description="An inspection's best reading, as TOML"
+    )
 
     @property
     def finished(self) -> bool:
