@@ -34,8 +34,9 @@ def assert_usable(page, name):
         page.set_viewport_size({"width": width, "height": 900})
         page.emulate_media(color_scheme=scheme)
         if folder := os.environ.get("EVALSVC_SCREENSHOTS"):
+            page.evaluate("scrollTo(0, 0)")
             page.screenshot(path=f"{folder}/{name}-{width}-{scheme}.png", full_page=True)
-        assert page.evaluate(TOO_WIDE) == []
+        assert not (wide := page.evaluate(TOO_WIDE)), wide
         if (width, scheme) in [(390, "dark"), (1280, "light")]:
             found = Axe().run(page)
             assert not found.violations_count, found.generate_report()

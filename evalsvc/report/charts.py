@@ -124,7 +124,7 @@ def action_chart(run: Run, counts: NDArray[Any]) -> Figure:
 def calibration_chart(curve: tuple[float, ...]) -> Figure:
     figure = theme.new_figure(*SIZE)
     axes = figure.subplots()
-    sns.lineplot(x=CALIBRATION_LEVELS, y=curve, color=BLUE, marker="o", label="Observed", ax=axes)
+    axes.plot(CALIBRATION_LEVELS, curve, color=BLUE, marker="o", label="Observed")
     axes.axline((0, 0), slope=1, label="Calibrated", **DASHED)
     axes.set(title="Calibration", xlim=(0, 1), ylim=(-0.03, 1.03))
     axes.set(xlabel="Predicted quantile", ylabel="Realised returns below it")

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from importlib.resources import files
 from operator import attrgetter
 from pathlib import PurePath
-from statistics import fmean
 from typing import Any
 
 from evalsvc.analysis.diagnostics.findings import TITLES, units_known
@@ -57,15 +56,6 @@ def ranked_groups(runs: Sequence[Run]) -> list[list[Run]]:
     return [sorted(group, key=rank, reverse=True) for group in comparable_groups(runs)]
 
 
-def info_means(run: Run) -> dict[str, tuple[float, int]]:
-    """For each kept key of `info`, its mean and the episodes that have it."""
-    values = defaultdict(list)
-    for episode in run.episodes:
-        for key, value in episode.info.items():
-            values[key].append(value)
-    return {key: (fmean(found), len(found)) for key, found in values.items()}
-
-
 def render(
     runs: Sequence[Run],
     details: Sequence[Detail],
@@ -110,7 +100,6 @@ def render(
         rules=rules,
         prediction_name=prediction_name,
         units_known=units_known,
-        info_means=info_means,
         script=script,
         script_sha256=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -20,6 +20,8 @@ _AFTER_A_FAILED = {
     "max-gap": "See where it expects too much, at the explorer's largest overestimate.",
     "max-error": "Use a higher --precision, or check that the limit suits the size of the outputs.",
     "min-agreement": "Use a higher --precision, or check the --reference.",
+    "min-info": "Train it for longer, or gate another checkpoint.",
+    "max-info": "Train it for longer, or gate another checkpoint.",
     "max-latency": "Use a smaller network, a lower --precision or a faster machine.",
     "max-ram": "Use a smaller network or fewer --workers.",
     "max-vram": "Use a smaller network or a lower --precision.",
@@ -69,7 +71,7 @@ def after_gate(verdict: Verdict) -> str:
     if verdict.outcome == "undecided":
         return "Do not ship it yet. Do what each undecided rule asks, and gate it again."
     steps = (
-        _AFTER_A_FAILED.get(rule.rule, "Run the failed rule's query to see why it is false.")
+        _AFTER_A_FAILED.get(rule.rule.partition(" ")[0], "See why its query is false.")
         for rule in verdict.rules
         if rule.outcome == "fail"
     )

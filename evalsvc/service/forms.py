@@ -7,6 +7,7 @@ those three, so each option that takes text is written out here.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 
 from fastapi import UploadFile
@@ -17,6 +18,7 @@ from evalsvc.envs.protocols import NAMED
 from evalsvc.service.fields import RequestFields, RunRef
 from evalsvc.service.labels import FIELDS, GATE_ONLY, HINTS
 from evalsvc.spec.base import AnyCase
+from evalsvc.spec.env_kwargs import check_plain, parse_kwargs
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import EnvId, Risk
@@ -27,7 +29,12 @@ DATA_FILE = re.compile(
     r".+\.(bin|ckpt|d3|data|h5|json|keras|np[yz]|onnx|pkl|pt[h2]?|safetensors|tar|toml|yml|zip)",
     re.IGNORECASE,
 )
-OPTION_OF = {"protocol_file": "protocol", "baseline_run": "baseline", "tag": "tags"}
+OPTION_OF = {
+    "protocol_file": "protocol",
+    "baseline_run": "baseline",
+    "tag": "tags",
+    "env_kwarg": "env_kwargs",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,17 +96,21 @@ class _RuledForm(JobForm):
         return GateOptions.checked(options, "The request").budget
 
 
-def _checked_by(parse: Callable[[list[str]], object]) -> AfterValidator:
-    """So that a refusal names the field."""
+def _pairs(parse: Callable[[list[str]], dict[str, Any]]) -> Any:
+    """A field of KEY=VALUE texts. They are parsed here, so that a refusal names the field."""
 
-    def check(texts: list[str]) -> list[str]:
+    def parsed(texts: list[str]) -> dict[str, Any]:
         try:
-            parse(texts)
+            return parse(texts)
         except BadInput as error:
             raise ValueError(str(error)) from None
-        return texts
 
-    return AfterValidator(check)
+    return Annotated[list[str], AfterValidator(parsed)]
+
+
+def _plain_kwargs(texts: list[str]) -> dict[str, Any]:
+    check_plain(kwargs := parse_kwargs(texts), "it")
+    return kwargs
 
 
 _WRITTEN_OUT: dict[str, Any] = {
@@ -111,7 +122,11 @@ _WRITTEN_OUT: dict[str, Any] = {
     "assume": Annotated[Literal[*ATARI_ASSUMPTIONS], AnyCase],
     "risk": Risk,
     "score_range": Annotated[list[float], Field(min_length=2, max_length=2)],
-    "tag": Annotated[list[str], _checked_by(parse_tags)],
+    "tag": _pairs(parse_tags),
+    "env_kwarg": _pairs(_plain_kwargs),
+    "info": list[str],
+    "min_info": _pairs(partial(parse_kwargs, flag="it")),
+    "max_info": _pairs(partial(parse_kwargs, flag="it")),
     "baseline": UploadFile,
     "baseline_run": RunRef,
     "reference": UploadFile,

@@ -3,7 +3,7 @@
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import EvaluateOptions
 
-NAMES_CODE = ("model", "env_factory", "sql")
+NAMES_CODE = ("model", "env_factory", "env_module", "sql")
 """Options that no request may carry."""
 SERVER_DECIDES = ("db", "evidence", "device", "workers", "cluster")
 
@@ -36,7 +36,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "action_mask": "Plays only what the env allows",
         "sample": "Draws each action from the policy",
         "simulations": "Of a planner's search; 0 plays its policy",
-        "env_kwarg": "KEY=VALUE, one a line",
+        "env_kwarg": "KEY=VALUE, one a line; numbers and words",
     },
     OTHER: {
         "info": "Keys of info to keep, one a line",
@@ -54,6 +54,8 @@ SECTIONS: dict[str, dict[str, str]] = {
         "baseline": "Or a checkpoint or evidence file",
         "max_drop": "From the baseline, such as 2.5 or 10%",
         "alpha": "A score rule's error rate; 0.05",
+        "min_info": "KEY=X, one a line: the lowest mean",
+        "max_info": "KEY=X, one a line: the highest mean",
         "max_gap": "Of the overestimation gap",
         "max_error": "Of the ONNX model's outputs",
         "min_agreement": "Of greedy actions, from 0 to 1",

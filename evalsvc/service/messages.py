@@ -19,6 +19,9 @@ _KEY = re.compile(r"(?:^The (?:request|gate)|^Options): (\w+)(?:\.\S+)? is ")
 _FOR_EVERYONE = {
     r"There is no store at .*": "The store is empty. Evaluate a checkpoint first.",
     r" To remove a run, use `evalsvc runs delete`\.| To join other files, open .*": "",
+    r", which only --env MODULE:ID may do": ", which no request may do",
+    r"If you trust it, give it on the command line with --env-kwarg": "Leave it out",
+    r"--env MODULE:ID": "--env-module",
     r"run the command again": "send it again",
     r"`evalsvc runs list`": "the list of runs",
     r", run\s+evalsvc evaluate \S+ (--env \S+) (.*)\n": r", set \1 and \2. ",

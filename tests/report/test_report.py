@@ -167,7 +167,7 @@ def test_each_action_has_its_distribution(opened, lab, kind):
         edges = np.linspace(every.min() - half, every.max() + half, 41)
         masses = np.array([np.histogram(quantiles, edges)[0] for quantiles in every[3]])
     else:
-        assert page.inner_text("[data-part=returns]") == "Return, 0 to 200"
+        assert page.inner_text("[data-part=scale]") == "Return, 0 to 200"
         assert_usable(page, "report-c51")
     np.testing.assert_allclose(drawn_bars(page), 255 * masses / masses.max(), atol=0.51)
 
@@ -175,7 +175,7 @@ def test_each_action_has_its_distribution(opened, lab, kind):
 def test_a_policy_shows_its_probabilities_and_its_mask(opened, lab):
     network = small_network("Taxi-v4", dueling=True, head=Head(kind="policy"))
     path = lab.save(random_weights(network), "Taxi-v4")
-    run = lab.evaluate(path, episodes=1, max_steps=4, action_mask=True, sample=True)
+    run = lab.evaluate(path, episodes=1, max_steps=4, action_mask=True, sample=True, info="prob")
     page = opened(run)
     shown = page.locator("[data-column=policy]").all_inner_texts()
     assert list(map(float, shown)) == pytest.approx(lab.state(run, 0, 0)["policy"], abs=0.001)
@@ -183,6 +183,8 @@ def test_a_policy_shows_its_probabilities_and_its_mask(opened, lab):
     masked = [name for name, free in zip(run.action_names, allowed, strict=True) if not free]
     assert page.locator("tr.masked th").all_inner_texts() == masked != []
     assert page.locator("[data-column=q]").count() == 0
+    assert "info had prob = 1" in page.inner_text(".explorer")
+    assert page.locator(".tile", has_text="info: prob").locator("strong").inner_text() == "1"
     assert_usable(page, "report-policy")
 
 

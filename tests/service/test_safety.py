@@ -59,6 +59,8 @@ def test_it_listens_on_loopback_only(server):
         ("evaluations", "model", "nets:build"),
         ("evaluations", "env_factory", "nets:build"),
         ("evaluations", "env", "nets:Env-v0"),
+        ("evaluations", "env_module", "nets"),
+        ("evaluations", "env_kwarg", "xml_file=model.xml"),
         ("evaluations", "spec", "spec.toml"),
         ("evaluations", "protocol", "rules.toml"),
         ("evaluations", "protocol_file", "rules.toml"),
@@ -84,7 +86,8 @@ def test_no_field_names_code_or_a_path_or_passes_a_limit(server, agent, route, f
 
 
 def test_the_forms_have_every_other_option():
-    withheld = {"model", "env_factory", "sql", "db", "evidence", "device", "workers", "cluster"}
+    withheld = {"model", "env_factory", "env_module", "sql"}
+    withheld |= {"db", "evidence", "device", "workers", "cluster"}
     carried = {OPTION_OF.get(field, field) for field in GateForm.model_fields}
     assert GateOptions.model_fields.keys() - carried == withheld
 

@@ -53,6 +53,10 @@ function drawBars(svg, heights) {
   svg.firstChild.setAttribute("d", `M0 0${Array.from(heights, (height) => `V${-height}h1`).join("")}V0z`);
 }
 
+function drawMeter(bar, start, length) {
+  Object.assign(bar.style, { left: `${100 * (start + Math.min(length, 0))}%`, width: `${100 * Math.abs(length)}%` });
+}
+
 class Explorer {
   constructor(root) {
     this.root = root;
@@ -113,7 +117,7 @@ class Explorer {
     this.part("share").textContent = `${columns.step.length.toLocaleString("en")} of the episode's ${(this.last + 1).toLocaleString("en")}`;
     const info = Object.entries(episode.info).map(([key, value]) => `${key} = ${+value.toPrecision(6)}`);
     this.part("info").textContent = info.length ? `At the episode's end, info had ${info.join(", ")}.` : "";
-    if (columns.bars) this.part("returns").textContent = `Return, ${episode.returnRange.map((end) => +end.toPrecision(3)).join(" to ")}`;
+    if (columns.bars) this.part("scale").textContent = `Return, ${episode.returnRange.map((end) => +end.toPrecision(3)).join(" to ")}`;
     const jumps = episode.jumps.filter(({ kind }) => kind !== "overestimate" || !this.part("largest"));
     this.part("jumps").replaceChildren(...jumps.map(({ label, step }, at) => {
       const button = document.createElement("button");
@@ -205,18 +209,16 @@ class Explorer {
     const liked = (ofState(columns.q) ?? policy).map((value, action) => (allowed?.[action] === 0 ? -Infinity : value));
     const greedy = liked.indexOf(Math.max(...liked));
     const reach = advantage && Math.max(this.reach, ...advantage.map(Math.abs));
-    if (advantage) this.part("reach").textContent = `V \u00b1 ${+reach.toPrecision(2)}`;
     const bars = columns.bars && columns.bars.length / columns.step.length / rows.length;
+    if (advantage && !bars) this.part("scale").textContent = `V \u00b1 ${+reach.toPrecision(2)}`;
     rows.forEach((row, action) => {
       for (const cell of row.querySelectorAll("[data-column]")) {
         const { column } = cell.dataset, value = ofState(columns[column])[action];
         this.put(cell, value, column === "policy" ? value.toFixed(3) : undefined);
       }
-      const share = advantage ? advantage[action] / reach / 2 : policy[action];
-      const bar = row.querySelector(".meter i").style;
-      bar.left = advantage ? `${50 + 100 * Math.min(share, 0)}%` : 0;
-      bar.width = `${100 * Math.abs(share)}%`;
       if (bars) drawBars(row.querySelector("svg"), ofState(columns.bars, bars).subarray(action * bars, (action + 1) * bars));
+      else if (advantage) drawMeter(row.querySelector(".meter i"), 0.5, advantage[action] / reach / 2);
+      else drawMeter(row.querySelector(".meter i"), 0, policy[action]);
       row.classList.toggle("greedy", action === greedy);
       row.classList.toggle("executed", action === columns.action[at]);
       row.classList.toggle("masked", allowed?.[action] === 0);
