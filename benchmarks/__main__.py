@@ -9,6 +9,7 @@ from benchmarks.timing import ROOT, SHARED
 from evalsvc.runtime.hardware import host_facts
 
 OWN_INPUTS = (
+    "own_env",
     "interfaces",
     "train_breakout",
     "service_latency",

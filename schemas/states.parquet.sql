@@ -22,7 +22,8 @@ CREATE TABLE states (
   "return_p95" FLOAT,
   "return_cvar25" FLOAT,
   "distribution" FLOAT[][],
-  "policy" FLOAT[]
+  "policy" FLOAT[],
+  "mask" BOOLEAN[]
 );
 COMMENT ON TABLE states IS 'The columns of RUN_ID.parquet';
 COMMENT ON COLUMN states."run_id" IS 'The evaluation';
@@ -30,12 +31,12 @@ COMMENT ON COLUMN states."episode" IS 'The episode''s place in the run, from 0';
 COMMENT ON COLUMN states."step" IS 'The agent step within the episode, from 0';
 COMMENT ON COLUMN states."action" IS 'The action executed, from 0; its Q is q[action + 1]';
 COMMENT ON COLUMN states."reward" IS 'Raw reward for this step';
-COMMENT ON COLUMN states."value" IS 'V, in reward units; the mean of Q where runs.value_derived';
+COMMENT ON COLUMN states."value" IS 'V, in reward units; the mean of allowed Q where runs.value_derived';
 COMMENT ON COLUMN states."advantage" IS 'Centred advantage by action: q less value; null with no q';
 COMMENT ON COLUMN states."q" IS 'Q by action; null for an agent that has none';
 COMMENT ON COLUMN states."mc_return" IS 'Realised discounted return in training''s units; null where truncation hides the tail or those units are unknown';
 COMMENT ON COLUMN states."raw_advantage" IS 'A dueling stream''s output before centring, else null';
-COMMENT ON COLUMN states."action_gap" IS 'Best Q less second best; with no Q, the same of policy';
+COMMENT ON COLUMN states."action_gap" IS 'Best allowed Q less second best; with no Q, the same of policy';
 COMMENT ON COLUMN states."td_error" IS 'One-step TD error in training''s units';
 COMMENT ON COLUMN states."life_lost" IS 'Whether this step cost a life';
 COMMENT ON COLUMN states."stalled" IS 'Whether this state lies in a stretch where play went nowhere';
@@ -47,3 +48,4 @@ COMMENT ON COLUMN states."return_p95" IS '95th percentile of the executed action
 COMMENT ON COLUMN states."return_cvar25" IS 'Mean of the worst quarter of the executed action''s predicted return; null for a scalar head';
 COMMENT ON COLUMN states."distribution" IS 'By action, the masses on runs.support or the quantiles at runs.taus; kept on request';
 COMMENT ON COLUMN states."policy" IS 'The probability of each action; null for an agent with Q';
+COMMENT ON COLUMN states."mask" IS 'Whether each action was allowed; null unless runs.action_mask';

@@ -48,7 +48,8 @@ CREATE TABLE state_rows (
   "return_p95" FLOAT,
   "return_cvar25" FLOAT,
   "distribution" FLOAT[][],
-  "policy" FLOAT[]
+  "policy" FLOAT[],
+  "mask" BOOLEAN[]
 );
 COMMENT ON TABLE state_rows IS 'The rows behind the view states';
 COMMENT ON COLUMN state_rows."record_number" IS 'The order in which this store took records in';
@@ -56,12 +57,12 @@ COMMENT ON COLUMN state_rows."episode" IS 'The episode''s place in the run, from
 COMMENT ON COLUMN state_rows."step" IS 'The agent step within the episode, from 0';
 COMMENT ON COLUMN state_rows."action" IS 'The action executed, from 0; its Q is q[action + 1]';
 COMMENT ON COLUMN state_rows."reward" IS 'Raw reward for this step';
-COMMENT ON COLUMN state_rows."value" IS 'V, in reward units; the mean of Q where runs.value_derived';
+COMMENT ON COLUMN state_rows."value" IS 'V, in reward units; the mean of allowed Q where runs.value_derived';
 COMMENT ON COLUMN state_rows."advantage" IS 'Centred advantage by action: q less value; null with no q';
 COMMENT ON COLUMN state_rows."q" IS 'Q by action; null for an agent that has none';
 COMMENT ON COLUMN state_rows."mc_return" IS 'Realised discounted return in training''s units; null where truncation hides the tail or those units are unknown';
 COMMENT ON COLUMN state_rows."raw_advantage" IS 'A dueling stream''s output before centring, else null';
-COMMENT ON COLUMN state_rows."action_gap" IS 'Best Q less second best; with no Q, the same of policy';
+COMMENT ON COLUMN state_rows."action_gap" IS 'Best allowed Q less second best; with no Q, the same of policy';
 COMMENT ON COLUMN state_rows."td_error" IS 'One-step TD error in training''s units';
 COMMENT ON COLUMN state_rows."life_lost" IS 'Whether this step cost a life';
 COMMENT ON COLUMN state_rows."stalled" IS 'Whether this state lies in a stretch where play went nowhere';
@@ -73,6 +74,7 @@ COMMENT ON COLUMN state_rows."return_p95" IS '95th percentile of the executed ac
 COMMENT ON COLUMN state_rows."return_cvar25" IS 'Mean of the worst quarter of the executed action''s predicted return; null for a scalar head';
 COMMENT ON COLUMN state_rows."distribution" IS 'By action, the masses on runs.support or the quantiles at runs.taus; kept on request';
 COMMENT ON COLUMN state_rows."policy" IS 'The probability of each action; null for an agent with Q';
+COMMENT ON COLUMN state_rows."mask" IS 'Whether each action was allowed; null unless runs.action_mask';
 
 CREATE TABLE runs (
   "run_id" VARCHAR,
@@ -572,7 +574,8 @@ CREATE OR REPLACE VIEW states AS SELECT
   "return_p95",
   "return_cvar25",
   "distribution",
-  "policy"
+  "policy",
+  "mask"
 FROM state_rows
 JOIN (SELECT record_number, record_id AS run_id FROM records) USING (record_number);
 COMMENT ON VIEW states IS 'One state of an episode, and what the agent made of it';
@@ -581,12 +584,12 @@ COMMENT ON COLUMN states."episode" IS 'The episode''s place in the run, from 0';
 COMMENT ON COLUMN states."step" IS 'The agent step within the episode, from 0';
 COMMENT ON COLUMN states."action" IS 'The action executed, from 0; its Q is q[action + 1]';
 COMMENT ON COLUMN states."reward" IS 'Raw reward for this step';
-COMMENT ON COLUMN states."value" IS 'V, in reward units; the mean of Q where runs.value_derived';
+COMMENT ON COLUMN states."value" IS 'V, in reward units; the mean of allowed Q where runs.value_derived';
 COMMENT ON COLUMN states."advantage" IS 'Centred advantage by action: q less value; null with no q';
 COMMENT ON COLUMN states."q" IS 'Q by action; null for an agent that has none';
 COMMENT ON COLUMN states."mc_return" IS 'Realised discounted return in training''s units; null where truncation hides the tail or those units are unknown';
 COMMENT ON COLUMN states."raw_advantage" IS 'A dueling stream''s output before centring, else null';
-COMMENT ON COLUMN states."action_gap" IS 'Best Q less second best; with no Q, the same of policy';
+COMMENT ON COLUMN states."action_gap" IS 'Best allowed Q less second best; with no Q, the same of policy';
 COMMENT ON COLUMN states."td_error" IS 'One-step TD error in training''s units';
 COMMENT ON COLUMN states."life_lost" IS 'Whether this step cost a life';
 COMMENT ON COLUMN states."stalled" IS 'Whether this state lies in a stretch where play went nowhere';
@@ -598,3 +601,4 @@ COMMENT ON COLUMN states."return_p95" IS '95th percentile of the executed action
 COMMENT ON COLUMN states."return_cvar25" IS 'Mean of the worst quarter of the executed action''s predicted return; null for a scalar head';
 COMMENT ON COLUMN states."distribution" IS 'By action, the masses on runs.support or the quantiles at runs.taus; kept on request';
 COMMENT ON COLUMN states."policy" IS 'The probability of each action; null for an agent with Q';
+COMMENT ON COLUMN states."mask" IS 'Whether each action was allowed; null unless runs.action_mask';

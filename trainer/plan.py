@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalsvc_trainer.own_env import check_games, describe, own_preset
 from evalsvc_trainer.presets import known_algorithm, resolve_settings
 from evalsvc_trainer.run_folder import Manifest
 from evalsvc_trainer.settings import DeepSettings, RunSettings, TabularSettings
 
-from evalsvc.envs.catalog import describe_env
-from evalsvc.envs.protocols import resolve_protocol
+from evalsvc.envs.catalog import import_watched
+from evalsvc.envs.protocols import protocol_on
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.atari import Pixels
+from evalsvc.spec.env_kwargs import kwargs_texts
 from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.options import split_env
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
 
@@ -32,6 +35,7 @@ class Plan:
     """The names of the settings that did not come from a preset."""
     protocol: Protocol
     info: EnvInfo
+    env_module: str | None = None
 
     @property
     def facts(self) -> TrainingFacts:
@@ -48,16 +52,26 @@ class Plan:
         rules = self.protocol.atari.model_dump(exclude={"game"}) if self.protocol.atari else {}
         return self.settings.play.overridden_by(PlaySettings(**rules))
 
+    @property
+    def env(self) -> str:
+        """As a command names it."""
+        return ":".join(filter(None, (self.env_module, self.settings.env)))
+
     def manifest(self) -> Manifest:
         settings = self.settings.model_dump(mode="json")
-        return Manifest(settings=settings, stated={key: settings[key] for key in self.stated})
+        return Manifest(
+            settings=settings, stated={key: settings[key] for key in self.stated if key in settings}
+        )
 
     def arguments(self) -> list[str]:
         """Those of `evalsvc train` that state this plan."""
         settings = self.settings.model_dump(mode="json")
+        settings["env"] = self.env
         words = [word for flag in FLAGS for word in (f"--{flag}", str(settings[flag]))]
+        for text in kwargs_texts(settings.pop("env_kwargs", {})):
+            words += ["--env-kwarg", text]
         for key in self.stated:
-            if key not in FLAGS and settings[key] is not None:
+            if key not in FLAGS and settings.get(key) is not None:
                 words += ["--set", f"{key}={json.dumps(settings[key], separators=(',', ':'))}"]
         return words
 
@@ -87,7 +101,9 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Plan:
     """With `resumed`, the run keeps its saved settings, and those stated must agree with them."""
-    given = respelled(stated)
+    given = split_env(respelled(stated))
+    if module := given.pop("env_module", None):
+        import_watched(module)
     if resumed:
         given = resumed.settings | dict(item for item in given.items() if item not in AUTOMATIC)
     if missing := [f"--{flag}" for flag in FLAGS[:3] if flag not in given]:
@@ -96,15 +112,24 @@ def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Pla
             "evalsvc train --env CartPole-v1 --algo dqn --steps 60000 --out runs/cartpole"
         )
     core = {flag: given[flag] for flag in FLAGS[:3]} | {"algo": known_algorithm(given["algo"])}
+    core |= {key: given[key] for key in ("env_kwargs", "step_timeout") if key in given}
     run = RunSettings.checked(core, "Training")
-    standard = resolve_protocol(run.play, Pixels())
-    run = run.model_copy(update={"env": standard.env_id})
-    settings = resolve_settings(given, run, atari=standard.atari is not None)
+    info = describe(run.play, run.step_timeout)
+    standard = protocol_on(info, run.play, Pixels())
+    kwargs = run.env_kwargs if standard.atari else standard.env_kwargs
+    run = run.model_copy(update={"env": standard.env_id, "env_kwargs": kwargs})
+    found = own_preset(standard, info, run.step_timeout) if standard.own_env else {}
+    settings = resolve_settings(given, run, atari=standard.atari is not None, found=found)
+    if isinstance(settings, DeepSettings):
+        check_games(settings.games, found)
+    if info.atari:  # whose settings can change its actions and its limit
+        info = describe(settings.play, run.step_timeout)
     plan = Plan(
         settings,
         tuple(resumed.stated if resumed else given),
-        resolve_protocol(settings.play, Pixels()),
-        describe_env(settings.play, Pixels()),
+        protocol_on(info, settings.play, Pixels()),
+        info,
+        module,
     )
     if resumed and (changes := changed_settings(resumed.settings, plan.manifest().settings)):
         raise BadInput(
@@ -114,11 +139,18 @@ def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Pla
     return plan
 
 
+def _is_optional(key: str) -> bool:
+    """At its default, such a setting is in no file."""
+    return key.removeprefix("evaluate.") in ("env_kwargs", "action_mask")
+
+
 def changed_settings(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> str:
     """In words; empty if `asked` describes the saved run."""
     changes = [
         f"{key} was {value} and is now {asked.get(key)}"
-        for key, value in saved.items()
-        if asked.get(key) != value and (key, asked.get(key)) not in AUTOMATIC
+        for key, value in (dict.fromkeys(filter(_is_optional, asked)) | dict(saved)).items()
+        if asked.get(key) != value
+        and (key, asked.get(key)) not in AUTOMATIC
+        and key != "step_timeout"
     ]
     return "; ".join(changes[:5])

@@ -98,16 +98,23 @@ def known_algorithm(name: object) -> str:
 
 
 def resolve_settings(
-    stated: Mapping[str, Any], run: RunSettings, *, atari: bool
+    stated: Mapping[str, Any], run: RunSettings, *, atari: bool, found: Preset
 ) -> DeepSettings | TabularSettings:
-    """The task's preset, then the algorithm's, then what was stated; `run` is its checked core."""
+    """The task's preset, then the algorithm's, then what was stated; `run` is its checked core.
+
+    `found` stands in for the preset of a task that has none.
+    """
     task = run.env.rpartition("-v")[0]
-    own = ALGORITHMS[run.algo] | dict(stated) | {"algo": run.algo, "env": run.env}
+    own = (
+        ALGORITHMS[run.algo]
+        | dict(stated)
+        | {"algo": run.algo, "env": run.env, "env_kwargs": run.env_kwargs}
+    )
     source = f"Settings of {run.algo}"
     exploration = {"epsilon_steps": max(run.steps // 5, 1)}
     if run.algo in TABULAR_ALGORITHMS:
         return TabularSettings.checked(exploration | _TABULAR_TASKS.get(task, {}) | own, source)
-    preset = _atari(run.steps) if atari else exploration | _VECTORS | _VECTOR_TASKS.get(task, {})
+    preset = _atari(run.steps) if atari else exploration | _VECTORS | _VECTOR_TASKS.get(task, found)
     if atari and str(own.get("torso")).lower() in ("small", "data-efficient"):
         preset["hidden"] = (256,)
     if task == "CartPole" and str(own.get("head")).lower() == "implicit":

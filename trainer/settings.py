@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from evalsvc.spec.atari import NoopMax
-from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount
+from evalsvc.spec.base import AnyCase, Frozen, Probability, StepCount, added
+from evalsvc.spec.env_kwargs import EnvKwargs
 from evalsvc.spec.network import Centring, HeadKind
 from evalsvc.spec.protocol import EnvId, PlaySettings
 
@@ -28,6 +29,9 @@ class RunSettings(Frozen):
     """What deep and tabular learners have in common."""
 
     env: EnvId
+    env_kwargs: EnvKwargs = added({})
+    action_mask: bool = added(False, "Explore and bootstrap among the allowed actions only")
+    step_timeout: PositiveFloat = added(60.0, "Seconds for one step of your own environment")
     algo: str
     name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,59}$"), AnyCase] | None = Field(
         None, description="Recorded as the algorithm, so that an ablation is not pooled with it"

@@ -12,16 +12,19 @@ from numpy.typing import NDArray
 from evalsvc.envs.tabular import PROBLEMS, Doubles
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.episode import Flags
 from evalsvc.spec.network import Layer, Network
 from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.signature import only_allowed
 from evalsvc.system.errors import BadInput
 
 ROUND_STEPS = 100
 Indices = NDArray[np.int64]
 
 
-def greedy(values: Doubles, rng: np.random.Generator) -> Indices:
-    """The best of each row of [rows, actions], with ties broken at random."""
+def greedy(values: Doubles, rng: np.random.Generator, mask: Flags | None = None) -> Indices:
+    """The best allowed of each row of [rows, actions], with ties broken at random."""
+    values = only_allowed(values, mask)
     best = values == values.max(axis=1, keepdims=True)
     choices: Indices = (best + rng.random(values.shape)).argmax(axis=1)
     return choices
@@ -53,7 +56,7 @@ class TabularQ:
         self.tables = np.zeros((1 + settings.double, states, actions))
         self._updates = np.zeros_like(self.tables)
         self._visits = np.zeros(states)
-        self._episode = TrainingEpisode(protocol)
+        self._episode = TrainingEpisode(protocol, info.maker)
         self._episode.reset(draw_seed(*round_generators(settings.seed, -1, 1)))
 
     def play_round(self, start: int, limit: int) -> Round:
@@ -62,13 +65,14 @@ class TabularQ:
         (rng,) = round_generators(settings.seed, start, 1)
         scores, totals = [], np.zeros(2)
         for step in range(start, end):
-            state = int(episode.game.observation)
+            state = self._state()
             action, reward, terminated, truncated, *_ = episode.step(self._choose(state, step, rng))
-            experience = (state, action, reward, int(episode.game.observation), terminated)
+            experience = (state, action, reward, self._state(), terminated)
             if settings.synchronous:
                 totals += self._update(rng, *self._every_transition(rng))
             else:
-                totals += self._update(rng, *map(np.atleast_1d, experience))
+                mask = episode.mask(terminated or truncated) if settings.action_mask else None
+                totals += self._update(rng, *map(np.atleast_1d, experience), mask=mask)
             if terminated or truncated:
                 scores.append(episode.score)
                 episode.reset(draw_seed(rng))
@@ -94,14 +98,19 @@ class TabularQ:
         self.tables, self._updates, self._visits = (a.numpy().copy() for a in state["arrays"])
         self._episode.restore(state["episode"])
 
+    def _state(self) -> int:
+        return int(self._episode.game.observation) - self._network.observation.first
+
     def _choose(self, state: int, step: int, rng: np.random.Generator) -> int:
         self._visits[state] += 1
         epsilon = (
             self.settings.epsilon_at(step) / self._visits[state] ** self.settings.epsilon_power
         )
+        mask = self._episode.mask() if self.settings.action_mask else None
         if rng.random() < epsilon:
-            return int(rng.integers(self._network.actions))
-        return int(greedy(self.tables[:, [state]].sum(axis=0), rng)[0])
+            allowed = np.arange(self._network.actions) if mask is None else np.flatnonzero(mask)
+            return int(allowed[rng.integers(len(allowed))])
+        return int(greedy(self.tables[:, [state]].sum(axis=0), rng, mask)[0])
 
     def _every_transition(self, rng: np.random.Generator) -> tuple[NDArray[Any], ...]:
         problem = PROBLEMS[self._env_id]()
@@ -117,13 +126,15 @@ class TabularQ:
         rewards: Doubles,
         next_states: Indices,
         terminal: NDArray[np.bool_],
+        *,
+        mask: Flags | None = None,
     ) -> tuple[float, float]:
         """Move one table towards its targets; return the loss and the mean Q."""
         settings = self.settings
         learning = int(rng.integers(len(self.tables)))
         chooser, scorer = self.tables[learning], self.tables[learning - 1]  # the same, if only one
         distinct, place = np.unique(next_states, return_inverse=True)
-        next_values = scorer[distinct, greedy(chooser[distinct], rng)][place]
+        next_values = scorer[distinct, greedy(chooser[distinct], rng, mask)][place]
         if settings.reward_clip:
             rewards = rewards.clip(-1, 1)
         q = chooser[states, actions]

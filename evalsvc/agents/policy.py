@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.protocol import Protocol
-from evalsvc.spec.signature import MAIN_GRAPH, Arrays, Signature
+from evalsvc.spec.signature import MAIN_GRAPH, Arrays, Signature, only_allowed
 
 EXPLORATION_STREAM, NOISE_STREAM, SAMPLE_STREAM = 1, 2, 3
 Choice = tuple[NDArray[np.intp], Arrays]
@@ -81,6 +81,4 @@ class Policy(ABC):
 
 def best_allowed(preferences: NDArray[np.floating], inputs: Arrays) -> NDArray[np.intp]:
     """The first of the most preferred actions that the mask, if any, allows."""
-    if "mask" in inputs:
-        preferences = np.where(inputs["mask"], preferences, -np.inf)
-    return np.asarray(preferences.argmax(axis=1))
+    return np.asarray(only_allowed(preferences, inputs.get("mask")).argmax(axis=1))

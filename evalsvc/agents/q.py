@@ -24,6 +24,15 @@ class QPolicy(Policy):
         worth = cvar(outputs["distribution"], self.signature.head, alpha) if alpha else outputs["q"]
         return best_allowed(worth, inputs), outputs
 
+    async def outputs(self, model: Model, inputs: Arrays) -> Arrays:
+        """Where V is the mean of Q, it is the mean over the allowed actions."""
+        outputs = await super().outputs(model, inputs)
+        if "mask" not in inputs or "raw_advantage" in outputs:
+            return outputs
+        q, mask = outputs["q"], inputs["mask"]
+        value = q.mean(axis=1, dtype=np.float64, keepdims=True, where=mask).astype(np.float32)
+        return outputs | {"value": value, "advantage": q - value}
+
     def observe(self, state: PolicyState, action: int, reward: float) -> None:
         self._draw_noise(state)
 

@@ -11,9 +11,9 @@ from evalsvc.spec.network import Head
 
 
 def action_gaps(preferences: Floats) -> Floats:
-    """The best less the second best, [T]; 0 where there is one action."""
+    """The best less the second best, [T]; 0 where only one action is allowed."""
     top = np.sort(preferences, axis=1)[:, -2:]
-    return np.asarray(top[:, -1] - top[:, 0])
+    return np.asarray(np.where(np.isinf(top[:, 0]), 0, top[:, -1] - top[:, 0]))
 
 
 def analyse(
@@ -27,7 +27,7 @@ def analyse(
         mc_return=returns,
         stalled=stalled,
         in_gap=~np.isnan(returns + episode.value) & ~stalled,
-        action_gap=action_gaps(episode.preferences),
+        action_gap=action_gaps(episode.allowed_preferences),
         td_error=td_errors(episode, facts),
         return_summary=None if taken is None else summarise(taken, head),
     )

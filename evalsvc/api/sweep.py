@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.checkpoints.find import find_checkpoints
+from evalsvc.checkpoints.hub import fetched
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import Source
 from evalsvc.evaluation.record import record
@@ -21,7 +22,7 @@ MAX_POINTS = 1000
 
 
 def sweep(
-    sources: Source | list[str | Path] | tuple[str | Path, ...],
+    sources: "Source | list[str | Path] | tuple[str | Path, ...]",
     grid: Mapping[str, Iterable[Any]],
     *,
     progress: Callable[[Progress], None] | None = None,
@@ -48,7 +49,7 @@ def sweep(
     ]
     agents: list[Any] = [*sources] if isinstance(sources, list | tuple) else [sources]
     if all(isinstance(one, str | Path) for one in agents):
-        agents = list(find_checkpoints([*map(Path, agents)]))
+        agents = list(find_checkpoints([Path(fetched(one)) for one in agents]))
     store = Store(settings.db, settings.evidence)
     with open_pool(settings, progress) as pool:
         rows = [_row(agent, point, grid, store, pool) for agent in agents for point in points]

@@ -11,6 +11,7 @@ from evalsvc.system.errors import BadInput
 
 _DARKEST_PIXELS = 64
 """An image with nothing brighter than this more likely holds codes or counts than pixels."""
+_SAMPLED_STEPS = 20
 
 
 def check_settled(
@@ -51,9 +52,9 @@ def check_pixels(
 ) -> None:
     """Standard divides an image by 255, which is wrong for a grid of small codes."""
     stated = reading.stated().keys() & SCALING_KEYS or isinstance(contents.body, Weights)
-    if stated or env.largest_entry is None or agent.observation.divisor != (255,):
+    if stated or env.largest_entries is None or agent.observation.divisor != (255,):
         return
-    if (largest := env.largest_entry()) >= _DARKEST_PIXELS:
+    if (largest := env.largest_entries(_SAMPLED_STEPS).max()) >= _DARKEST_PIXELS:
         return
     raise Undecided(
         f"the uint8 observations of {reading.env} run from 0 to {largest}, so they may be codes "

@@ -6,19 +6,22 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, reduce
+from itertools import chain, count, islice
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from evalsvc.envs.atari.actions import action_set
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.identity import Parts, identify, is_stock, parts_of
 from evalsvc.envs.maker import EnvMaker
-from evalsvc.envs.open_env import Env, observation_of, open_env, step_limit
+from evalsvc.envs.open_env import Env, open_env, step_limit
 from evalsvc.envs.protocols import FRAME_SKIP, resolve_protocol
 from evalsvc.envs.registry import current_env_id, env_spec, import_env_module
+from evalsvc.envs.spaces import observation_of
 from evalsvc.envs.watched import Run, making, run_watched
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
@@ -29,7 +32,6 @@ from evalsvc.system.user_code import Code, running
 
 __all__ = ["current_env_id", "describe_env", "import_watched"]
 
-SAMPLED_STEPS = 20
 ACTION_NAMES = {
     "Acrobot": ("TORQUE -1", "TORQUE 0", "TORQUE +1"),
     "CartPole": ("LEFT", "RIGHT"),
@@ -83,10 +85,10 @@ def _describe_stock(env_id: str) -> EnvInfo:
 
 def _describe_own(name: str, source: Any, kwargs: dict[str, Any], run: Run) -> EnvInfo:
     maker = EnvMaker(source, kwargs)
-    info: EnvInfo
-    info, parts = run(partial(_make_and_describe, name, maker))
-    largest = partial(run, partial(_largest_entry, maker))
-    return replace(info, identity=identify(source, parts), maker=maker, largest_entry=largest)
+    made: tuple[EnvInfo, Parts] = run(partial(_make_and_describe, name, maker))
+    info, parts = made
+    largest = partial(_sampled, run, maker)
+    return replace(info, identity=identify(source, parts), maker=maker, largest_entries=largest)
 
 
 def _make_and_describe(name: str, maker: EnvMaker) -> tuple[EnvInfo, Parts]:
@@ -96,9 +98,14 @@ def _make_and_describe(name: str, maker: EnvMaker) -> tuple[EnvInfo, Parts]:
         return _describe(name, env), parts_of(env)
 
 
-def _largest_entry(maker: EnvMaker) -> int:
-    with closing(GymGame(maker, SAMPLED_STEPS, users_own=True)) as game:
-        return max(int(np.max(game.observation)) for _ in game.random_play(0))
+def _largest_entries(maker: EnvMaker, steps: int) -> NDArray[Any]:
+    with closing(GymGame(maker, steps, users_own=True)) as game:
+        played = islice(chain.from_iterable(map(game.random_play, count())), steps)
+        return np.asarray(reduce(np.fmax, (np.abs(game.observation) for _ in played)))
+
+
+def _sampled(run: Run, maker: EnvMaker, steps: int) -> Any:
+    return run(partial(_largest_entries, maker, steps))
 
 
 def _describe(name: str, env: Env) -> EnvInfo:

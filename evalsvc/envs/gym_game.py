@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from evalsvc.envs.game import Step, digest, episode_fault
 from evalsvc.envs.global_random import seed_global_generators
-from evalsvc.envs.open_env import Env, observation_of
+from evalsvc.envs.open_env import Env
+from evalsvc.envs.spaces import mask_part, observation_of, reader
 from evalsvc.envs.whole_game import layers
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.signature import Arrays
@@ -99,6 +100,8 @@ class GymGame:
             mask = self._info.get("action_mask")
             if mask is None and self._ask_for_mask:
                 mask = self._ask_for_mask()
+            if mask is None and self._mask_part:
+                mask = self.observation[self._mask_part.columns]
             return None if mask is None else np.array(mask, np.bool_).reshape(self._actions)
         except Exception as error:
             raise self._fault(error, self._steps - 1) from error
@@ -131,10 +134,12 @@ class GymGame:
     def _open(self) -> None:
         self._env = env = self._build()
         self._is_open = True
-        seen = observation_of(env.observation_space)
-        self._dtype, self._shape = np.dtype(seen.dtype), seen.shape
+        if not hasattr(self, "layout"):
+            self.layout = observation_of(env.observation_space)
+            self._read = reader(self.layout)
         self._first_action = int(getattr(env.action_space, "start", 0))
         self._actions = int(getattr(env.action_space, "n", 0))
+        self._mask_part = mask_part(self.layout, self._actions)
         self._ask_for_mask: Callable[[], Any] | None = None
         with suppress(AttributeError):
             self._ask_for_mask = env.get_wrapper_attr("action_masks")
@@ -142,10 +147,7 @@ class GymGame:
             _lift_time_limits(env)
 
     def _see(self, observation: Any) -> None:
-        self.inputs["observation"] = self.observation = np.asarray(observation, self._dtype, "C")
-        if self.observation.shape != self._shape:
-            found = list(self.observation.shape)
-            raise ValueError(f"its observation has shape {found}, not {list(self._shape)}")
+        self.inputs["observation"] = self.observation = self._read(observation)
 
     def _fault(self, error: BaseException, step: int) -> EvalsvcError:
         if isinstance(error, EvalsvcError | MemoryError):

@@ -6,15 +6,13 @@ from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from evalsvc.envs.whole_game import Env, layers, whole_game
-from evalsvc.spec.network import Observation
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code, code_name, load_code, running
 
-__all__ = ["Env", "observation_of", "open_env", "step_limit"]
+__all__ = ["Env", "open_env", "step_limit"]
 
 NO_BOX2D = (
     "Box2D is missing; it has no wheel for Python 3.14 or Linux on ARM. Install SWIG and a C++ "
@@ -52,19 +50,6 @@ def _registered(spec: EnvSpec, kwargs: Mapping[str, Any], render: bool) -> Env:
     except (gym.error.Error, ImportError) as error:
         cause = NO_BOX2D if "Box2D is not installed" in str(error) else error
         raise BadInput(f"Cannot make {spec.id}: {cause}") from None
-
-
-def observation_of(space: gym.Space[Any]) -> Observation:
-    if isinstance(space, gym.spaces.Discrete):
-        return Observation(shape=(), dtype="int64", one_hot=int(space.start + space.n))
-    if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
-        return Observation(
-            shape=space.shape, dtype="uint8" if space.dtype == np.uint8 else "float32"
-        )
-    raise BadInput(
-        f"Observations of {space} are neither one array nor one index. "
-        "Wrap the environment as in training, and name it with --env-factory MODULE:FACTORY."
-    )
 
 
 def step_limit(env: Env) -> int | None:

@@ -10,6 +10,7 @@ from evalsvc.envs.registry import env_spec, is_atari, without_ram
 from evalsvc.spec.atari import AtariRules, Pixels
 from evalsvc.spec.base import MAX_STEPS
 from evalsvc.spec.env_kwargs import check_plain
+from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
@@ -98,6 +99,16 @@ def resolve_protocol(
         env_factory=env_factory,
         env_kwargs=dict(sorted(kwargs.items())),
     )
+
+
+def protocol_on(
+    env: EnvInfo, play: PlaySettings, pixels: Pixels, env_factory: str | None = None
+) -> Protocol:
+    """With what only making the environment shows: its own time limit, and its identity."""
+    caps = [cap for cap in (play.max_steps, env.step_limit) if cap]
+    play = play.model_copy(update={"max_steps": min([*caps, MAX_STEPS]) if caps else None})
+    protocol = resolve_protocol(play, pixels, env_factory)
+    return protocol.model_copy(update={"env_identity": env.identity})
 
 
 def _time_limit(spec: EnvSpec, kwargs: dict[str, Any]) -> int | None:

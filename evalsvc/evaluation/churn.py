@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from evalsvc.agents.policy import best_allowed
 from evalsvc.checkpoints.formats.detect import checkpoint_sha256
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.spec.signature import Arrays, preferences
@@ -42,7 +43,7 @@ def churn(prepared: PreparedAgent, store: Store, states: Arrays) -> dict[str, An
         replaced = newest_there and path == checkpoint.path
         if earlier.is_file() and (replaced or _lies_beside(checkpoint_id, path, checkpoint.path)):
             then, now = (
-                preferences(prepared.pool.infer(rollout, states)).argmax(axis=1)
+                best_allowed(preferences(prepared.pool.infer(rollout, states)), states)
                 for rollout in (replace(prepared.rollout, model=earlier), prepared.rollout)
             )
             return {

@@ -31,7 +31,7 @@ FOLLOWED_STEPS = 2000
 
 def measure_parity(prepared: PreparedAgent, states: Arrays, reference: Arrays, seed: int) -> Parity:
     """Raises an error where the model is further from the reference than rounding explains."""
-    outputs, body = infer(prepared, states), prepared.agent.body
+    outputs, body, mask = infer(prepared, states), prepared.agent.body, states.get("mask")
     _refuse_disagreement(prepared, states, outputs, reference)
     if isinstance(body, Weights) and body.network.memory_size:
         [episode] = episodes(prepared, [seed])
@@ -39,12 +39,14 @@ def measure_parity(prepared: PreparedAgent, states: Arrays, reference: Arrays, s
         played = take(_recorded(episode), slice(batch_length(along)))
         played = {name: array for name, array in played.items() if name in outputs}
         outputs, reference = concatenate([played, outputs]), concatenate([along, reference])
+        if mask is not None and episode.mask is not None:
+            mask = np.concatenate([episode.mask[: batch_length(along)], mask])
     types = compute_type(
         prepared.model.precision,
         prepared.rollout.model.read_bytes(),
         lambda: prepared.pool.call("optimised", prepared.rollout),
     )
-    return check_parity(prepared.agent, reference, outputs, types)
+    return check_parity(prepared.agent, reference, outputs, types, mask)
 
 
 def check_export(prepared: PreparedAgent, seeds: Sequence[int]) -> None:
@@ -62,7 +64,7 @@ def parity_against(prepared: PreparedAgent, run: Run, reference: Agent) -> Parit
             f"Of {prepared.name} and {reference.checkpoint.path}, one gives Q and the other a "
             "policy, so neither is the other's reference. Compare their scores instead."
         )
-    return check_parity(reference, expected, outputs, run.parity.compute_type)
+    return check_parity(reference, expected, outputs, run.parity.compute_type, states.get("mask"))
 
 
 def measure_latency_ms(prepared: PreparedAgent, states: Arrays) -> tuple[float, float]:

@@ -28,7 +28,12 @@ def fixed_states(prepared: PreparedAgent) -> Arrays:
     game, state_bytes = _game(prepared), prepared.rollout.signature.state_bytes
     count = rows_within(FIXED_BYTES, state_bytes, FIXED_STATES)
     steps = itertools.islice(_play(game, prepared), 0, count * STATE_EVERY, STATE_EVERY)
-    return stack([{name: array.copy() for name, array in game.inputs.items()} for _ in steps])
+    states = []
+    for _ in steps:
+        states.append({name: array.copy() for name, array in game.inputs.items()})
+        if prepared.protocol.action_mask and (mask := game.mask()) is not None:
+            states[-1]["mask"] = mask
+    return stack(states)
 
 
 @prints_to_stderr()

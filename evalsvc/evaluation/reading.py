@@ -5,13 +5,12 @@ from pathlib import Path
 
 from evalsvc.checkpoints.load import load_agent
 from evalsvc.envs.catalog import describe_env, import_watched
-from evalsvc.envs.protocols import named_protocol, resolve_protocol
+from evalsvc.envs.protocols import named_protocol, protocol_on
 from evalsvc.envs.watched import run_watched
 from evalsvc.evaluation.prepared import Source
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.agent import Agent
 from evalsvc.spec.atari import Pixels
-from evalsvc.spec.base import MAX_STEPS
 from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
@@ -60,8 +59,6 @@ def protocol_and_env(
 ) -> tuple[Protocol, EnvInfo]:
     play, factory = play_settings(agent.play, options), options.env_factory
     env = (describe or Describer(options))(play, agent.pixels)
-    caps = [cap for cap in (play.max_steps, env.step_limit) if cap]
-    play = play.model_copy(update={"max_steps": min([*caps, MAX_STEPS]) if caps else None})
     if agent.play.simulations is None:  # every planner's reader states them
         if play.simulations:
             raise BadInput(
@@ -69,14 +66,14 @@ def protocol_and_env(
                 "Leave it out."
             )
         play = play.model_copy(update={"simulations": None})
-    protocol = resolve_protocol(play, agent.pixels, code_name(factory) if factory else None)
+    protocol = protocol_on(env, play, agent.pixels, code_name(factory) if factory else None)
     names = env.action_names
     if len(names) != agent.actions:
         raise BadInput(
             f"{agent.checkpoint.path} has {agent.actions} actions, but under this protocol "
             f"{protocol.env_id} has {len(names)}. Check the protocol's env and full_action_space."
         )
-    return protocol.model_copy(update={"env_identity": env.identity}), env
+    return protocol, env
 
 
 def _named(options: EvaluateOptions) -> PlaySettings:

@@ -5,6 +5,8 @@ milliseconds, where torch's exporter takes seconds.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,13 +14,19 @@ from evalsvc.export.builder import Builder
 from evalsvc.export.layers import LayerWriter
 from evalsvc.export.proto import TensorProto
 from evalsvc.spec.agent import Weights
-from evalsvc.spec.network import Layer, Observation, skipped_from
+from evalsvc.spec.network import Layer, Observation, Part, encoder_name, skipped_from
 
 
-def scale_input(graph: Builder, x: str, spec: Observation) -> str:
+def scale_input(
+    graph: Builder, x: str, spec: Observation, encode: Callable[[str, str], str] = lambda _, x: x
+) -> str:
     """From the observation as the game gives it to the first layer's input."""
     if spec.one_hot:
-        return _one_hot(graph, x, spec.one_hot)
+        return _one_hot(graph, x, spec.one_hot, spec.first)
+    if spec.parts:
+        each = [scale_input(graph, _values_of(graph, x, part), part.seen) for part in spec.parts]
+        encoded = [encode(encoder_name(number), one) for number, one in enumerate(each)]
+        x = graph.op("Concat", *(graph.op("Flatten", one) for one in encoded), axis=1)
     if spec.dtype != "float32":
         x = graph.op("Cast", x, to=TensorProto.FLOAT)
     if spec.offset != (0.0,):
@@ -30,8 +38,17 @@ def scale_input(graph: Builder, x: str, spec: Observation) -> str:
     return graph.op("Transpose", x, perm=(0, 3, 1, 2)) if spec.channels_last else x
 
 
-def _one_hot(graph: Builder, index: str, size: int) -> str:
-    choices = graph.integers(*range(size))
+def _values_of(graph: Builder, packed: str, part: Part) -> str:
+    x = graph.columns(packed, part.columns.start, part.columns.stop)
+    if not part.choices:
+        return graph.reshape(x, *part.seen.shape or (1,))
+    entries, codes = part.one_hot_columns()
+    x = graph.op("Gather", x, graph.integers(*entries), axis=1)
+    return graph.op("Cast", graph.op("Equal", x, graph.constant(codes)), to=TensorProto.FLOAT)
+
+
+def _one_hot(graph: Builder, index: str, size: int, first: int = 0) -> str:
+    choices = graph.integers(*range(first, first + size))
     return graph.op(
         "Cast", graph.op("Equal", graph.reshape(index, 1), choices), to=TensorProto.FLOAT
     )
@@ -75,7 +92,8 @@ class NetworkWriter(LayerWriter):
         if spec.takes_previous:
             graph.input("previous_action", "int64", ())
             graph.input("previous_reward", "float32", (1,))
-        x = self._through("torso", scale_input(graph, x, spec.observation), noise)
+        x = scale_input(graph, x, spec.observation, partial(self._through, noise=noise))
+        x = self._through("torso", x, noise)
         if spec.head.kind == "implicit":
             x = self._once_per_tau(x, math.prod(spec.feature_shape), self._tau_embedding())
             ones = np.ones((spec.head.atoms, 1))
@@ -156,7 +174,7 @@ class NetworkWriter(LayerWriter):
         return graph.reshape(product, width)
 
     def _through(self, part: str, x: str, noise: str | None) -> str:
-        flat = part != "torso" and self._spec.head.kind == "implicit"
+        flat = part.endswith("stream") and self._spec.head.kind == "implicit"
         unactivated: dict[str, str] = {}
         for prefix, layer, shape in self._spec.layers():
             if prefix.startswith(part):

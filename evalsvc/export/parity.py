@@ -10,9 +10,18 @@ import numpy as np
 from evalsvc.analysis.states import action_gaps
 from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.agent import Agent, OnnxGraph, Weights
+from evalsvc.spec.episode import Flags
 from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.results.measurements import Parity, Precision
-from evalsvc.spec.signature import Arrays, concatenate, preferences, rows_within, split, stack
+from evalsvc.spec.signature import (
+    Arrays,
+    concatenate,
+    only_allowed,
+    preferences,
+    rows_within,
+    split,
+    stack,
+)
 
 if TYPE_CHECKING:
     from evalsvc.networks.muzero import MuZeroModule
@@ -102,12 +111,15 @@ def disagreement(found: Arrays, expected: Arrays, precision: Precision) -> str |
     return None
 
 
-def check_parity(agent: Agent, reference: Arrays, outputs: Arrays, compute_type: str) -> Parity:
+def check_parity(
+    agent: Agent, reference: Arrays, outputs: Arrays, compute_type: str, mask: Flags | None = None
+) -> Parity:
     wide = {name: array.astype(np.float64) for name, array in outputs.items()}
     shared = [name for name in reference if name in wide]
     errors = np.hstack([np.abs(wide[name] - reference[name]) for name in shared])
     # By value rather than by index, so that an exact tie is no disagreement.
-    worth, chosen = preferences(reference), preferences(wide).argmax(axis=1)
+    worth, played = (only_allowed(preferences(one), mask) for one in (reference, wide))
+    chosen = played.argmax(axis=1)
     given_up = worth.max(axis=1) - worth[np.arange(len(worth)), chosen]
     rebuilt = np.abs(wide["value"] + wide["advantage"] - wide["q"]) if "q" in wide else None
     return Parity(

@@ -1,7 +1,9 @@
 """A described network as a torch module: what the trainer trains and parity trusts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import torch
@@ -9,14 +11,24 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evalsvc.networks.layers import Block
+from evalsvc.networks.parts import values_of
 from evalsvc.spec.agent import Weights
-from evalsvc.spec.network import Centring, Network, Observation
+from evalsvc.spec.network import Centring, Network, Observation, encoder_name
 
 
-def scale_observations(observations: Tensor, spec: Observation, dtype: torch.dtype) -> Tensor:
+def scale_observations(
+    observations: Tensor,
+    spec: Observation,
+    dtype: torch.dtype,
+    encode: Callable[[str, Tensor], Tensor] = lambda _, x: x,
+) -> Tensor:
     """Observations as the game gives them, turned into the first layer's input."""
     if spec.one_hot:
-        return F.one_hot(observations, spec.one_hot).to(dtype)
+        return F.one_hot(observations - spec.first, spec.one_hot).to(dtype)
+    if spec.parts:
+        each = (scale_observations(values_of(p, observations), p.seen, dtype) for p in spec.parts)
+        encoded = [encode(encoder_name(number), x).flatten(1) for number, x in enumerate(each)]
+        observations = torch.cat(encoded, dim=1)
     x = observations.to(dtype)
     if spec.offset != (0.0,):
         x = x - (spec.offset[0] if len(spec.offset) == 1 else x.new_tensor(spec.offset))
@@ -67,6 +79,8 @@ class QNetwork(nn.Module):
         self.torso = nn.ModuleList()
         self.q_stream = nn.ModuleList()
         self.value_stream = nn.ModuleList()
+        for number in range(len(spec.observation.parts)):
+            self.add_module(encoder_name(number), nn.ModuleList())
         for prefix, layer, shape in spec.layers():
             getattr(self, prefix.partition(".")[0]).append(Block(layer, shape, spec.actions))
         if spec.head.kind == "implicit":
@@ -161,7 +175,8 @@ class QNetwork(nn.Module):
     ) -> tuple[Tensor | None, Tensor]:
         """The value stream's [B, 1, N], if there is one, and the Q stream's [B, A, N]."""
         batch = len(observations)
-        x = scale_observations(observations, self.spec.observation, self.levels.dtype)
+        encode = partial(self._through, noise=noise, recurrence=recurrence)
+        x = scale_observations(observations, self.spec.observation, self.levels.dtype, encode)
         x = self._through("torso", x, noise, recurrence)
         implicit = self.spec.head.kind == "implicit"
         if implicit:

@@ -39,6 +39,7 @@ class Stage:
 
     def __init__(self, run: Run, timeline: Timeline) -> None:
         self._timeline, self._names = timeline, run.action_names
+        self._greedy = timeline.greedy_actions
         self._actions = shown_actions(timeline.preferences.mean(axis=0))
         self._scores = timeline.reward.cumsum() - timeline.reward
         # Bars keep one scale, which only an extreme state widens: it would flatten all the others.
@@ -101,7 +102,7 @@ class Stage:
             tick = f"{start + side * reach:.{self._places}f}"
             x = zero + side * (right - zero) - len(tick) * LETTER_WIDTH / 2
             _write(pen, (x, HEIGHT - self._bars.bbox.y0 + 12), tick, MUTED)
-        half, greedy = min((second - first) * 0.32, 14), q.argmax()
+        half, greedy = min((second - first) * 0.32, 14), self._greedy[step]
         for action, (x, y) in zip(self._actions, ends, strict=True):
             colour = ORANGE if action == greedy else BLUE
             pen.rectangle((min(zero, x), y - half, max(zero, x), y + half), colour)

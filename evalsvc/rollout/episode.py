@@ -34,6 +34,7 @@ class LiveEpisode:
         pair_bytes = 2 * rollout.signature.state_bytes
         self._most_samples = 2 * rows_within(SAMPLE_BYTES, pair_bytes, MAX_SAMPLES // 2)
         self._mask: Flags | None = None
+        self._masks: list[Flags] = []
         game.reset(seed)
         self.key = self._trace.add(game)
         if self._reads_mask:
@@ -90,6 +91,7 @@ class LiveEpisode:
             rewards=np.array(rewards, np.float64),
             life_lost=np.array(lives, np.bool_),
             repeated=repeated,
+            mask=np.array(self._masks) if self._masked else None,
             info=self._figures,
             data_files=data_files() if self._rollout.protocol.own_env else {},
             **outputs,
@@ -118,6 +120,7 @@ class LiveEpisode:
             what = "gave no action mask" if mask is None else "allowed no action"
             raise episode_fault(what, self.seed, len(self.steps) - 1)
         self.state.inputs["mask"] = mask
+        self._masks.append(mask)
 
     def _forbidden(self, action: int) -> BadInput:
         return BadInput(

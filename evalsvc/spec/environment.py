@@ -22,5 +22,5 @@ class EnvInfo:
     identity: EnvIdentity | None = None
     maker: Callable[..., Any] | None = None
     """These two are None for a stock game."""
-    largest_entry: Callable[[], int] | None = None
-    """Of the user's own: plays a few steps, and gives the largest number observed."""
+    largest_entries: Callable[[int], Any] | None = None
+    """Of the user's own: plays so many random steps, and gives each entry's largest size."""

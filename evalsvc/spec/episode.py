@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.spec.signature import Arrays
+from evalsvc.spec.signature import Arrays, only_allowed
 
 EndReason = Literal["terminated", "truncated"]
 Floats = NDArray[np.float32]
@@ -34,6 +34,7 @@ class Episode:
     raw_advantage: Floats | None = None  # [T, A], for a scalar dueling head
     taken_distribution: Floats | None = None  # [T, N], the executed action's masses or quantiles
     distribution: Floats | None = None  # [T, A, N], on request
+    mask: Flags | None = None  # [T, A], the allowed actions, where play was masked
     info: dict[str, float] = field(default_factory=dict)  # the last number of each key
     data_files: dict[str, str | None] = field(default_factory=dict)  # that the env read, hashed
 
@@ -51,13 +52,17 @@ class Episode:
 
     @property
     def best_return(self) -> Floats:
-        """[T]: the best Q, or else V."""
-        return self.value if self.q is None else np.asarray(self.q.max(axis=1))
+        """[T]: the best allowed Q, or else V."""
+        return self.value if self.q is None else np.asarray(self.allowed_preferences.max(axis=1))
 
     @property
     def preferences(self) -> Floats:
         """[T, A]: Q, or else the policy."""
         return np.asarray(self.policy if self.q is None else self.q)
+
+    @property
+    def allowed_preferences(self) -> Floats:
+        return only_allowed(self.preferences, self.mask)
 
 
 def predicted_return(q: Floats | None, value: Floats, actions: NDArray[np.int32]) -> Floats:

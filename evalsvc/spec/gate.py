@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalsvc.spec.base import Frozen, Probability
-from evalsvc.spec.options import MAX_INFO_KEYS, EvaluateOptions, InfoKey, Points, split_env
+from evalsvc.spec.options import MAX_INFO_KEYS, EvaluateOptions, InfoKey, Points, refuse_module
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import USERS_OWN_KEYS, read_settings
 
@@ -149,8 +149,7 @@ def _read_config(config: Path) -> dict[str, Any]:
     for key in sorted(settings.keys() & {"model", "env_factory"}):
         flag = key.replace("_", "-")
         raise BadInput(f"{config} sets {key}, but a file may not name code. Give --{flag} instead.")
-    if "env_module" in split_env(settings):
-        raise BadInput(f"{config} names a module, which a file may not. Give --env MODULE:ID.")
+    refuse_module(settings, config)
     for key in (*PATH_KEYS, *PATH_OR_NAME_KEYS):
         if isinstance(value := settings.get(key), str):
             beside = config.parent / value

@@ -21,6 +21,7 @@ Activation = Literal[
 Centring = Literal["mean", "max", "none"]
 HeadKind = Literal["scalar", "categorical", "quantile", "implicit"]
 Shape = tuple[int, ...]
+Keys = tuple[str | int, ...]
 GATES = {None: 1, "gru": 3, "lstm": 4}
 
 
@@ -39,12 +40,26 @@ class Observation(Frozen):
     """Like `offset`, one number or one for each entry of the last axis."""
     clip: float | None = None
     """Scaled inputs are held to [-clip, clip]."""
+    first: int = added(0)
+    """The lowest index, with `one_hot`."""
+    parts: tuple["Part", ...] = added(())
+    """Of a Dict, Tuple or MultiDiscrete, packed into one vector. The network sees each flattened,
+    side by side; `offset`, `divisor` and `clip` then apply to that."""
 
     @property
     def network_shape(self) -> Shape:
+        if self.parts:
+            return (sum(part.width for part in self.parts),)
         if self.one_hot:
             return (self.one_hot,)
         return (self.shape[-1], *self.shape[:-1]) if self.channels_last else self.shape
+
+    def with_pixels_scaled(self) -> Self:
+        """Each part that is an image is divided by 255."""
+        parts = tuple(
+            part.scaled(divisor=(255.0,)) if part.is_image else part for part in self.parts
+        )
+        return self.model_copy(update={"parts": parts})
 
 
 class Layer(Frozen):
@@ -106,6 +121,51 @@ class Layer(Frozen):
         if min(sides) < 1:
             raise ValueError(f"a {self.kernel} kernel does not fit {list(shape)} input")
         return (self.units, *sides)
+
+
+class Part(Frozen):
+    """One array of a packed observation."""
+
+    keys: Keys
+    """The way to it through each Dict and Tuple."""
+    column: NonNegativeInt
+    seen: Observation
+    """Its shape, and its own scaling."""
+    choices: tuple[PositiveInt, ...] = ()
+    """Each entry is a code, one of so many. It is packed from 0, and seen one-hot."""
+    firsts: tuple[int, ...] = ()
+    """The lowest of each code, as the environment gives it."""
+    is_image: bool = False
+    layers: tuple[Layer, ...] = ()
+    """Its own encoder. The weights of part N's are named `encoder{N}_.{index}`."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.keys))
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.column, self.column + math.prod(self.seen.shape))
+
+    @property
+    def width(self) -> int:
+        """Of what it adds to the network's input."""
+        shape = self.seen.network_shape
+        for layer in self.layers:
+            shape = layer.output_shape(shape)
+        return sum(self.choices) or math.prod(shape)
+
+    def scaled(self, **scaling: object) -> Self:
+        return self.model_copy(update={"seen": self.seen.model_copy(update=scaling)})
+
+    def one_hot_columns(self) -> tuple[list[int], list[int]]:
+        """For each, the entry that it reads and the code that sets it."""
+        entries = [entry for entry, count in enumerate(self.choices) for _ in range(count)]
+        return entries, [code for count in self.choices for code in range(count)]
+
+
+def encoder_name(index: int) -> str:
+    return f"encoder{index}_"
 
 
 class Head(Frozen):
@@ -181,6 +241,11 @@ class Network(Frozen):
 
     def layers(self) -> Iterator[tuple[str, Layer, Shape]]:
         """Each layer with its weights' prefix and its input's shape."""
+        for number, own in enumerate(self.observation.parts):
+            shape = own.seen.network_shape
+            for index, layer in enumerate(own.layers):
+                yield f"{encoder_name(number)}.{index}", layer, shape
+                shape = layer.output_shape(shape)
         for part in ("torso", "q_stream", "value_stream"):
             shape = self.observation.network_shape if part == "torso" else self.feature_shape
             for index, layer in enumerate(getattr(self, part)):

@@ -13,6 +13,7 @@ from evalsvc.spec.protocol import EnvId, Risk
 from evalsvc.spec.results.measurements import Precision
 from evalsvc.spec.search import Simulations
 from evalsvc.spec.tags import Tags
+from evalsvc.system.errors import BadInput
 from evalsvc.system.files import DEFAULT_DB
 from evalsvc.system.user_code import Code
 
@@ -35,6 +36,11 @@ def split_env(given: Mapping[str, Any]) -> dict[str, Any]:
     """With `env="MODULE:ID"` as `env_module` and `env`."""
     module, colon, env_id = str(given.get("env")).partition(":")
     return {**given, **({"env_module": module, "env": env_id} if module and colon else {})}
+
+
+def refuse_module(settings: Mapping[str, Any], file: Path | None) -> None:
+    if "env_module" in split_env(settings):
+        raise BadInput(f"{file} names a module, which a file may not. Give --env MODULE:ID.")
 
 
 class EvaluateOptions(Frozen):

@@ -62,6 +62,11 @@ class Signature:
         }
 
 
+def only_allowed(worth: NDArray[Any], mask: NDArray[np.bool_] | None) -> NDArray[Any]:
+    """With -inf for each forbidden action."""
+    return worth if mask is None else np.where(mask, worth, -np.inf)
+
+
 def preferences(outputs: Arrays) -> NDArray[Any]:
     """How much the agent wants each action: its Q, or else its probability."""
     return outputs["q" if "q" in outputs else "policy"]

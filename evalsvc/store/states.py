@@ -25,7 +25,7 @@ _PARQUET = (
     " ROW_GROUP_SIZE {rows})"
 )
 
-_OPTIONAL = ("q", "advantage", "policy", "raw_advantage", "distribution", *RETURN_SUMMARY)
+_OPTIONAL = ("q", "advantage", "policy", "raw_advantage", "distribution", "mask", *RETURN_SUMMARY)
 
 FROM_FILE = "read_parquet($file, hive_partitioning = false)"
 """A folder named `seed=3` must not become a column."""
@@ -116,6 +116,7 @@ def _arrays(analysed: AnalysedEpisode) -> Arrays:
         "advantage": None if episode.q is None else episode.q - episode.value[:, None],
         "policy": episode.policy,
         "q": episode.q,
+        "mask": episode.mask,
         "mc_return": analysed.mc_return,
         "raw_advantage": episode.raw_advantage,
         "action_gap": analysed.action_gap,

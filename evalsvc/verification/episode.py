@@ -15,14 +15,14 @@ from evalsvc.rollout.replay import Replay
 from evalsvc.runtime.model import finish
 from evalsvc.spec.episode import AnalysedEpisode, Episode, Flags
 from evalsvc.spec.results.run import EpisodeSummary, Run
-from evalsvc.spec.signature import Arrays, preferences, stack
+from evalsvc.spec.signature import Arrays, only_allowed, preferences, stack
 from evalsvc.system.user_code import Code
 
 if TYPE_CHECKING:
     from evalsvc.rollout.worker import Worker
 
 OUTPUTS = ("q", "policy", "value")
-COLUMNS = ("action", "reward", *OUTPUTS, "life_lost", "mc_return", "stalled", "in_gap")
+COLUMNS = ("action", "reward", *OUTPUTS, "life_lost", "mc_return", "stalled", "in_gap", "mask")
 STATES_AN_EPISODE = 32
 OTHER_ENGINE_TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "int8": 1e-1}
 """As a share of the largest Q."""
@@ -47,7 +47,7 @@ def follows_from_outputs(run: Run) -> bool:
     protocol, search = run.protocol, run.model.search
     if search and search.rule == "gumbel" and protocol.simulations:
         return False  # it plays the best of the most visited, which need not be the likeliest
-    return not (protocol.epsilon or protocol.risk or protocol.action_mask or protocol.sample)
+    return not (protocol.epsilon or protocol.risk or protocol.sample)
 
 
 _stock_game = lru_cache(1)(make_stock_game)
@@ -105,7 +105,9 @@ def _replay(
     first_seen: dict[bytes, int] = {}
     repeated = np.zeros(len(actions), np.bool_)
     chooser = "its Q-values choose" if "q" in rows else "its policy chooses"
-    greedy = q.argmax(axis=1).tolist() if follows_from_outputs(run) else None
+    masks = rows.get("mask")
+    expect("whether it has masks", masks is not None, run.protocol.action_mask, "its protocol says")
+    greedy = only_allowed(q, masks).argmax(axis=1).tolist() if follows_from_outputs(run) else None
     for step, inputs in steps:
         if step:
             expect(
@@ -114,6 +116,8 @@ def _replay(
                 replay.rewards[-1],
                 "the game gives",
             )
+        if masks is not None and not np.array_equal(masks[step], allowed := replay.game.mask()):  # type: ignore[arg-type]
+            raise Mismatch(f"the mask at step {step} is {masks[step]}, but play gives {allowed}.")
         if greedy:
             wanted = replay.game.executed(greedy[step])
             expect(f"the action at step {step}", actions[step], wanted, chooser)
@@ -123,6 +127,9 @@ def _replay(
     expect("steps", episode.steps, len(replay.rewards), "the game ends after")
     expect("the last reward", rewards[-1], replay.rewards[-1], "the game gives")
     expect("end_reason", episode.end_reason, replay.end_reason, "the game gives")
+    figures = replay.game.figures()
+    for key, value in episode.info.items():
+        expect(f"info[{key!r}]", value, figures.get(key), "the game gives")
     expect("score", episode.score, np.sum(replay.rewards), "the game gives")
     expect("trace_sha256", episode.trace_sha256, replay.trace_sha256, "the frames hash to")
     return seen, repeated
@@ -154,6 +161,7 @@ def _analysed(run: Run, summary: EpisodeSummary, rows: Arrays, repeated: Flags) 
         q=rows.get("q"),
         policy=rows.get("policy"),
         value=rows["value"],
+        mask=rows.get("mask"),
     )
     analysed = analyse(summary.episode, episode, run.training, run.model.head, summary.tail_return)
     for name in ("mc_return", "stalled", "in_gap"):

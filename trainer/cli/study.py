@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from evalsvc.cli.options import db_option, json_option
+from evalsvc.cli.options import db_option, env_kwarg_option, json_option
 
 
 @click.command()
@@ -17,6 +17,8 @@ from evalsvc.cli.options import db_option, json_option
     metavar="DIR",
     help="For checkpoints, results and the report. [default: FILE less its suffix]",
 )
+@click.option("--env", metavar="[MODULE:]ID", help="The module of an env in FILE, or another env.")
+@env_kwarg_option
 @click.option("--workers", type=int, metavar="N", help="Cells at once. [default: all usable cores]")
 @click.option("--cluster", metavar="ADDRESS", help="Train and play on this Dask cluster.")
 @click.option(

@@ -5,14 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalsvc.cli.options import db_option
+from evalsvc.cli.options import db_option, env_kwarg_option
 
 if TYPE_CHECKING:
     from evalsvc.spec.results.training_run import TrainingRun
 
 
 @click.command()
-@click.option("--env", metavar="ID", help="A Gymnasium id, such as CartPole-v1 or ALE/Pong-v5.")
+@click.option("--env", metavar="[MODULE:]ID", help="A Gymnasium id, such as CartPole-v1.")
+@env_kwarg_option
+@click.option(
+    "--action-mask/--no-action-mask", default=None, help="Use only the actions that are allowed."
+)
+@click.option("--step-timeout", type=float, metavar="SECONDS", help="[default: 60]")
 @click.option(
     "--algo",
     metavar="NAME",
@@ -61,11 +66,15 @@ def train(
     from evalsvc_trainer.plan import parse_assignment, respelled
     from evalsvc_trainer.run_folder import RunFolder
 
+    from evalsvc.spec.options import refuse_module
     from evalsvc.store.store import Store
     from evalsvc.system.files import read_settings
 
     stated = respelled(read_settings(config)) if config else {}
+    refuse_module(stated, config)
     stated |= dict(map(parse_assignment, assignments))
+    if flags["env_kwargs"] and isinstance(stated.get("env_kwargs"), dict):
+        flags["env_kwargs"] = stated["env_kwargs"] | flags["env_kwargs"]
     stated |= {name: value for name, value in flags.items() if value is not None}
 
     with noting_signals() as signals, training_progress() as show:
@@ -106,5 +115,8 @@ def _summary(run: "TrainingRun") -> str:
     if returns and run.final_loss is not None:
         lines.append(f"  Last training return {returns[-1]:,.4g}, loss {run.final_loss:.4g}")
     if run.checkpoints:
-        lines.append(f"  Next: evalsvc evaluate {shlex.quote(run.checkpoints[-1].path)}")
+        words = shlex.split(run.command)
+        env = words[words.index("--env") :][:2]  # A checkpoint cannot name its module.
+        more = env if ":" in env[1] else []
+        lines.append(f"  Next: evalsvc evaluate {shlex.join([run.checkpoints[-1].path, *more])}")
     return "\n".join(lines)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from evalsvc_trainer.cuda import graphed, urgent_stream
+from evalsvc_trainer.cuda import graphed, upload, urgent_stream
 from evalsvc_trainer.dqn.flat_network import FlatNetwork
+from evalsvc_trainer.dqn.losses import only_allowed
 from evalsvc_trainer.dqn.replay import ReplayBuffer
 from evalsvc_trainer.episodes import TrainingEpisode, draw_seed
 from evalsvc_trainer.games import Games, Replies
@@ -31,6 +32,7 @@ class Actor:
         self._best_actions = graphed(self._argmax, network.weights.device)
         observation = network.spec.observation
         self._observations = np.empty((settings.games, *observation.shape), observation.dtype)
+        self._masks = np.ones((settings.games, network.spec.actions), np.bool_)
         self._restart(range(settings.games), rng)
         replay.start(self._observations)
 
@@ -57,24 +59,37 @@ class Actor:
     def restore(self, states: list[dict[str, Any]]) -> None:
         arguments = {game: (state,) for game, state in enumerate(states)}
         self._observe(self._games(TrainingEpisode.restore, arguments))
+        self._read_masks(dict.fromkeys(arguments, False))
 
     def _restart(self, games: Iterable[int], rng: np.random.Generator) -> None:
         seeds = {game: (draw_seed(rng),) for game in games}
         self._observe(self._games(TrainingEpisode.reset, seeds))
+        self._read_masks(dict.fromkeys(seeds, False))
+
+    def _read_masks(self, over: dict[int, bool]) -> None:
+        if self.settings.action_mask:
+            arguments = {game: (ended,) for game, ended in over.items()}
+            for game, (mask, _) in self._games(TrainingEpisode.mask, arguments).items():
+                self._masks[game] = mask
 
     def _observe(self, replies: Replies) -> None:
         for game, (_, observation) in replies.items():
             self._observations[game] = observation
 
     @torch.no_grad()
-    def _argmax(self, inputs: Tensor, noise: Tensor | None, taus: Tensor | None) -> tuple[Tensor]:
-        return (self.network.expectation(self.network.outputs(inputs, noise, taus)).argmax(dim=1),)
+    def _argmax(
+        self, inputs: Tensor, noise: Tensor | None, taus: Tensor | None, mask: Tensor | None
+    ) -> tuple[Tensor]:
+        q = self.network.expectation(self.network.outputs(inputs, noise, taus))
+        return (only_allowed(q, mask).argmax(dim=1),)
 
     def _choose(
         self, turns: NDArray[np.int64], epsilon: float, rng: np.random.Generator
     ) -> NDArray[np.int64]:
         network = self.network
         choices = rng.integers(network.spec.actions, size=len(turns))
+        if (mask := self._masks[turns] if self.settings.action_mask else None) is not None:
+            choices = (mask + rng.random(mask.shape)).argmax(axis=1)
         greedy = rng.random(len(turns)) >= epsilon
         if greedy.any():
             with torch.cuda.stream(self._stream) if self._stream else nullcontext():
@@ -82,6 +97,7 @@ class Actor:
                     network.inputs(torch.from_numpy(self._observations[turns])),
                     network.draw_noise(rng, len(turns)),
                     network.draw_taus(rng, len(turns), self.settings.quantiles),
+                    None if mask is None else upload(mask, network.weights.device),
                 )
                 choices = np.where(greedy, best.cpu().numpy(), choices)
         return choices
@@ -101,6 +117,8 @@ class Actor:
             if terminated or truncated:
                 scores.append(score)
                 last_observations[row] = self._observations[game].copy()
+        self._read_masks({game: row in last_observations for row, game in enumerate(games)})
+        next_masks = self._masks[turns] if self.settings.action_mask else None
         self._restart((games[row] for row in last_observations), rng)
         actions, rewards, terminals, restarts = map(np.array, zip(*results, strict=True))
         self._replay.add(
@@ -110,5 +128,6 @@ class Actor:
             restarted=restarts,
             last_observations=last_observations,
             next_observations=self._observations[turns],
+            next_masks=next_masks,
         )
         return scores

@@ -19,10 +19,11 @@ def describe_network(settings: DeepSettings, observation: Observation, actions: 
     """All but the last hidden layer form the backbone; each stream has its own last one."""
     head = _head(settings)
     divisor = settings.observation_divisor
-    if len(divisor) not in (1, *observation.shape[-1:]):
+    shape = observation.network_shape if observation.parts else observation.shape
+    if len(divisor) not in (1, *shape[-1:]):
         raise BadInput(
             f"observation_divisor has {len(divisor)} numbers, but {settings.env}'s observations "
-            f"are {list(observation.shape)}. Give one number, or one for each entry."
+            f"are {list(shape)}. Give one number, or one for each entry."
         )
     backbone = (
         *(
@@ -33,7 +34,9 @@ def describe_network(settings: DeepSettings, observation: Observation, actions: 
     )
     if head.kind == "implicit" and not backbone:
         raise BadInput("An implicit head needs features to mix with. Give two hidden layers.")
-    shared = settings.backbone == "shared"
+    shared, scaling = settings.backbone == "shared", dict[str, object](divisor=divisor)
+    if settings.torso != "mlp" and len(shape) == 3 and shape[2] < shape[0]:
+        scaling["channels_last"] = True
 
     def stream(width: int) -> tuple[Layer, ...]:
         return (
@@ -44,7 +47,7 @@ def describe_network(settings: DeepSettings, observation: Observation, actions: 
 
     network = Network.checked(
         {
-            "observation": observation.model_copy(update={"divisor": divisor}),
+            "observation": observation.with_pixels_scaled().model_copy(update=scaling),
             "actions": actions,
             "torso": backbone if shared else (),
             "q_stream": stream(actions),

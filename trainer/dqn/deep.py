@@ -49,7 +49,7 @@ def deep_method(
     workers = hardware.game_workers(settings, protocol, device)
     threaded = settings.overlap and device == "cpu"
     with (
-        open_games(protocol, settings.games, workers) as games,
+        open_games(protocol, settings.games, workers, settings.step_timeout) as games,
         hardware.tuned_torch(settings.threads),
         closing(BackgroundThread()) if threaded else nullcontext() as background,
     ):
@@ -75,6 +75,7 @@ class DeepQ:
             games=settings.games,
             n_step=settings.n_step,
             gamma=settings.gamma,
+            masked_actions=spec.actions * settings.action_mask,
         )
         self.replay = ReplayBuffer(layout, hardware.replay_device(layout.total_bytes, device))
         self.priorities = (

@@ -33,6 +33,7 @@ class Minibatches(NamedTuple):
     next_noise: Tensor | None
     taus: Tensor | None
     next_taus: Tensor | None
+    next_mask: Tensor | None = None  # [B, A]
 
 
 class Outcome(NamedTuple):
@@ -78,7 +79,7 @@ class Learner:
         next_inputs = target.inputs(transitions.next_observation)
         with torch.no_grad():
             next_outputs = target.outputs(next_inputs, target_noise, next_taus)
-        share = (weights / size).astype(np.float32)
+        share, mask = (weights / size).astype(np.float32), transitions.next_mask
         return Minibatches(
             inputs=target.inputs(transitions.observation),
             action=upload(transitions.action, device),
@@ -91,6 +92,7 @@ class Learner:
             next_noise=next_noise,
             taus=taus,
             next_taus=next_taus,
+            next_mask=None if mask is None else upload(mask, device),
         )
 
     def update(self, batch: Minibatches) -> Outcome:
@@ -130,7 +132,8 @@ class Learner:
             chooser = batch.next_outputs
             if batch.next_inputs is not None:
                 chooser = online.outputs(batch.next_inputs, batch.next_noise, batch.next_taus)
-            best = losses.of_best_action(batch.next_outputs, online.expectation(chooser))
+            worth = losses.only_allowed(online.expectation(chooser), batch.next_mask)
+            best = losses.of_best_action(batch.next_outputs, worth)
         outputs = online.outputs(batch.inputs, batch.noise, batch.taus)
         taken = losses.of_action(outputs, batch.action)
         loss, error = self._loss(batch, taken, best)

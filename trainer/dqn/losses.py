@@ -14,6 +14,11 @@ def of_action(outputs: Tensor, action: Tensor) -> Tensor:
     return outputs.gather(1, index).squeeze(1)
 
 
+def only_allowed(q: Tensor, mask: Tensor | None) -> Tensor:
+    """q [B, A], with -inf where the mask [B, A] forbids the action."""
+    return q if mask is None else q.masked_fill(~mask, -torch.inf)
+
+
 def of_best_action(outputs: Tensor, chooser_q: Tensor) -> Tensor:
     """The target net's outputs [B, A, N] for the action that `chooser_q` [B, A] likes best.
 

@@ -25,6 +25,7 @@ class Transitions:
     reward: NDArray[np.float32]  # discounted over up to n steps
     discount: NDArray[np.float32]  # of the value of `next_observation`; 0 after a terminal
     next_observation: Tensor
+    next_mask: NDArray[np.bool_] | None = None  # [B, A], the actions that it allows
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,6 +37,8 @@ class Layout:
     games: int
     n_step: int
     gamma: float
+    masked_actions: int = 0
+    """The width of the masks to keep, if any."""
 
     @property
     def capacity(self) -> int:
@@ -52,7 +55,7 @@ class Layout:
 
     @property
     def total_bytes(self) -> int:
-        return self.capacity * (self.frame_bytes + STEP.itemsize)
+        return self.capacity * (self.frame_bytes + STEP.itemsize + self.masked_actions)
 
 
 STEP = np.dtype(
@@ -72,6 +75,7 @@ class ReplayBuffer:
         self._frames = torch.empty(self.capacity, *layout.frame_shape, dtype=dtype, device=device)
         self._waiting_frames: dict[int, NDArray[Any]] = {}  # by slot, not yet on the GPU
         self._steps = np.zeros(self.capacity, STEP)
+        self._next_masks = np.zeros((self.capacity, layout.masked_actions), np.bool_)
         self._last_observations: dict[int, Tensor] = {}  # of truncated episodes, by slot
         self._powers = layout.gamma ** np.arange(layout.n_step + 1)
 
@@ -88,12 +92,13 @@ class ReplayBuffer:
         restarted: NDArray[np.bool_],
         last_observations: dict[int, NDArray[Any]],
         next_observations: NDArray[Any],
+        next_masks: NDArray[np.bool_] | None = None,
     ) -> None:
         """The next steps, at most one for each game.
 
         `terminal` cuts the value, and `restarted` says that the next observation begins a new
         episode. An episode that restarts with no terminal was truncated: `last_observations` has
-        what it ended on, by row.
+        what it ended on, by row. `next_masks` are from before any restart.
         """
         steps = self._steps
         slots = (self.count + np.arange(len(action))) % self.capacity
@@ -104,6 +109,8 @@ class ReplayBuffer:
             self._last_observations[int(slots[row])] = torch.tensor(last_observations[int(row)])
         steps["action"][slots], steps["reward"][slots] = action, reward
         steps["terminal"][slots], steps["truncated"][slots] = terminal, truncated
+        if next_masks is not None:
+            self._next_masks[slots] = next_masks
         following = (slots + self.layout.games) % self.capacity
         age = np.minimum(steps["age"][slots] + 1, self.layout.stack - 1)
         steps["age"][following] = np.where(restarted, 0, age)
@@ -151,6 +158,7 @@ class ReplayBuffer:
             reward.astype(np.float32),
             np.where(last["terminal"], 0, self._powers[length]).astype(np.float32),
             next_observation,
+            self._next_masks[last_slots] if self.layout.masked_actions else None,
         )
 
     def state(self) -> dict[str, Any]:
@@ -162,6 +170,7 @@ class ReplayBuffer:
             "frames": torch.from_numpy(self._frames[:used].cpu().numpy()),
             "steps": torch.from_numpy(self._steps[:used].view(np.uint8)),
             "last_observations": self._last_observations,
+            "next_masks": torch.from_numpy(self._next_masks[:used]),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -170,6 +179,8 @@ class ReplayBuffer:
         self.count = state["count"]
         self._frames[:used] = state["frames"]
         self._steps[:used] = state["steps"].numpy().view(STEP)
+        if self.layout.masked_actions:
+            self._next_masks[:used] = state["next_masks"].numpy()
         self._last_observations = {
             slot: observation.clone() for slot, observation in state["last_observations"].items()
         }

@@ -2,34 +2,48 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from evalsvc_trainer.dqn.architecture import describe_network
+from evalsvc_trainer.own_env import describe, describing_once
 from evalsvc_trainer.plan import Plan, make_plan, respelled
 from evalsvc_trainer.presets import known_algorithm
 from evalsvc_trainer.settings import DeepSettings
 from pydantic import Field
 
-from evalsvc.envs.protocols import NAMED, resolve_protocol
+from evalsvc.envs.protocols import NAMED, protocol_on
 from evalsvc.evaluation.reading import play_settings
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.base import AnyCase, Frozen
-from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.env_kwargs import kwargs_texts
+from evalsvc.spec.options import EvaluateOptions, refuse_module, split_env
 from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
 
 MAX_CELLS = 10_000
-PLAY_KEYS = ("episodes", "seed", "protocol", "epsilon", "max_steps", "serve", "risk", "noisy")
+PLAY_KEYS: tuple[str, ...] = (
+    "episodes",
+    "seed",
+    "protocol",
+    "epsilon",
+    "max_steps",
+    "serve",
+    "risk",
+    "noisy",
+)
+PLAY_KEYS += ("env_kwargs", "action_mask", "info")
 Table = dict[str, Any]
 Records = Literal["all", "last"]
 
 
 class StudyFile(Frozen):
     title: str | None = None
-    envs: Annotated[tuple[str | Table, ...], Field(min_length=1)]
+    envs: tuple[str | Table, ...] = ()
     """Ids, or tables of `env` and the settings that only it gets."""
     seeds: Annotated[tuple[int, ...], Field(min_length=1)]
     steps: int | None = None
@@ -72,11 +86,24 @@ class Study:
 
 
 def file_name(env_id: str) -> str:
-    return re.sub(r"[^\w.-]", "-", env_id)
+    """A label with arguments ends in its hash, since it may be long or differ only in signs."""
+    name = re.sub(r"[^\w.-]", "-", env_id)
+    return f"{name[:80]}-{sha256(env_id.encode()).hexdigest()[:8]}" if " " in env_id else name
 
 
-def read_study(path: Path, runs: Path) -> Study:
-    """Every cell is checked in full before any is trained. `runs` holds the training folders."""
+def env_label(env_id: str, env_kwargs: Table) -> str:
+    """One id under two sets of arguments is two envs."""
+    return " ".join([env_id, *kwargs_texts(env_kwargs)])
+
+
+@describing_once()
+def read_study(
+    path: Path, runs: Path, env: str | None = None, env_kwargs: Table | None = None
+) -> Study:
+    """Every cell is checked in full before any is trained. `runs` holds the training folders.
+
+    `env` is `[MODULE:]ID`, which the file may leave out. `env_kwargs` go over the file's.
+    """
     study = StudyFile.checked(read_settings(path), str(path))
     variants = _variants(study, path)
     if (count := len(study.envs) * len(variants) * len(study.seeds)) > MAX_CELLS:
@@ -85,13 +112,24 @@ def read_study(path: Path, runs: Path) -> Study:
     common = {"steps": study.steps} if study.steps is not None else {}
     cells, trainings = [], dict[str, tuple[Plan, Path]]()
     envs = [{"env": entry} if isinstance(entry, str) else respelled(entry) for entry in study.envs]
-    env_ids = [env.get("env") for env in envs]
-    for env in envs:
+    for table in (*envs, respelled(study.train), *variants.values()):
+        refuse_module(table, path)
+    env_ids, named = [one.get("env") for one in envs], split_env({"env": env})
+    if env and named["env"] not in env_ids:
+        envs, env_ids = [{"env": named["env"]}], [*env_ids, named["env"]]
+    if not envs:
+        raise BadInput(f'{path} names no env. Add envs = ["CartPole-v1"], or give --env.')
+    module = {"env_module": named.get("env_module")}
+    for one in envs:
         for name, variant in variants.items():
-            stated = common | respelled(study.train) | env | variant
-            if env.get("env") not in _narrowed(stated, "envs", env_ids, path):
+            tables = (common, respelled(study.train), one, variant, module)
+            stated = {key: value for table in tables for key, value in table.items()}
+            stated["env_kwargs"] = _merged_kwargs([*tables, {"env_kwargs": env_kwargs or {}}], path)
+            if one.get("env") not in _narrowed(stated, "envs", env_ids, path):
                 continue
             own_play = play | ({"risk": stated.pop("risk")} if "risk" in stated else {})
+            kwargs = _merged_kwargs([stated, own_play], path)
+            own_play |= {"env_kwargs": kwargs} if kwargs else {}
             for seed in _narrowed(stated, "seeds", [*study.seeds], path):
                 try:
                     options = EvaluateOptions.checked(own_play, "[evaluate]")
@@ -108,7 +146,15 @@ def read_study(path: Path, runs: Path) -> Study:
 
 
 def _cell_name(plan: Plan, variant: str) -> str:
-    return f"{file_name(plan.settings.env)}/{variant}/seed-{plan.settings.seed}"
+    env = file_name(env_label(plan.settings.env, plan.settings.env_kwargs))
+    return f"{env}/{variant}/seed-{plan.settings.seed}"
+
+
+def _merged_kwargs(tables: Sequence[Table], path: Path) -> Table:
+    each = [table.get("env_kwargs", {}) for table in tables]
+    if not all(isinstance(kwargs, dict) for kwargs in each):
+        raise BadInput(f"{path}: env_kwargs is a table, such as {{ size = 5 }}.")
+    return {key: value for kwargs in each for key, value in kwargs.items()}
 
 
 def _variants(study: StudyFile, path: Path) -> dict[str, Table]:
@@ -147,8 +193,10 @@ def _play_options(table: Table, path: Path) -> Table:
 
 def _protocol(plan: Plan, options: EvaluateOptions) -> Protocol:
     """The one under which the evaluator will play this plan's checkpoints."""
-    protocol = resolve_protocol(play_settings(plan.play, options), Pixels())
-    return protocol.model_copy(update={"env_identity": plan.info.identity})
+    play, info = play_settings(plan.play, options), plan.info
+    if info.atari or play.env_kwargs != plan.play.env_kwargs:
+        info = describe(play, options.step_timeout)
+    return protocol_on(info, play, Pixels())
 
 
 def _checked_plan(stated: Table, seed: int, options: EvaluateOptions) -> Plan:

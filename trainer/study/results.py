@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import cast
 
 import numpy as np
-from evalsvc_trainer.study.file import Study
+from evalsvc_trainer.study.file import Study, Table, env_label
 from pydantic import Field
 
 from evalsvc.analysis.scores.aggregate import improvement, stratified_estimate
@@ -59,7 +59,7 @@ class Row(Frozen):
     def of(cls, variant: str, training: TrainingRun, run: Run, step: int) -> "Row":
         so_far = [point for point in training.curve if point.step <= step] or [training.curve[0]]
         return cls(
-            env=training.env_id,
+            env=env_label(training.env_id, cast(Table, training.settings.get("env_kwargs", {}))),
             variant=variant,
             seed=training.seed,
             step=step,

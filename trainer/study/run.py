@@ -11,7 +11,7 @@ from pathlib import Path
 from evalsvc_trainer.plan import changed_settings
 from evalsvc_trainer.run_folder import RunFolder
 from evalsvc_trainer.study.cells import read_cell, write_cell
-from evalsvc_trainer.study.file import Cell, Study, read_study
+from evalsvc_trainer.study.file import Cell, Study, Table, read_study
 from evalsvc_trainer.study.pages import write_figures, write_summary, write_text
 from evalsvc_trainer.study.results import Finished, Row, StudyResult, study_result
 from evalsvc_trainer.study.workers import train_locally, train_on_cluster
@@ -40,6 +40,8 @@ def study(
     device: Device = "auto",
     workers: int | None = None,
     cluster: str | None = None,
+    env: str | None = None,
+    env_kwargs: Table | None = None,
 ) -> StudyResult:
     """Do what is not done yet. Results go in `out`, by default the file's name less its suffix.
 
@@ -47,7 +49,7 @@ def study(
     """
     file = _relative(file)
     folder = _relative(out) if out else file.with_suffix("")
-    grid = read_study(file, folder / "runs")
+    grid = read_study(file, folder / "runs", env, env_kwargs)
     if any(path.is_file() for path in (folder, *folder.parents)):
         raise BadInput(f"The results cannot go in {folder}, for a file is in the way. Use --out.")
     place = {"db": db, "evidence": folder / "runs/records", "workers": workers, "cluster": cluster}

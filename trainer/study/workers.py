@@ -72,7 +72,7 @@ def _serve(db: Path, evidence: Path, device: Device, parent: Channel) -> None:
         try:
             outcome = run_training(
                 RunFolder(cell[0]),
-                cell[1].manifest().stated,
+                cell[1].manifest().stated | {"env": cell[1].env},
                 Store(db, evidence),
                 resume=True,
                 device=device,

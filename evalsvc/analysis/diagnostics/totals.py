@@ -44,7 +44,8 @@ class StateTotals:
     def add(self, analysed: AnalysedEpisode) -> None:
         episode, moving = analysed.episode, ~analysed.stalled
         self.best_action_counts += np.bincount(
-            episode.preferences[moving].argmax(axis=1), minlength=len(self.best_action_counts)
+            episode.allowed_preferences[moving].argmax(axis=1),
+            minlength=len(self.best_action_counts),
         )
         np.add.at(self.stalled_action_counts, episode.actions[analysed.stalled], 1)
         self.action_gap.add(analysed.action_gap[moving])

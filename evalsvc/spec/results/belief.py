@@ -9,6 +9,7 @@ from pydantic import Field
 
 from evalsvc.spec.base import Frozen, added
 from evalsvc.spec.episode import Doubles, Flags, Floats, predicted_return
+from evalsvc.spec.signature import only_allowed
 
 Image = NDArray[np.uint8]
 """[height, width, RGB]."""
@@ -34,6 +35,7 @@ class Timeline:
     policy: Floats | None = None  # [T, A]
     raw_advantage: Floats | None  # [T, A]
     distribution: Floats | None = None  # [T, A, N]
+    mask: Flags | None = None  # [T, A]
     mc_return: Doubles
     td_error: Doubles
     action_gap: Floats
@@ -53,6 +55,10 @@ class Timeline:
     def preferences(self) -> Floats:
         """[T, A]: Q, or else the policy."""
         return np.asarray(self.policy if self.q is None else self.q)
+
+    @property
+    def greedy_actions(self) -> NDArray[np.intp]:
+        return np.asarray(only_allowed(self.preferences, self.mask).argmax(axis=1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +110,7 @@ class Belief(Frozen):
     advantage: tuple[float, ...] | None
     q: tuple[float, ...] | None
     policy: tuple[float, ...] | None = added(None, "The probability of each action")
+    mask: tuple[bool, ...] | None = added(None, "Whether each action was allowed")
     rebuild_error: float | None = Field(description="Largest |V + A - Q|")
     observation: tuple[float, ...] | None = Field(description="Null for images")
     distributions: ReturnDistributions | None

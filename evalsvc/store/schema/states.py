@@ -8,7 +8,7 @@ STATE_COLUMNS = (
     Column("step", "INTEGER", "The agent step within the episode, from 0"),
     Column("action", "INTEGER", "The action executed, from 0; its Q is q[action + 1]"),
     Column("reward", "DOUBLE", "Raw reward for this step"),
-    Column("value", "FLOAT", "V, in reward units; the mean of Q where runs.value_derived"),
+    Column("value", "FLOAT", "V, in reward units; the mean of allowed Q where runs.value_derived"),
     Column("advantage", "FLOAT[]", "Centred advantage by action: q less value; null with no q"),
     Column("q", "FLOAT[]", "Q by action; null for an agent that has none"),
     Column(
@@ -18,7 +18,7 @@ STATE_COLUMNS = (
         "or those units are unknown",
     ),
     Column("raw_advantage", "FLOAT[]", "A dueling stream's output before centring, else null"),
-    Column("action_gap", "FLOAT", "Best Q less second best; with no Q, the same of policy"),
+    Column("action_gap", "FLOAT", "Best allowed Q less second best; with no Q, the same of policy"),
     Column("td_error", "DOUBLE", "One-step TD error in training's units"),
     Column("life_lost", "BOOLEAN", "Whether this step cost a life"),
     Column("stalled", "BOOLEAN", "Whether this state lies in a stretch where play went nowhere"),
@@ -34,5 +34,6 @@ STATE_COLUMNS = (
         "By action, the masses on runs.support or the quantiles at runs.taus; kept on request",
     ),
     Column("policy", "FLOAT[]", "The probability of each action; null for an agent with Q"),
+    Column("mask", "BOOLEAN[]", "Whether each action was allowed; null unless runs.action_mask"),
 )
 FILE_COLUMNS = (Column("run_id", "VARCHAR", "The evaluation"), *STATE_COLUMNS)

@@ -1,0 +1,100 @@
+"""Gymnasium's spaces as one array. Dict, Tuple and MultiDiscrete are packed into a vector."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from evalsvc.spec.network import Keys, Observation, Part
+from evalsvc.system.errors import BadInput
+
+MASK_KEYS = ("action_mask", "action_masks", "mask")
+"""Under which a Dict observation may hold its mask."""
+
+
+def observation_of(space: Space[Any]) -> Observation:
+    """Unscaled."""
+    if isinstance(space, spaces.Discrete):
+        return Observation(shape=(), dtype="int64", one_hot=int(space.n), first=int(space.start))
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        dtype: Any = "uint8" if space.dtype == np.uint8 else "float32"
+        return Observation(shape=space.shape, dtype=dtype)
+    parts, width = [], 0
+    for keys, leaf in _leaves(space):
+        seen: dict[str, Any] = {"seen": Observation(shape=leaf.shape or (), dtype="float32")}
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+            seen |= {"choices": np.ravel(sizes).tolist(), "firsts": np.ravel(leaf.start).tolist()}
+        elif isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and len(leaf.shape) == 3:
+            seen["is_image"] = bool(not leaf.low.any() and (leaf.high == 255).all())
+        parts.append(Part(keys=keys, column=width, **seen))
+        width = parts[-1].columns.stop
+    if not parts:
+        raise BadInput(f"{space} holds nothing to observe. Give the environment an observation.")
+    return Observation(shape=(width,), dtype="float32", parts=tuple(parts))
+
+
+def reader(observation: Observation) -> Callable[[Any], NDArray[Any]]:
+    """From what the environment gives to the one array. A misfit raises `ValueError`."""
+    dtype, shape, count, first = (
+        np.dtype(observation.dtype),
+        observation.shape,
+        observation.one_hot,
+        observation.first,
+    )
+    layout = [(part, part.columns, part.seen.shape) for part in observation.parts]
+
+    def whole(value: Any) -> NDArray[Any]:
+        array = np.asarray(value, dtype, "C")
+        if array.shape != shape:
+            raise ValueError(f"its observation has shape {list(array.shape)}, not {list(shape)}")
+        if count and not first <= array.item() < first + count:
+            raise ValueError(f"its observation is {array}, outside its space")
+        return array
+
+    def packed(value: Any) -> NDArray[Any]:
+        vector = np.zeros(shape, dtype)
+        for part, columns, own_shape in layout:
+            leaf = value
+            for key in part.keys:
+                leaf = leaf[key]
+            leaf = np.asarray(leaf)
+            if leaf.shape != own_shape and not leaf.size == math.prod(own_shape) == 1:
+                found = f"{list(leaf.shape)}, not {list(own_shape)}"
+                raise ValueError(f"its observation's {part.name} has shape {found}")
+            vector[columns] = _codes(part, leaf) if part.choices else leaf.ravel()
+        return vector
+
+    return packed if layout else whole
+
+
+def mask_part(observation: Observation, actions: int) -> Part | None:
+    named = (part for part in observation.parts if part.keys[-1:] and part.keys[-1] in MASK_KEYS)
+    return next((part for part in named if part.seen.shape == (actions,)), None)
+
+
+def _codes(part: Part, leaf: NDArray[Any]) -> list[Any]:
+    codes = [x - first for x, first in zip(leaf.ravel().tolist(), part.firsts, strict=True)]
+    if not all(0 <= code < count for code, count in zip(codes, part.choices, strict=True)):
+        raise ValueError(f"its observation's {part.name} is {leaf}, outside its space")
+    return codes
+
+
+def _leaves(space: Space[Any], keys: Keys = ()) -> Iterator[tuple[Keys, Space[Any]]]:
+    """In the order in which Gymnasium flattens them."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        inner = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, one in inner:
+            yield from _leaves(one, (*keys, key))
+    elif isinstance(
+        space, spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete
+    ):
+        yield keys, space
+    else:
+        raise BadInput(
+            f"Observations of {space!s:.200} have no fixed size. Wrap the environment as in "
+            "training, and name it with --env-factory MODULE:FACTORY."
+        )

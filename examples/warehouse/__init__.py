@@ -1,0 +1,5 @@
+"""Importing this package registers its environment."""
+
+import gymnasium as gym
+
+gym.register("Warehouse-v0", entry_point="warehouse.env:Warehouse")
