@@ -26,9 +26,10 @@ UNREPEATABLE = (
 
 def show_run(run: Run, evidence_folder: Path | None = None) -> None:
     click.secho(f"{run.checkpoint.path} on {run.protocol.env_id}", bold=True)
+    info = [f"{key} {info_text(figure, len(run.episodes))}" for key, figure in run.info.items()]
     rows = {
         "Score": _score(run),
-        **{f"[{key}]": info_text(figure, len(run.episodes)) for key, figure in run.info.items()},
+        **({"Info": ("\n" + " " * 12).join(info)} if info else {}),
         "Gap": _gap(run),
         "Parity": _parity(run),
         "Protocol": rules(run.protocol),

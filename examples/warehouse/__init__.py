@@ -2,4 +2,4 @@
 
 import gymnasium as gym
 
-gym.register("Warehouse-v0", entry_point="warehouse.env:Warehouse")
+gym.register("Warehouse-v0", entry_point="warehouse.env:Warehouse", max_episode_steps=40)

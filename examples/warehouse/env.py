@@ -7,7 +7,6 @@ import numpy as np
 from gymnasium import spaces
 
 LEFT, RIGHT, PICK, DROP, WAIT = range(5)
-SHIFT_STEPS = 40
 Observation = dict[str, Any]
 
 
@@ -22,12 +21,12 @@ class Warehouse(gym.Env[Observation, int]):
         self.action_space = spaces.Discrete(5)
         self.observation_space = spaces.Dict(
             robot=spaces.Dict(place=spaces.Discrete(shelves + 1), loaded=spaces.Discrete(2)),
-            orders=spaces.Box(0, SHIFT_STEPS + 1, (shelves,), np.int64),
+            orders=spaces.Box(0, 1000, (shelves,), np.int64),
         )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, Any]:
         super().reset(seed=seed)
-        self.place = self.loaded = self.steps = 0
+        self.place = self.loaded = 0
         self.orders = np.zeros(self.shelves, np.int64)
         self.orders[self.np_random.integers(self.shelves)] = 1
         return self._observation(), self._info()
@@ -41,9 +40,7 @@ class Warehouse(gym.Env[Observation, int]):
             self.orders[self.place - 1] -= 1
         if self.np_random.random() < self.demand:
             self.orders[self.np_random.integers(self.shelves)] += 1
-        self.steps += 1
-        reward, over = float(action == DROP), self.steps == SHIFT_STEPS
-        return self._observation(), reward, False, over, self._info()
+        return self._observation(), float(action == DROP), False, False, self._info()
 
     def action_masks(self) -> list[bool]:
         at_desk = self.place == 0
