@@ -56,9 +56,6 @@ class Block(nn.Module):
             self.norm = nn.LayerNorm(list(layer.output_shape(input_shape, pooled=False)))
 
     def forward(self, x: Tensor, factors: Factors | None = None) -> Tensor:
-        return self.activated(self.mapped(x, factors))
-
-    def mapped(self, x: Tensor, factors: Factors | None = None) -> Tensor:
         """All that comes before the skip and the activation."""
         if self.layer.kernel:
             y = F.conv2d(x, self.weight, self.bias, self.layer.stride, self.layer.padding)

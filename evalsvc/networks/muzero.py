@@ -81,7 +81,7 @@ class MuZeroModule(nn.Module):
     def _through(self, part: str, x: Tensor) -> Tensor:
         earlier = x
         for block in getattr(self, part):
-            layer, y = block.layer, block.mapped(x)
+            layer, y = block.layer, block(x)
             earlier, x = x, block.activated(y + earlier if layer.residual else y)
             if layer.average == "half":
                 x = F.avg_pool2d(x, 3, stride=2, padding=1)

@@ -211,9 +211,9 @@ class QNetwork(nn.Module):
                     x = torch.cat([x, recurrence.previous], dim=1)
                 x, recurrence.next_memories[prefix] = block.recur(x, memory)
             elif noise is None or where is None:
-                x = block.mapped(x)
+                x = block(x)
             else:
-                x = block.mapped(x, (noise[:, where[0]], noise[:, where[1]]))
+                x = block(x, (noise[:, where[0]], noise[:, where[1]]))
             unactivated = [*unactivated[-1:], x + unactivated[-2] if block.layer.skip else x]
             x = block.activated(unactivated[-1])
         return x
