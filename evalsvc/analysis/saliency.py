@@ -35,12 +35,15 @@ def image_saliency(infer: Infer, image: NDArray[Any]) -> Saliency:
     return Saliency(value, advantage, of_policy="q" not in infer(image[None]))
 
 
-def vector_saliency(infer: Infer, vector: NDArray[Any], usual: NDArray[Any]) -> Saliency:
-    """Put one feature at a time back to its `usual` value."""
-    features = np.arange(vector.size)
+def vector_saliency(
+    infer: Infer, vector: NDArray[Any], usual: NDArray[Any], named: dict[str, slice] | None = None
+) -> Saliency:
+    """Put one feature at a time back to its `usual` value. A `named` one may be many entries."""
+    features = np.arange(len(named) if named else vector.size)
+    owners = np.repeat(features, [one.stop - one.start for one in named.values()] if named else 1)
     changes = []
-    for start, stop in itertools.pairwise([*features[::256], vector.size]):
-        hidden = features[start:stop, None] == features
+    for start, stop in itertools.pairwise([*features[::256], len(features)]):
+        hidden = features[start:stop, None] == owners
         variants = np.where(hidden, usual.ravel(), vector.ravel()).astype(vector.dtype)
         changes.append(_changes(infer, vector, variants.reshape(-1, *vector.shape)))
     value, advantage = np.concatenate(changes, axis=1)

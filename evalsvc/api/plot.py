@@ -82,7 +82,7 @@ def plot(
         distributions = _distributions(stored, model, timeline.episode, step, scene, infer)
         belief = _belief(stored, timeline, step, at, scene, distributions)
         if kind in ("png", "svg"):
-            heat = _saliency(infer(), scene.observation, rerun) if saliency else None
+            heat = _saliency(infer(), scene, rerun) if saliency else None
             if _channels_last(scene.observation):
                 scene = Scene(scene.frame, np.moveaxis(scene.observation, 2, 0))
             content = state_figure(stored.run, timeline, belief, scene, heat, kind)
@@ -132,13 +132,14 @@ def _channels_last(observation: NDArray[Any]) -> bool:
     return observation.ndim == 3 and observation.shape[2] < observation.shape[0]
 
 
-def _saliency(infer: Infer, observation: NDArray[Any], rerun: Rerun) -> Saliency:
+def _saliency(infer: Infer, scene: Scene, rerun: Rerun) -> Saliency:
+    observation = scene.observation
     if observation.ndim == 0:
         raise BadInput(
             "This observation is one index, with no parts to hide. Leave out --saliency."
         )
     if observation.ndim != 3:
-        return vector_saliency(infer, observation, rerun.mean_observation())
+        return vector_saliency(infer, observation, rerun.mean_observation(), scene.features)
     if not _channels_last(observation):
         return image_saliency(infer, observation)
     return image_saliency(

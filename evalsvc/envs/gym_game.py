@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from evalsvc.envs.game import Step, digest, episode_fault
 from evalsvc.envs.global_random import seed_global_generators
 from evalsvc.envs.open_env import Env
-from evalsvc.envs.spaces import mask_part, observation_of, reader
+from evalsvc.envs.spaces import features, mask_part, observation_of, reader
 from evalsvc.envs.whole_game import layers
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.signature import Arrays
@@ -106,6 +106,9 @@ class GymGame:
         except Exception as error:
             raise self._fault(error, self._steps - 1) from error
 
+    def features(self) -> dict[str, slice] | None:
+        return features(self._layout)
+
     def figures(self) -> dict[str, float]:
         return dict(_numbers(self._last_info))
 
@@ -134,12 +137,12 @@ class GymGame:
     def _open(self) -> None:
         self._env = env = self._build()
         self._is_open = True
-        if not hasattr(self, "layout"):
-            self.layout = observation_of(env.observation_space)
-            self._read = reader(self.layout)
+        if not hasattr(self, "_layout"):
+            self._layout = observation_of(env.observation_space)
+            self._read = reader(self._layout)
         self._first_action = int(getattr(env.action_space, "start", 0))
         self._actions = int(getattr(env.action_space, "n", 0))
-        self._mask_part = mask_part(self.layout, self._actions)
+        self._mask_part = mask_part(self._layout, self._actions)
         self._ask_for_mask: Callable[[], Any] | None = None
         with suppress(AttributeError):
             self._ask_for_mask = env.get_wrapper_attr("action_masks")

@@ -13,6 +13,7 @@ from evalsvc.system.errors import BadInput
 
 MASK_KEYS = ("action_mask", "action_masks", "mask")
 """Under which a Dict observation may hold its mask."""
+MOST_NAMED_ENTRIES = 12
 
 
 def observation_of(space: Space[Any]) -> Observation:
@@ -69,6 +70,18 @@ def reader(observation: Observation) -> Callable[[Any], NDArray[Any]]:
         return vector
 
     return packed if layout else whole
+
+
+def features(observation: Observation) -> dict[str, slice] | None:
+    """Of a packed one, by name: each entry of a small part, and each large part as a whole."""
+    found = {}
+    for part in observation.parts:
+        start, stop = part.columns.start, part.columns.stop
+        if 1 < stop - start <= MOST_NAMED_ENTRIES:
+            found |= {f"{part.name}[{at - start}]": slice(at, at + 1) for at in range(start, stop)}
+        else:
+            found[part.name + " (mean)" * (stop - start > 1)] = part.columns
+    return found or None
 
 
 def mask_part(observation: Observation, actions: int) -> Part | None:

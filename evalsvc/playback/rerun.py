@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from evalsvc.envs.game import Game
+from evalsvc.envs.gym_game import GymGame
 from evalsvc.rollout.replay import Replay
 from evalsvc.spec.results.belief import Image, Scene, Timeline
 from evalsvc.spec.results.run import Run
@@ -89,7 +90,8 @@ class Rerun:
             if wanted - WARM_UP_FRAMES <= step <= wanted:
                 frame = draw(game)
             if step == wanted:
-                yield Scene(frame, game.observation.copy())
+                named = game.features() if isinstance(game, GymGame) else None
+                yield Scene(frame, game.observation.copy(), named)
 
     def _explored(self, max_bytes: int) -> Iterator[dict[str, Any]]:
         from evalsvc.report.explorer import explore

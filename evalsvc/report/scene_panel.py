@@ -88,7 +88,10 @@ def _draw_overlays(
 
 
 def _draw_vector(panel: SubFigure, scene: Scene, saliency: Saliency | None, env_id: str) -> None:
-    columns = [("Observation", "Value, in the task's units", scene.observation.ravel(), PALE)]
+    seen, names = scene.observation.ravel(), feature_names(env_id, scene.observation.size)
+    if named := scene.features:
+        seen, names = np.array([seen[one].mean() for one in named.values()]), tuple(named)
+    columns = [("Observation", "Value, in the task's units", seen, PALE)]
     if saliency:
         columns += [
             ("Value saliency", VALUE_LABEL, saliency.value, BLUE),
@@ -101,7 +104,6 @@ def _draw_vector(panel: SubFigure, scene: Scene, saliency: Saliency | None, env_
     if scene.frame is not None:
         above, panel = panel.subfigures(2, 1, squeeze=False)[:, 0]
         _draw_image(above.subplots(), scene.frame, "Frame")
-    names = feature_names(env_id, scene.observation.size)
     for axes, (title, label, values, colour) in zip(
         panel.subplots(1, len(columns), squeeze=False)[0], columns, strict=True
     ):

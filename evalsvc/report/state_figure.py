@@ -33,7 +33,7 @@ def compose(
     run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None
 ) -> Figure:
     preference = np.array(belief.q or belief.policy)
-    preference[belief.action] = np.inf
+    preference[[belief.action, belief.greedy_action]] = np.inf
     actions = shown_actions(preference)
     rows_inches = max(0.27 * len(actions) + 0.9, 3.0 if belief.distributions else 2.6)
     tall = len(actions) > 12
@@ -107,10 +107,15 @@ def _some(actions: list[int], belief: Belief) -> str:
     return f", best {shown} of {every}" if shown < every else ""
 
 
+def _names(belief: Belief, actions: list[int]) -> list[str]:
+    names, mask = belief.action_names, belief.mask
+    return [names[one] + " (masked)" * bool(mask and not mask[one]) for one in actions]
+
+
 def _draw_policy(axes: Axes, belief: Belief, policy: Sequence[float], actions: list[int]) -> None:
     likeliest, shown = actions.index(belief.greedy_action), [policy[one] for one in actions]
     draw_bars(axes, shown, [ORANGE if at == likeliest else BLUE for at in range(len(shown))])
-    set_rows(axes, len(actions), [belief.action_names[one] for one in actions], likeliest)
+    set_rows(axes, len(actions), _names(belief, actions), likeliest)
     notes = [" likeliest" if at == likeliest else " " * 10 for at in range(len(shown))]
     print_column(axes, [f"{p:.1%}{note}" for p, note in zip(shown, notes, strict=True)], likeliest)
     axes.set(title=f"Policy{_some(actions, belief)}", xlabel="Probability", xlim=(0, 1))
@@ -126,7 +131,7 @@ def _draw_actions(panel: SubFigure, belief: Belief, q: Sequence[float], actions:
         columns.insert(0, ("Raw advantage", "A, before centring", belief.raw_advantage, 0.0))
     widths = [1.0] * len(columns) + [2.0] * bool(belief.distributions)
     row = panel.subplots(1, len(widths), width_ratios=widths)
-    names = [belief.action_names[action] for action in actions]
+    names = _names(belief, actions)
     for axes, (title, label, values, start) in zip(row, columns, strict=False):
         is_q, shown = values is q, [values[action] for action in actions]
         colours = [ORANGE if at == greedy else BLUE if is_q else PALE for at in range(len(shown))]

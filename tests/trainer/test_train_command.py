@@ -40,7 +40,7 @@ def test_train_writes_checkpoints_a_record_and_a_command_that_repeats_it(tmp_pat
         (["--algo", "rainbw"], "Did you mean rainbow"),
         (["--env", "CartPol-v1"], "Did you mean CartPole"),
         (["--env", "Pendulum-v1"], "discrete"),
-        (["--env", "os:Thing-v0"], "import a module"),
+        (["--env", "absent:Thing-v0"], "Cannot load absent"),
         (["--steps", "0"], "steps is 0"),
         (["--seed", "-1"], "seed is -1"),
         (["--set", "n_steps=3"], "did you mean 'n_step'"),

@@ -67,6 +67,8 @@ class Scene:
 
     frame: Image | None
     observation: NDArray[Any]
+    features: dict[str, slice] | None = None
+    """Of a packed observation: the columns that each row of a figure stands for."""
 
 
 @dataclass(frozen=True, slots=True)
