@@ -1,0 +1,70 @@
+"""Small environments of a user's own, registered as they are imported."""
+
+import ctypes
+import os
+import threading
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Shop(gym.Env):
+    """Five steps, each of which pays `price` times a draw. `prices` is a file, read at step 2."""
+
+    observation_space, action_space = spaces.Box(0, 1, (4,), np.float32), spaces.Discrete(2)
+
+    def __init__(self, price=1.0, chance=0.5, seeded=True, prices=None, Label=""):
+        if price < 0:
+            raise ValueError("a price cannot be negative")
+        self.price, self.chance, self.seeded, self.prices = price, chance, seeded, prices
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed if self.seeded else None)
+        self.steps, self.day = 0, seed
+        return self.np_random.random(4, np.float32), {"opening": 7}
+
+    def step(self, action):
+        self.steps += 1
+        reward, over = self.price * self.np_random.random(), self.steps == 5
+        if self.prices and self.steps == 2:
+            reward += float(Path(f"{self.prices}.txt").read_text().split()[self.day])
+        info = {"sold": np.int64(self.steps), "till": {"cash": reward}, "note": "text"}
+        if over:
+            info["is_success"] = self.np_random.random() < self.chance
+        return self.np_random.random(4, np.float32), reward, over, False, info
+
+
+class Slow(Shop):
+    """Each one that is built adds a line to `log`. It remembers its resets, and pays by them."""
+
+    def __init__(self, log, holds=None):
+        super().__init__()
+        time.sleep(0.3 if not Path(log).exists() else 0.01)
+        with Path(log).open("a") as file:
+            file.write("built\n")
+        self.resets, self.lock = np.zeros(2), threading.Lock() if holds == "lock" else None
+        self.count = self.resets[:1] if holds == "view" else self.resets
+        self.bonus = lambda: self.count[0]
+
+    def reset(self, *, seed=None, options=None):
+        self.resets += 1
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + self.bonus(), *rest
+
+
+def faulty(fault):
+    if fault == "hangs":
+        time.sleep(1000)
+    elif fault == "crashes":
+        ctypes.string_at(0)
+    os.write(1, b"simulator ready\n")
+    return Shop()
+
+
+gym.register("Shop-v1", entry_point=f"{__name__}:Shop")
