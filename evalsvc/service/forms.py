@@ -26,7 +26,8 @@ from evalsvc.spec.tags import parse_tags
 from evalsvc.system.errors import BadInput
 
 DATA_FILE = re.compile(
-    r".+\.(bin|ckpt|d3|data|h5|json|keras|np[yz]|onnx|pkl|pt[h2]?|safetensors|tar|toml|yml|zip)",
+    r".+\.(bin|checkpoint|ckpt|d3|data|h5|json|keras|msgpack|np[yz]|onnx|pkl|pt[h2]?|safetensors"
+    r"|tar|toml|yml|zip)",
     re.IGNORECASE,
 )
 OPTION_OF = {

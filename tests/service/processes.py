@@ -3,14 +3,18 @@
 import json
 import os
 import re
+import shutil
+import signal
+import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 EVALSVC = str(Path(sys.executable).with_name("evalsvc"))
 DASK = [sys.executable, "-m", "dask"]
@@ -23,6 +27,32 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.05)
     return value
+
+
+def needs(*programs):
+    if missing := [name for name in programs if not shutil.which(name)]:
+        pytest.skip(f"needs {' and '.join(missing)} on PATH")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def started(*command, **options):
+    """A program that is ended with the block, and its children with it."""
+    process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
+    try:
+        yield
+    finally:
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait()
 
 
 def descendants(process):

@@ -1,5 +1,7 @@
 """The web page in real Chromium."""
 
+# ruff: noqa: F811
+
 import csv
 import hashlib
 import json
@@ -11,62 +13,20 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
+import evalsvc
 from evalsvc.service.forms import EvaluationForm, GateForm
 from evalsvc.service.jobs.folders import JobFolders
 from evalsvc.service.jobs.job import Job
 from evalsvc.store.store import Store
+from tests.agents.muzero_general import Dense, save
 from tests.browser import assert_usable, browser, tab  # noqa: F401
 from tests.service.processes import Server, until
+from tests.service.visitor import downloaded, fill, page, run_of, sign_in, start  # noqa: F401
 from tests.store import samples
 from tests.support import random_checkpoint
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LONG_NAME = f"{'a_very_long_name_' * 6}step5.pt"
-expect.set_options(timeout=120_000)
-
-
-@pytest.fixture
-def page(tab):  # noqa: F811
-    tab.page.set_default_timeout(120_000)
-    yield tab.page
-    assert [error for error in tab.errors if "Failed to load resource" not in error] == []
-    assert {urlsplit(url).hostname for url in tab.requests} == {"127.0.0.1"}
-
-
-def sign_in(page, server):
-    page.goto(f"{server.url}/login#{server.token}")
-    page.wait_for_url(f"{server.url}/")
-
-
-def fill(page, **fields):
-    page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
-    for name, value in fields.items():
-        control = page.locator(f"#upload-form [name={name}]")
-        if control.get_attribute("type") == "file":
-            control.set_input_files(value)
-        elif control.evaluate("one => one.tagName") == "SELECT":
-            control.select_option(value)
-        else:
-            control.fill(str(value))
-
-
-def start(page, button="#start", **fields):
-    """The job's row."""
-    fill(page, **fields)
-    with page.expect_response(lambda response: response.request.method == "POST") as answer:
-        page.click(button)
-    return page.locator(f"#job-{answer.value.json()['job_id']}")
-
-
-def downloaded(page, link):
-    with page.expect_download() as download:
-        link.click()
-    return download.value.path()
-
-
-def run_of(server, row):
-    run_id = row.get_by_role("link", name="Files").get_attribute("href").removeprefix("/runs/")
-    return server.http.get(f"/api/runs/{run_id}").json()
 
 
 def cancel_all(server):
@@ -152,6 +112,37 @@ def test_a_refusal_names_the_forms_own_field(page, server, run_id, agent, bare):
     page.goto(f"{server.url}/runs/fffffff")
     assert str(server.db.parent) not in page.inner_text("main")
     assert_usable(page, "problem")
+
+
+@pytest.mark.long
+def test_a_planner_is_evaluated_and_its_visits_are_shown(page, server, tmp_path):
+    sign_in(page, server)
+    path = save(Dense(4, 2), tmp_path / "model.checkpoint")
+    row = start(page, checkpoint=path, env="CartPole-v1", gamma=0.9, simulations=8, episodes=1)
+    row.get_by_role("link", name="Report").click()
+    page.wait_for_selector(".explorer[data-step]")
+    assert "Visit share" in page.inner_text(".explorer thead")
+    visits = [8 * float(text) for text in page.locator("[data-column=policy]").all_inner_texts()]
+    assert sum(visits) == 8 and all(count.is_integer() for count in visits)
+    assert_usable(page, "report-planner")
+
+
+@pytest.mark.long
+def test_a_companion_file_is_read_beside_its_checkpoint(page, server, tmp_path):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    env = VecNormalize(make_vec_env("CartPole-v1", seed=0))
+    PPO("MlpPolicy", env, n_steps=64, seed=0).learn(64).save(agent := tmp_path / "ppo.zip")
+    env.save(statistics := tmp_path / "vecnormalize.pkl")
+    options = {"env": "CartPole-v1", "episodes": 2}
+    local = evalsvc.evaluate(agent, db=tmp_path / "local.duckdb", workers=1, sample=True, **options)
+    sign_in(page, server)
+    row = start(page, checkpoint=agent, companion=statistics, sample="yes", **options)
+    run = run_of(server, row)
+    assert run["model"]["sha256"] == local.model.sha256
+    assert run["episodes"][1]["trace_sha256"] == local.episodes[1].trace_sha256
 
 
 @pytest.mark.long

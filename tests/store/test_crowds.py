@@ -101,15 +101,6 @@ def test_kill_9_of_the_command_or_a_worker(db, tmp_path, batch):
     assert len(stock(db, TRACES)) == len(STAGES) * EPISODES
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]).returncode:
-        pytest.skip("needs the right to mount a small tmpfs")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("existing", [False, True])
 def test_a_really_full_disk_at_each_stage(small_disk, tmp_path, existing):
