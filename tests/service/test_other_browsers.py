@@ -28,7 +28,13 @@ class Session:
 
     def find(self, selector):
         """The path of the first such element, once there is one."""
-        [element] = self.post("/element", using="css selector", value=selector).values()
+        query = {"using": "css selector", "value": selector}
+
+        def found():  # not by the driver's own wait, which in WebKit ends when the page changes
+            response = self._http.post(f"{self._path}/element", json=query)
+            return response.is_success and response.json()["value"]
+
+        [element] = until(found).values()
         return f"/element/{element}"
 
     def click(self, selector):
@@ -46,7 +52,7 @@ class Session:
 
 @contextmanager
 def driven(engine, home):
-    port, capabilities = free_port(), {"timeouts": {"implicit": 120_000}}
+    port, capabilities = free_port(), {}
     if engine == "firefox":
         needs("geckodriver", "firefox-esr")
         command = ["geckodriver", "--host=127.0.0.1", "--websocket-port=0"]

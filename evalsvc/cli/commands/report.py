@@ -25,7 +25,7 @@ from evalsvc.cli.options import PATH, db_option, own_env_options, tag_option
     type=int,
     metavar="K",
     multiple=True,
-    help="One for the explorer; repeat for more. [default: the median, worst and best]",
+    help="One for the explorer; repeat for more. [default: up to four notable ones]",
 )
 @own_env_options
 @db_option
