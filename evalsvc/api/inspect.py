@@ -27,6 +27,8 @@ _STANDARD = {
     "scaling": "standard",
     "order": "action_major",
     "centring": "mean",
+    "cell_activation": "none",
+    "previous_reward": "raw",
     "pixels": "gymnasium",
 }
 _EXAMPLES = {"env": "ID", "gamma": 0.99, "reward_clip": False, "life_loss_terminal": False}

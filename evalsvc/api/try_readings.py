@@ -27,7 +27,7 @@ EPISODES, ATARI_EPISODES = 8, 3
 MAX_STEPS = 1000
 _TOGETHER = ("activation", "scaling", "order")
 """One wrong choice among these hides the others, so every combination is played."""
-_AFTERWARDS = ("pixels", "centring")
+_AFTERWARDS = ("pixels", "centring", "cell_activation", "previous_reward")
 """These change little, so they are tried only on the best reading."""
 
 

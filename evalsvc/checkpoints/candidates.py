@@ -44,6 +44,10 @@ def open_keys(agent: Agent, env: EnvInfo, stated: set[str]) -> dict[str, list[An
         others["activation"] = list(ACTIVATIONS)
         if network.head.outputs_per_action > 1:
             others["order"] = ["quantile_major"]
+        if network.memory_size:
+            others["cell_activation"] = ["relu"]
+        if network.takes_previous:
+            others["previous_reward"] = ["clip", "tanh"]
         if network.dueling:
             others["centring"] = ["max", "none"]
     if is_image(env.observation):

@@ -12,7 +12,15 @@ from evalsvc.checkpoints.doubts import check_pixels, check_settled
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
 from evalsvc.checkpoints.formats.muzero import MUZERO_GENERAL, muzero_weights
 from evalsvc.checkpoints.formats.tables import with_all_states
-from evalsvc.checkpoints.reading import NETWORK_KEYS, Reading, assumption, read_spec, spec_beside
+from evalsvc.checkpoints.reading import (
+    NETWORK_KEYS,
+    Reading,
+    Undecided,
+    as_toml,
+    assumption,
+    read_spec,
+    spec_beside,
+)
 from evalsvc.checkpoints.structure.bare import build_weights
 from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
 from evalsvc.checkpoints.structure.names import listed, step_in_name
@@ -47,7 +55,12 @@ def load_agent(source: Path | Any, options: EvaluateOptions, describe: Describe)
         if spec is None and not (contents.describes_itself or options.assume or options.model):
             raise BadInput(_needs_a_reading(contents, path, options))
         digest = hashlib.sha256(data).hexdigest()
-        return make_agent(contents, path, digest, spec or Reading(), options, describe)
+        try:
+            return make_agent(contents, path, digest, spec or Reading(), options, describe)
+        except Undecided as doubt:
+            raise Undecided(
+                f"{doubt}{_next_commands(doubt, path, options)}", doubt.choices
+            ) from None
 
 
 def describes_itself(path: Path) -> bool:
@@ -108,7 +121,7 @@ def make_agent(
             tree = contents.body
             if contents.lists_only_visited and isinstance(tree, dict):
                 tree = with_all_states(tree, env.observation.one_hot or 0)
-            body, parameters = _weights(tree, env, reading)
+            body, parameters = _weights(tree, env, reading, options.assume)
     checkpoint = Checkpoint(
         checkpoint_id=digest,
         path=str(path),
@@ -196,9 +209,11 @@ def _check_agrees(contents: Contents, spec: Reading) -> None:
             raise BadInput(f"it describes its own network. Remove {key} from the spec.")
 
 
-def _weights(body: Weights | dict[str, Any], env: EnvInfo, reading: Reading) -> tuple[Weights, int]:
+def _weights(
+    body: Weights | dict[str, Any], env: EnvInfo, reading: Reading, library: str | None = None
+) -> tuple[Weights, int]:
     if not isinstance(body, Weights):
-        return build_weights(body, env, reading)
+        return build_weights(body, env, reading, library)
     network = body.network
     ours = _interface(network.observation, network.actions)
     theirs = _interface(env.observation, len(env.action_names))
@@ -212,6 +227,32 @@ def _interface(observation: Observation, actions: int) -> str:
     return f"{observation.dtype} observations of shape {shape} and {actions} actions"
 
 
+def _command(name: str, path: Path, options: EvaluateOptions, *more: str) -> str:
+    """With the flags that say how to read the file."""
+    words = ["evalsvc", name, str(path)]
+    for key in ("env", "assume", "spec", "model", "env_factory"):
+        if (value := getattr(options, key)) is not None:
+            words += [
+                f"--{key.replace('_', '-')}",
+                code_name(value) if callable(value) else str(value),
+            ]
+    for key, value in getattr(options, "env_kwargs", {}).items():
+        words += ["--env-kwarg", *as_toml({key: value})]
+    return f"\n  {shlex.join([*words, *more])}"
+
+
+def _next_commands(doubt: Undecided, path: Path, options: EvaluateOptions) -> str:
+    if not doubt.choices:
+        return ""
+    spec = options.spec or spec_beside(path) or path.with_suffix(".toml")
+    lines = shlex.join(["printf", r"%s\n", "", *as_toml(doubt.choices[0])])
+    return (
+        "\nTo play each reading briefly and see the scores, run"
+        f"{_command('inspect', path, options, '--probe')}"
+        f"\nOr, to state the first of them, run\n  {lines} >> {shlex.quote(str(spec))}"
+    )
+
+
 def _needs_a_reading(contents: Contents, path: Path, options: EvaluateOptions) -> str:
     if not isinstance(contents.body, dict):
         return (
@@ -220,15 +261,15 @@ def _needs_a_reading(contents: Contents, path: Path, options: EvaluateOptions) -
         )
     with parsing():
         parts = find_parts(online_state(contents.body, Reading()))
-    env = shlex.quote(options.env or contents.stated.env or "ID")
-    file = shlex.quote(str(path))
+    if not (options.env or options.env_factory):
+        options = options.model_copy(update={"env": contents.stated.env or "ID"})
     return (
         f"it holds bare weights ({listed([str(layer) for layer in parts.layers], 12)}), which do "
         "not say what activation or input scaling they need; a wrong guess would score garbage. "
-        "For ReLU, pixels / 255 and vectors as they come, run\n"
-        f"  evalsvc evaluate {file} --env {env} --assume standard\n"
-        "Otherwise give --spec FILE.toml or --model MODULE:FACTORY. To find the right reading:\n"
-        f"  evalsvc inspect {file} --env {env} --probe"
+        "For ReLU, pixels / 255 and vectors as they come, run"
+        f"{_command('evaluate', path, options, '--assume', 'standard')}\n"
+        "Otherwise give --spec FILE.toml or --model MODULE:FACTORY. To find the right reading:"
+        f"{_command('inspect', path, options, '--probe')}"
     )
 
 

@@ -34,7 +34,7 @@ def _row(name: str, kind: str, shape: tuple[int, ...], size: int | None = None) 
 
 def _rows(layer: FoundLayer) -> Iterator[InspectedLayer]:
     kind = "conv" if layer.is_conv else "noisy" if "weight_sigma" in layer.arrays else "dense"
-    yield _row(layer.name, kind, layer.shape, layer.parameters)
+    yield _row(layer.name, layer.cell or kind, layer.shape, layer.parameters)
     if norm := layer.norm:
         kind = "batch norm" if "running_mean" in norm.arrays else "layer norm"
         yield _row(norm.name, kind, norm.shape, norm.parameters)

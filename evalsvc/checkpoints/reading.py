@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.atari import Grey, Pixels
 from evalsvc.spec.base import AnyCase, Probability
-from evalsvc.spec.network import Activation, Centring, HeadKind
+from evalsvc.spec.network import Activation, Centring, HeadKind, RewardInput
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import read_settings
@@ -54,6 +54,7 @@ class Reading(PlaySettings):
     life_loss_terminal: bool | None = None
     reward_limit: Annotated[float, Field(gt=0)] | None = None
     reward_scale: Annotated[float, Field(gt=0)] | None = None
+    value_rescaling: Annotated[float, Field(ge=0)] | None = None
     # What it saw
     pixels: Annotated[str, AnyCase] | None = None
     size: int | None = None
@@ -72,17 +73,22 @@ class Reading(PlaySettings):
     q_stream: _Names | None = None
     embedding: str | None = None
     lookup: bool | None = None
+    impala: bool | None = None
+    previous: Annotated[tuple[Literal["action", "reward"], ...], _Listed] | None = None
+    previous_reward: Annotated[RewardInput, AnyCase] | None = None
     # What weights cannot tell
     activation: Annotated[tuple[_Activation, ...], Field(min_length=1), _Listed] | None = None
     feature_activation: _Activation | None = None
     lookup_activation: _Activation | None = None
+    cell_activation: _Activation | None = None
     output_activation: _Activation | None = None
     strides: Annotated[tuple[_Count, ...], Field(min_length=1), _Listed] | None = None
     padding: Annotated[tuple[Annotated[int, Field(ge=0, le=64)], ...], _Listed] | None = None
+    pool: Annotated[tuple[_Count, ...], Field(min_length=1), _Listed] | None = None
     flatten: Annotated[Literal["chw", "hwc"], AnyCase] | None = None
     norm_position: Annotated[Literal["before", "after"], AnyCase] | None = None
     centring: Annotated[Centring, AnyCase] | None = None
-    head: Annotated[HeadKind, AnyCase] | None = None
+    head: Annotated[Literal[HeadKind, "policy"], AnyCase] | None = None
     order: Annotated[Literal["action_major", "quantile_major"], _AnySpelling] | None = None
     v_min: float | None = None
     v_max: float | None = None
@@ -90,6 +96,7 @@ class Reading(PlaySettings):
     first_cosine: Literal[0, 1] | None = None
     # ONNX files
     output: str | None = None
+    value_output: str | None = None
     layout: Annotated[Literal["nchw", "nhwc"], AnyCase] | None = None
 
     @model_validator(mode="after")

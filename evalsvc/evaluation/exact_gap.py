@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from evalsvc.envs.tabular import PROBLEMS
-from evalsvc.spec.episode import Episode, predicted_return
+from evalsvc.spec.episode import Episode
 from evalsvc.spec.protocol import Protocol
 
 
@@ -18,7 +18,7 @@ def exact_gap(protocol: Protocol, gamma: float | None, episodes: Iterable[Episod
     total, steps = 0.0, 0
     for episode in episodes:
         true = optimal[problem.states_visited(episode.actions)]
-        best = predicted_return(None if episode.q is None else true, true.max(1), episode.actions)
+        best = true.max(axis=1) if episode.q is None else true[range(len(true)), episode.actions]
         total += float((episode.predicted_return - best).sum())
         steps += episode.steps
     return total / steps if steps and np.isfinite(total) else None

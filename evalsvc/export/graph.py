@@ -14,7 +14,7 @@ from evalsvc.export.builder import Builder
 from evalsvc.export.layers import LayerWriter
 from evalsvc.export.proto import TensorProto
 from evalsvc.spec.agent import Weights
-from evalsvc.spec.network import Layer, Observation, Part, encoder_name, skipped_from
+from evalsvc.spec.network import Layer, Observation, Part, RewardInput, encoder_name, skipped_from
 
 
 def scale_input(
@@ -52,6 +52,12 @@ def _one_hot(graph: Builder, index: str, size: int, first: int = 0) -> str:
     return graph.op(
         "Cast", graph.op("Equal", graph.reshape(index, 1), choices), to=TensorProto.FLOAT
     )
+
+
+def squashed_reward(graph: Builder, how: RewardInput, reward: str = "previous_reward") -> str:
+    if how == "clip":
+        return graph.op("Clip", reward, graph.constant(-1), graph.constant(1))
+    return reward if how == "raw" else graph.op(how.title(), reward)
 
 
 def add_derived_value(graph: Builder, q: str, actions: int) -> None:
@@ -209,7 +215,7 @@ class NetworkWriter(LayerWriter):
         graph, op, units = self._graph, self._graph.op, layer.units
         if layer.takes_previous:
             action = _one_hot(graph, "previous_action", self._spec.actions)
-            x = op("Concat", x, action, "previous_reward", axis=1)
+            x = op("Concat", x, action, squashed_reward(graph, layer.previous_reward), axis=1)
 
         def part(tensor: str, index: int, start: int = 0) -> str:
             return graph.columns(tensor, start + index * units, start + (index + 1) * units)

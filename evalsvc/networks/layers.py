@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evalsvc.spec.network import Activation, Layer, Shape
+from evalsvc.spec.network import Activation, Layer, RewardInput, Shape
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -19,6 +19,12 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
+}
+SQUASHES: dict[RewardInput, Callable[[Tensor], Tensor]] = {
+    "raw": lambda reward: reward,
+    "clip": lambda reward: reward.clamp(-1, 1),
+    "sign": torch.sign,
+    "tanh": torch.tanh,
 }
 INITIAL_SIGMA, INITIAL_SLOPE = 0.5, 0.25
 

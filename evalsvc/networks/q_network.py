@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evalsvc.networks.layers import Block
+from evalsvc.networks.layers import SQUASHES, Block
 from evalsvc.networks.parts import values_of
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.network import Centring, Network, Observation, encoder_name
@@ -208,7 +208,8 @@ class QNetwork(nn.Module):
                 assert recurrence, "a network with cells is run by `step`"
                 x, memory = x.flatten(1), recurrence.memory[:, self._memory_slices[prefix]]
                 if block.layer.takes_previous and recurrence.previous is not None:
-                    x = torch.cat([x, recurrence.previous], dim=1)
+                    action, reward = recurrence.previous[:, :-1], recurrence.previous[:, -1:]
+                    x = torch.cat([x, action, SQUASHES[block.layer.previous_reward](reward)], 1)
                 x, recurrence.next_memories[prefix] = block.recur(x, memory)
             elif noise is None or where is None:
                 x = block(x)

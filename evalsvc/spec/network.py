@@ -20,6 +20,7 @@ Activation = Literal[
 ]
 Centring = Literal["mean", "max", "none"]
 HeadKind = Literal["scalar", "categorical", "quantile", "implicit"]
+RewardInput = Literal["raw", "clip", "sign", "tanh"]
 Shape = tuple[int, ...]
 Keys = tuple[str | int, ...]
 GATES = {None: 1, "gru": 3, "lstm": 4}
@@ -75,6 +76,8 @@ class Layer(Frozen):
     cell: Literal["lstm", "gru"] | None = added(None)
     takes_previous: bool = added(False)
     """The cell's input ends in the previous action, one-hot, and the previous reward."""
+    previous_reward: RewardInput = added("raw")
+    """How that reward is squashed first."""
     pool: tuple[PositiveInt, PositiveInt, NonNegativeInt] | None = added(None)
     """A max pool's size, stride and padding."""
     skip: bool = added(False)

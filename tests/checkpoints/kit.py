@@ -12,8 +12,10 @@ from evalsvc.checkpoints.reading import as_toml
 from evalsvc.evaluation.reading import protocol_and_env, read_agent
 from evalsvc.export.model import export_model
 from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.signature import concatenate, stack
 from evalsvc.system.errors import BadInput
 
+CPU = "CPUExecutionProvider"
 CARTPOLE, PONG = "CartPole-v1", "ALE/Pong-v5"
 STATES = np.random.default_rng(0).standard_normal((7, 4)).astype(np.float32)
 SCREENS = np.random.default_rng(0).integers(0, 256, (3, 4, 84, 84), np.uint8)
@@ -46,9 +48,26 @@ def q_of(agent, observations, **options):
     settings = ort.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
     model = export_model(agent, protocol).serialized
-    session = ort.InferenceSession(model, settings, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(model, settings, [CPU])
     rows = [session.run(["q"], {"observation": row[None, ...]})[0] for row in observations]
     return np.concatenate(rows)
+
+
+def outputs_along(agent, observations, **others):
+    """Each output for one episode's observations, in order; `others` are further inputs by step."""
+    model = export_model(agent, protocol_and_env(agent, EvaluateOptions())[0])
+    session, rows, memory = ort.InferenceSession(model.serialized, None, [CPU]), [], {}
+    for step, observation in enumerate(observations):
+        given = {"observation": observation} | {name: one[step] for name, one in others.items()}
+        outputs = session.run(None, model.signature.completed(stack([given]) | memory))
+        rows.append(dict(zip(model.signature.outputs, outputs, strict=True)))
+        memory = {"memory": rows[-1]["next_memory"]} if "next_memory" in rows[-1] else {}
+    return concatenate(rows)
+
+
+def assert_outputs(found, **expected):
+    for name, wanted in expected.items():
+        np.testing.assert_allclose(found[name], wanted.detach(), rtol=1e-4, atol=1e-5, err_msg=name)
 
 
 def assert_q(agent, observations, expected, **options):

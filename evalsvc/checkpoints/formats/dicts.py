@@ -9,6 +9,7 @@ from evalsvc.checkpoints.formats.sb3 import is_saved_policy, read_saved_policy
 from evalsvc.checkpoints.formats.skrl import is_skrl, read_skrl
 from evalsvc.checkpoints.native import is_native, read_native
 from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.structure.sb3_policy import describe_policy, is_actor_critic
 from evalsvc.system.errors import BadInput
 
 SERIES_VERSIONS = (1, 2, 3)
@@ -39,6 +40,9 @@ def read_dict(tree: dict[str, Any], container: str) -> Contents:
         return read_saved_policy(tree, container)
     if is_muzero_general(tree):
         return read_muzero_general(tree)
+    if is_actor_critic(tree):  # the state dict of a Stable-Baselines3 policy
+        weights, stated = describe_policy(tree, None)
+        return Contents(format=container, body=weights, stated=Reading(**stated))
     if is_skrl(tree):
         return read_skrl(tree)
     if is_d3rlpy_weights(tree):

@@ -1,7 +1,8 @@
-"""Reads Stable-Baselines3 DQN and sb3-contrib QR-DQN zips."""
+"""Reads the zips of Stable-Baselines3 and sb3-contrib."""
 
 import base64
 import json
+import logging
 import re
 import zipfile
 from collections.abc import Sequence
@@ -15,14 +16,17 @@ from evalsvc.checkpoints.formats.containers import read_member, read_pickle, rea
 from evalsvc.checkpoints.formats.vecnormalize import LastObservation
 from evalsvc.checkpoints.formats.zoo import read_surroundings
 from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.structure.heads import CONTINUOUS
 from evalsvc.checkpoints.structure.modules import TORCH_ACTIVATIONS
+from evalsvc.checkpoints.structure.sb3_policy import describe_policy, is_actor_critic
 from evalsvc.checkpoints.structure.state import is_target, join
 from evalsvc.spec.atari import MAX_SIDE, MAX_STACK, MIN_SIDE
 from evalsvc.system.errors import BadInput
 
+log = logging.getLogger("evalsvc")
+
 _ALGORITHMS = {"q_net": "dqn", "quantile_net": "qr-dqn"}
 _TORCHS = "torch.nn.modules.activation."
-_RELU = f"{_TORCHS}ReLU"
 _QUANTILES = {"head": "quantile", "order": "quantile_major"}
 _RAW_REWARDS = Reading(reward_clip=False, life_loss_terminal=False)
 """Only SB3's Atari wrapper clips rewards or ends an episode at a lost life."""
@@ -33,24 +37,20 @@ _OTHER_WRAPPERS = Doubt(
     ("pixels",),
     ({"pixels": "gymnasium", "serve": "none"}, {"pixels": "sb3"}),
 )
-_OWN_POLICIES = ("stable_baselines3.dqn.policies", "sb3_contrib.qrdqn.policies")
+_OWN_POLICY = re.compile(r"(stable_baselines3|sb3_contrib)\.[\w.]+\.policies")
+_TELLING_SETTINGS = {"n_delta": "ars", "cg_max_steps": "trpo", "clip_range": "ppo"}
+_UNKNOWN_UNITS = {"gamma": None, "reward_clip": None, "reward_scale": None, "reward_limit": None}
 
 
 def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     data = json.loads(read_member(archive, "data"))
     policy = {join("", k): x for k, x in read_torch(read_member(archive, "policy.pth")).items()}
-    online = next(
-        (net for net in _ALGORITHMS if any(k.startswith(f"{net}.") for k in policy)), None
-    )
-    if online is None:
-        family = "a PPO or A2C" if "action_net.weight" in policy else "a SAC, TD3 or other"
-        raise BadInput(
-            f"it is {family} policy from Stable-Baselines3, with no Q-value for each discrete "
-            "action. Give a DQN or QR-DQN zip."
-        )
-    weights = {name: array for name, array in policy.items() if name.startswith(f"{online}.")}
-    settings = data.get("policy_kwargs") or {}
-    activation = settings.get("activation_fn", _RELU).removeprefix("<class '").removesuffix("'>")
+    _check_discrete(data["action_space"].get(":type:", "Discrete"))
+    settings, module = data.get("policy_kwargs") or {}, data["policy_class"].get("__module__", "")
+    usual = "Tanh" if is_actor_critic(policy) else "ReLU"
+    activation = settings.get("activation_fn", usual).removeprefix("<class '").removesuffix("'>")
+    weights, network = _network(policy, activation)
+    algorithm = _algorithm(weights, data, module)
     space = _value(data["observation_space"])
     if space.origin.name in ("Dict", "Tuple"):
         raise BadInput("it takes Dict observations; export its Q-network to ONNX with one input.")
@@ -59,25 +59,28 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     image = image and not space["low"].any() and (space["high"] == 255).all()
 
     stated: dict[str, Any] = {
-        "action_mask": False,
+        "action_mask": algorithm == "maskable-ppo",
         "gamma": _value(data.get("gamma")),
         "scaling": "standard" if image and settings.get("normalize_images", True) else "none",
         "layout": "nchw" if image else None,
-        "activation": _activations(activation, [*weights]),
+        **network,
     }
-    if online == "quantile_net":
-        stated |= _QUANTILES
     on_atari: dict[str, Any] = {"pixels": "sb3", "serve": "sb3"}
     if image and shape[0] <= MAX_STACK and MIN_SIDE <= shape[1] == shape[2] <= MAX_SIDE:
         on_atari |= {"stack": shape[0], "size": shape[1]}
-    around = read_surroundings(path, _last_observation(data, space))
+    has_q = algorithm in _ALGORITHMS.values()
+    around = read_surroundings(path, _last_observation(data, space, on_policy=not has_q))
+    if has_q and "reward_scale" in around.stated:
+        log.warning("It learned Q in normalised rewards, so its gap cannot be measured.")
+        around.stated |= _UNKNOWN_UNITS
+    elif around.doubts and not has_q:  # the lost statistics may have scaled rewards too
+        around.stated["gamma"] = None
     planes, about_frames = shape[0] if image else 1, []
     if planes % 3 == 0 and around.frame_stack != str(planes):
         about_frames.append(_colour_doubt(planes))
     if planes > 1 and _stacked_by_the_env(archive, data):
         about_frames.append(_OTHER_WRAPPERS)
-    stock = data["policy_class"].get("__module__") in _OWN_POLICIES
-    stock = stock and "'stable_baselines3." in settings.get(
+    stock = bool(_OWN_POLICY.fullmatch(module)) and "'stable_baselines3." in settings.get(
         "features_extractor_class", "'stable_baselines3."
     )
     return Contents(
@@ -93,18 +96,62 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
         wrapper_skips_frames=bool(data.get("num_timesteps")),
         bounds=_common_bounds(space),
         needs_factory=around.needs_factory,
-        odd_activation=None if stated["activation"] else activation,
+        odd_activation=None if _known(activation) else activation,
         actions=count(_value(data["action_space"].get("n"))),
-        algorithm=_ALGORITHMS[online],
+        algorithm=algorithm,
         step=count(data.get("num_timesteps")),
         seed=count(data.get("seed")),
     )
 
 
-def _last_observation(data: dict[str, Any], space: dict[str, Any]) -> LastObservation | None:
+def _check_discrete(space_class: str) -> None:
+    kind = space_class.removesuffix("'>").rpartition(".")[2]
+    if kind == "Box":
+        raise BadInput(CONTINUOUS)
+    if kind in ("MultiDiscrete", "MultiBinary"):
+        raise BadInput(
+            f"it chooses several actions at once ({kind}). evalsvc evaluates agents that choose "
+            "one action from a Discrete space."
+        )
+
+
+def _network(policy: dict[str, Any], activation: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The weights that play, and the keys of a spec that describe them."""
+    for online in _ALGORITHMS:
+        if weights := {name: x for name, x in policy.items() if name.startswith(f"{online}.")}:
+            head = _QUANTILES if online == "quantile_net" else {}
+            return weights, {"activation": _activations(activation, [*weights]), **head}
+    if not any(name.startswith("action_net.") for name in policy):
+        raise BadInput(
+            "it is a Stable-Baselines3 zip of a kind that evalsvc does not know. Export its "
+            "network to ONNX, with Q or a policy's logits as the output."
+        )
+    return describe_policy(policy, _known(activation))
+
+
+def _algorithm(weights: dict[str, Any], data: dict[str, Any], module: str) -> str:
+    """A zip does not name its algorithm."""
+    modules = {name.partition(".")[0] for name in weights}
+    if q_networks := modules & _ALGORITHMS.keys():
+        return _ALGORITHMS[q_networks.pop()]
+    if "lstm_actor" in modules:
+        return "recurrent-ppo"
+    if "maskable" in module.lower() or "Maskable" in str(data.get("rollout_buffer_class")):
+        return "maskable-ppo"
+    return next((name for key, name in _TELLING_SETTINGS.items() if key in data), "a2c")
+
+
+def _last_observation(
+    data: dict[str, Any], space: dict[str, Any], *, on_policy: bool
+) -> LastObservation | None:
     seen, raw = (_value(data.get(key)) for key in ("_last_obs", "_last_original_obs"))
+    if on_policy:  # these keep a raw observation only under VecNormalize, and only the first
+        return None if seen is None else LastObservation(seen, None, was_wrapped=raw is not None)
     if isinstance(seen, np.ndarray) and isinstance(raw, np.ndarray) and "low" in space:
-        return LastObservation(seen, raw, space["low"], space["high"]) if raw.ndim == 2 else None
+        inside = [
+            ((space["low"] <= x) & (x <= space["high"])).all() for x in (seen, raw) if x.ndim == 2
+        ]
+        return LastObservation(seen, raw, inside == [False, True] or None) if inside else None
     return None
 
 
@@ -144,15 +191,18 @@ def read_saved_policy(tree: dict[str, Any], container: str) -> Contents:
     """What `model.policy.save` writes: bare weights, with the policy's own arguments."""
     data, weights = tree["data"], tree["state_dict"]
     activation = f"{data['activation_fn'].module}.{data['activation_fn'].name}"
-    stated = {
-        "activation": _activations(activation, [name for name in weights if not is_target(name)]),
-        "scaling": None if data.get("normalize_images", True) else "none",
-    } | (_QUANTILES if "n_quantiles" in data else {})
+    if is_actor_critic(weights):
+        weights, stated = describe_policy(weights, _known(activation))
+    else:
+        online = [name for name in weights if not is_target(name)]
+        head = _QUANTILES if "n_quantiles" in data else {}
+        stated = {"activation": _activations(activation, online), **head}
+    stated["scaling"] = None if data.get("normalize_images", True) else "none"
     return Contents(
         format=container,
         body=weights,
         stated=Reading.checked(stated, "its data"),
-        odd_activation=None if stated["activation"] else activation,
+        odd_activation=None if _known(activation) else activation,
     )
 
 
@@ -163,11 +213,15 @@ def _value(field: Any) -> Any:
     return float(field) if isinstance(field, str) else field
 
 
+def _known(class_name: str) -> str | None:
+    return TORCH_ACTIVATIONS.get(class_name.removeprefix(_TORCHS))
+
+
 def _activations(class_name: str, names: list[str]) -> Sequence[str] | None:
     """NatureCNN uses ReLU whatever `activation_fn` is. Null for one that evalsvc lacks."""
-    activation = TORCH_ACTIVATIONS.get(class_name.removeprefix(_TORCHS))
-    if activation is None:
+    if (activation := _known(class_name)) is None:
         return None
-    hidden = [name for name in names if name.endswith(".weight")][:-1]
+    with_slopes = ".bias" if activation == "prelu" else ".weight"  # a PReLU has a weight too
+    hidden = [name for name in names if name.endswith(with_slopes)][:-1]
     each = ["relu" if "features_extractor." in name else activation for name in hidden]
     return each if len(set(each)) > 1 else each[:1] or [activation]

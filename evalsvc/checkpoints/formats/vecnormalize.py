@@ -1,4 +1,4 @@
-"""Finds and reads the statistics by which Stable-Baselines3's VecNormalize scaled observations."""
+"""Finds and reads the statistics by which Stable-Baselines3's VecNormalize scaled what it saw."""
 
 import logging
 import re
@@ -26,21 +26,22 @@ class LastObservation:
     """Where training stopped. Under VecNormalize, `seen` is `raw` normalised."""
 
     seen: Array
-    raw: Array
-    low: Array
-    high: Array
+    raw: Array | None
+    """If the zip lacks it, VecNormalize's own file has it."""
+    was_wrapped: bool | None
+    """Whether training had VecNormalize, if the zip shows that."""
 
-    def was_scaled_by(self, stated: dict[str, Any]) -> bool:
-        if len(stated.get("offset", ())) != self.raw.shape[-1]:
+    def was_scaled_by(self, stated: dict[str, Any], own_raw: Any) -> bool:
+        raw = own_raw if self.raw is None else self.raw
+        if not isinstance(raw, np.ndarray) or raw.shape != np.shape(self.seen):
+            return False
+        if "offset" not in stated:
+            return bool(self.was_wrapped) and np.array_equal(raw, self.seen)
+        if len(stated["offset"]) != raw.shape[-1]:
             return False
         clip = stated["clip"] or np.inf
-        scaled = ((self.raw - stated["offset"]) / stated["divisor"]).clip(-clip, clip)
+        scaled = ((raw - stated["offset"]) / stated["divisor"]).clip(-clip, clip)
         return np.allclose(scaled, self.seen, rtol=1e-4, atol=1e-5)
-
-    @property
-    def was_scaled(self) -> bool:
-        seen, raw = (((self.low <= x) & (x <= self.high)).all() for x in (self.seen, self.raw))
-        return bool(raw and not seen)
 
 
 def own_name(path: Path) -> Path:
@@ -62,18 +63,18 @@ def read_normalisation(
 ) -> tuple[dict[str, Any] | None, tuple[Doubt, ...]]:
     """The keys of a spec that VecNormalize's file gives, or why the user must say."""
     files = statistics_beside(path, folder)
+    if last and last.was_wrapped is False and folder == path.parent and own_name(path) not in files:
+        return None, ()  # they are another model's
     for file in files:
-        stated = _read(file)
-        if file in _named(path, folder) or (last and last.was_scaled_by(stated)):
+        stated, raw = _read(file)
+        if file in _named(path, folder) or (last and last.was_scaled_by(stated, raw)):
             if "offset" in stated:
                 log.warning("Observations are normalised as %s says.", file)
-            if "gamma" in stated:
-                log.warning("It learned Q in normalised rewards, so its gap cannot be measured.")
             return stated, ()
     if files:
         cause = f"{files[0]} holds VecNormalize statistics, which may be its own. If so, copy them"
-    elif last and last.was_scaled:
-        cause = "its last observation lies out of bounds, as VecNormalize's do. Copy that file"
+    elif last and last.was_wrapped:
+        cause = "its last observation shows that it was trained with VecNormalize. Copy that file"
     else:
         return None, ()
     advice = f'to {own_name(path)}. If it saw raw observations, set scaling = "none" in a spec.'
@@ -89,7 +90,8 @@ def _is_vecnormalize(path: Path) -> bool:
         return bool(re.match(rb"(?s)\x80.*VecNormalize", file.read(256)))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> tuple[dict[str, Any], Any]:
+    """The keys of a spec, and the last raw observation."""
     check_size(path.stat().st_size, f"has a {path.name} of")
     try:
         wrapper = read_pickle(path.read_bytes())
@@ -103,6 +105,10 @@ def _read(path: Path) -> dict[str, Any]:
                 "divisor": np.sqrt(np.abs(moments["var"]) + wrapper["epsilon"]).tolist(),
                 "clip": None if wrapper["clip_obs"] == np.inf else wrapper["clip_obs"],
             }
-        return stated | ({"gamma": None, "reward_clip": None} if wrapper["norm_reward"] else {})
+        if wrapper["norm_reward"]:
+            scale = float(np.sqrt(wrapper["ret_rms"]["var"] + wrapper["epsilon"]))
+            limit = scale * wrapper["clip_reward"]
+            stated |= {"reward_scale": scale, "reward_limit": limit if np.isfinite(limit) else None}
+        return stated, wrapper.get("old_obs")
     except (ValueError, LookupError, TypeError, AttributeError):
         raise BadInput(f"{path} is damaged or is not VecNormalize's. Copy it again.") from None

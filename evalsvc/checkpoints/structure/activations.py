@@ -13,27 +13,60 @@ from evalsvc.system.errors import BadInput
 
 log = logging.getLogger("evalsvc")
 
+_POLICY_ACTIVATIONS: dict[str | None, Activation] = {
+    "cleanrl": "tanh",
+    "sb3": "tanh",
+    "tianshou": "relu",
+}
+
 
 def find_activations(
-    wiring: Wiring, clues: HeadClues, reading: Reading, modules: Modules
+    wiring: Wiring, clues: HeadClues, reading: Reading, modules: Modules, library: str | None
 ) -> dict[FoundLayer, Activation]:
-    hidden = wiring.torso + wiring.value_stream[:-1] + wiring.q_stream[:-1]
-    stated = reading.activation or ()
+    """`library` is what `--assume` names."""
+    hidden, stated = wiring.hidden, reading.activation or ()
     if len(stated) not in (0, 1, len(hidden)):
         raise BadInput(f"activation lists {len(stated)} names. Give one, or {_each(hidden)}.")
     chosen: dict[FoundLayer, Activation] = {}
     for index, layer in enumerate(hidden):
-        if reading.feature_activation and wiring.torso[-1:] == (layer,):
+        if layer.is_linear or layer.slope is not None:
+            chosen[layer] = "none" if layer.is_linear else "prelu"
+        elif reading.feature_activation and wiring.torso[-1:] == (layer,):
             chosen[layer] = reading.feature_activation
         elif len(stated) == len(hidden):
             chosen[layer] = stated[index]
+        elif layer.cell:
+            chosen[layer] = reading.cell_activation or "none"
+        elif layer.stage_place is not None:
+            chosen[layer] = stated[0] if stated else modules.usual_activation() or "relu"
+        elif not stated and clues.kind == "policy" and _may_be_tanh(layer, hidden, modules):
+            chosen[layer] = _after_policy_layer(layer, library)
         elif layer.is_lookup:
             chosen[layer] = reading.lookup_activation or _after_lookup(layer, hidden, modules)
         else:
             chosen[layer] = _after_hidden(layer, hidden, wiring, clues, reading, modules)
     for last in (*wiring.value_stream[-1:], wiring.q_stream[-1]):
         chosen[last] = reading.output_activation or _after_output(last, clues, modules)
+    for layer, activation in chosen.items():
+        if activation == "prelu" and layer.slope is None:
+            raise BadInput(f"it stores no slope for a PReLU after {layer.name}. Check activation.")
     return chosen
+
+
+def _may_be_tanh(layer: FoundLayer, hidden: Chain, modules: Modules) -> bool:
+    """Actor-critics on vectors use tanh as often as ReLU."""
+    on_pixels = any(other.is_conv for other in hidden) and "mlp_extractor" not in layer.name
+    return not (on_pixels or layer.is_lookup or modules.kind(layer.name))
+
+
+def _after_policy_layer(layer: FoundLayer, library: str | None) -> Activation:
+    if library in _POLICY_ACTIVATIONS:  # RecurrentPPO's `critic` stands in for an LSTM
+        return "none" if layer.name == "critic" else _POLICY_ACTIVATIONS[library]
+    raise Undecided(
+        "it is an actor-critic, and those use tanh as often as ReLU. For the tanh of CleanRL or "
+        "Stable-Baselines3, use --assume cleanrl or --assume sb3; or set activation in a spec.",
+        either("activation", "tanh", "relu"),
+    )
 
 
 def _each(hidden: Chain) -> str:
@@ -85,7 +118,7 @@ def _after_lookup(layer: FoundLayer, hidden: Chain, modules: Modules) -> Activat
 
 def _after_output(last: FoundLayer, clues: HeadClues, modules: Modules) -> Activation:
     shown = modules.activation_after(last)
-    hidden_module = modules.ends_its_sequential(last) is False and not modules.kind(last)
+    hidden_module = modules.ends_its_sequential(last) is False and not modules.kind(last.name)
     if shown is None and clues.kind == "scalar" and hidden_module:
         # Usually an Identity, and any rising function would leave the actions as they are.
         log.warning(

@@ -1,5 +1,6 @@
 """Builds a described network from bare weights, an environment and a reading."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import numpy as np
 from evalsvc.checkpoints.observation import scaled_observation
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.activations import find_activations
+from evalsvc.checkpoints.structure.cells import with_previous
 from evalsvc.checkpoints.structure.fit import Geometry, fit
 from evalsvc.checkpoints.structure.heads import (
+    check_discrete,
     embedding_arrays,
     head_clues,
     make_head,
@@ -24,6 +27,8 @@ from evalsvc.checkpoints.structure.layers import (
 from evalsvc.checkpoints.structure.lookup import transpose_lookup
 from evalsvc.checkpoints.structure.modules import Modules
 from evalsvc.checkpoints.structure.names import slot
+from evalsvc.checkpoints.structure.residual import mark_impala
+from evalsvc.checkpoints.structure.slopes import place_slopes, take_slopes
 from evalsvc.checkpoints.structure.state import online_state
 from evalsvc.checkpoints.structure.unexplained import check_scalers, check_strays, check_weightless
 from evalsvc.checkpoints.structure.wiring import PARTS
@@ -34,23 +39,29 @@ from evalsvc.spec.network import Layer, Network, Shape
 from evalsvc.system.errors import BadInput
 
 
-def build_weights(tree: dict[str, Any], env: EnvInfo, reading: Reading) -> tuple[Weights, int]:
+def build_weights(
+    tree: dict[str, Any], env: EnvInfo, reading: Reading, library: str | None = None
+) -> tuple[Weights, int]:
     """The weights, and how many parameters the file gives them."""
-    state = online_state(tree, reading)
+    state, actions = online_state(tree, reading), len(env.action_names)
+    check_discrete(state)
     parts, modules = find_parts(state), Modules(state)
+    slopes = take_slopes(parts, reading, modules)
     check_strays(parts.strays)
     check_scalers(state, env.observation.shape, reading)
     transpose_lookup(parts.layers, env.observation.one_hot, reading, modules)
-    clues = head_clues(state, parts, reading)
-    check_weightless(state, reading, scalar=clues.kind == "scalar")
-    modules.check(distributional=clues.kind == "categorical")
-    observation, actions = scaled_observation(env, reading), len(env.action_names)
+    clues = head_clues(state, parts, reading, actions)
+    pools = mark_impala(parts.layers, reading) or bool(reading.pool)
+    check_weightless(state, reading, scalar=clues.kind == "scalar", pools=pools)
+    modules.check(softmax=clues.kind in ("categorical", "policy"), pools=pools)
+    observation = scaled_observation(env, reading)
     if _needs_transposing(observation.shape, parts.layers, reading):
         observation = observation.model_copy(update={"channels_last": True})
-    geometry = Geometry(reading, modules)
-    wiring = fit(parts.layers, observation.network_shape, actions, geometry, clues, state.ordered)
+    geometry = Geometry(reading, modules, actions)
+    wiring = fit(parts.layers, observation.network_shape, geometry, clues, state.ordered)
     head = make_head(clues, wiring.q_stream[-1].units // actions, reading)
-    activations = find_activations(wiring, clues, reading, modules)
+    place_slopes(slopes, parts.layers, wiring.hidden)
+    activations = find_activations(wiring, clues, reading, modules, library)
 
     arrays = embedding_arrays(clues.embedding, reading) if clues.embedding else {}
     described: dict[str, Any] = {}
@@ -59,13 +70,21 @@ def build_weights(tree: dict[str, Any], env: EnvInfo, reading: Reading) -> tuple
         for index, found in enumerate(chain):
             before = (() if part == "torso" else wiring.torso) + chain[:index]
             own = _own_arrays(found)
+            width = math.prod(geometry.after(observation.network_shape, before))
+            changes = {"activation": activations[found], "noisy": "weight_sigma" in own}
+            if found.cell and (extra := found.shape[1] - width):
+                own["weight"] = with_previous(found.name, own["weight"], extra, actions, reading)
+                changes |= {
+                    "takes_previous": True,
+                    "previous_reward": reading.previous_reward or "raw",
+                }
             if reading.flatten == "hwc" and not found.is_conv and before and before[-1].is_conv:
                 own = _channels_first(own, before[-1].units)
             if found is wiring.q_stream[-1] and reading.order == "quantile_major":
                 own = {key: _action_major(array, actions) for key, array in own.items()}
-            layer = geometry.layer(found, before).model_copy(
-                update={"activation": activations[found], "noisy": "weight_sigma" in own}
-            )
+            layer = geometry.layer(found, before).model_copy(update=changes)
+            if reading.pool and layer.pool and (found.norm or not _rises(layer, own)):
+                raise BadInput(f"{found.name}'s pool could come at several places; {USE_MODEL}.")
             for block, block_arrays in _with_norm(found, layer, own, geometry):
                 arrays |= {f"{part}.{len(layers)}.{key}": x for key, x in block_arrays.items()}
                 layers.append(block)
@@ -82,7 +101,12 @@ def build_weights(tree: dict[str, Any], env: EnvInfo, reading: Reading) -> tuple
         raise BadInput(
             f"its norms are not batch norms or layer norms of whole layers; {USE_MODEL}."
         )
-    return Weights(network, arrays), parts.parameters
+    return Weights(network, arrays), parts.parameters + sum(x.size for x in slopes.values())
+
+
+def _rises(layer: Layer, arrays: dict[str, Array]) -> bool:
+    """Then a max pool gives the same before the activation as after it."""
+    return layer.activation not in ("gelu", "silu") and np.min(arrays.get("slope", 0)) >= 0
 
 
 def _needs_transposing(shape: Shape, layers: list[FoundLayer], reading: Reading) -> bool:
@@ -92,8 +116,10 @@ def _needs_transposing(shape: Shape, layers: list[FoundLayer], reading: Reading)
 
 
 def _own_arrays(found: FoundLayer) -> dict[str, Array]:
-    zeros = np.zeros(found.units)
-    absent = {"bias": zeros} | ({"bias_sigma": zeros} if "weight_sigma" in found.arrays else {})
+    weights = [key for key in found.arrays if key.startswith("weight")]
+    absent = {key.replace("weight", "bias"): np.zeros(found.shape[0]) for key in weights}
+    if found.slope is not None:
+        absent["slope"] = np.broadcast_to(found.slope, found.units)
     return {key: as_float32(found.name, array) for key, array in (absent | found.arrays).items()}
 
 

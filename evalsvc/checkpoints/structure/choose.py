@@ -18,7 +18,7 @@ def only(wirings: list[Wiring]) -> Wiring:
     first, second = ("\n  ".join(as_toml(choice)) for choice in choices[:2])
     raise Undecided(
         f"its layers fit together in {len(wirings)} ways. Say which in a spec, such as\n"
-        f"  {first}\nor\n  {second}\n`evalsvc inspect FILE --env ID --probe` ranks them.",
+        f"  {first}\nor\n  {second}",
         choices,
     )
 
@@ -47,8 +47,7 @@ def _names_agree(wiring: Wiring) -> bool:
     if not wiring.value_stream:
         return True
     value, advantage = words(wiring.value_stream[-1].name), words(wiring.q_stream[-1].name)
-    hidden = wiring.torso + wiring.value_stream[:-1] + wiring.q_stream[:-1]
-    marks = [value - advantage, advantage - value]
+    hidden, marks = wiring.hidden, [value - advantage, advantage - value]
     # The `fc` of `fc_value` marks nothing unless the other head's own word comes back too.
     if not all(any(words(layer.name) & mark for layer in hidden) for mark in marks):
         marks = [set(), set()]

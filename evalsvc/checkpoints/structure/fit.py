@@ -1,46 +1,55 @@
 """Fits a file's layers to an environment, and explains why when they do not fit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from evalsvc.checkpoints.reading import Reading, Undecided, as_toml, either
+from evalsvc.checkpoints.structure.cells import extra_inputs
 from evalsvc.checkpoints.structure.choose import choose, only
 from evalsvc.checkpoints.structure.heads import HeadClues
 from evalsvc.checkpoints.structure.layers import USE_MODEL, FoundLayer
 from evalsvc.checkpoints.structure.modules import Modules
 from evalsvc.checkpoints.structure.names import listed, parent_of, words
+from evalsvc.checkpoints.structure.residual import POOL
 from evalsvc.checkpoints.structure.wiring import Chain, Wiring, find_wirings
 from evalsvc.spec.network import Layer, Shape
 from evalsvc.system.errors import BadInput
 
 _STANDARD = {"stride": (4, 2, 1), "padding": (0,)}
 _USUAL_STRIDES = (1, 2, 3, 4, 5, [4, 2, 1], [4, 2], [2, 1])
-_ACTOR_CRITIC = {"actor", "critic", "pi", "logstd"}
 
 
 @dataclass(frozen=True, slots=True)
 class Geometry:
-    """The strides and padding that the spec, the file or standard gives each convolution."""
+    """The strides, padding and pool that the spec, the file or standard gives each convolution."""
 
     reading: Reading
     modules: Modules
+    actions: int
 
     def layer(self, found: FoundLayer, before: Chain) -> Layer:
         if not found.is_conv:
-            return Layer(units=found.units, activation="none")
+            return Layer(units=found.units, activation="none", cell=found.cell)
+        if (place := found.stage_place) is not None:
+            stage = {"padding": 1, "pool": None if place else POOL, "skip": place in (2, 4)}
+            return Layer(units=found.units, activation="none", kernel=(3, 3), **stage)
         depth, settings = sum(layer.is_conv for layer in before), {}
         for key, stated in (("stride", self.reading.strides), ("padding", self.reading.padding)):
             sizes = stated or _STANDARD[key]
             pickled = None if stated else self.modules.conv_setting(found, key)
             settings[key] = sizes[min(depth, len(sizes) - 1)] if pickled is None else pickled
-        kernel = (found.shape[2], found.shape[3])
-        return Layer(units=found.units, activation="none", kernel=kernel, **settings)
+        kernel, pools = (found.shape[2], found.shape[3]), self.reading.pool or (1,)
+        size = pools[min(depth, len(pools) - 1)]
+        pool = (size, size, 0) if size > 1 else None
+        return Layer(units=found.units, activation="none", kernel=kernel, pool=pool, **settings)
 
     def advance(self, shape: Shape, before: Chain, found: FoundLayer) -> Shape | None:
         if not found.is_conv:
-            return (found.units,) if found.shape[1] == math.prod(shape) else None
+            extra = found.shape[1] - math.prod(shape)
+            fits = not extra or (found.cell and extra in extra_inputs(self.actions))
+            return (found.units,) if fits else None
         try:
             return (
                 self.layer(found, before).output_shape(shape)
@@ -59,15 +68,15 @@ class Geometry:
 def fit(
     layers: list[FoundLayer],
     shape: Shape,
-    actions: int,
     geometry: Geometry,
     clues: HeadClues,
     ordered: bool,
 ) -> Wiring:
-    """The one way to wire `layers` from observations of `shape` to `actions` outputs."""
-    reading = geometry.reading
+    """The one way to wire `layers` from observations of `shape` to the actions."""
+    reading, actions = geometry.reading, geometry.actions
     layers = [layer for layer in layers if layer is not clues.embedding]
-    _check_is_value_based(layers, reading)
+    if any("fraction" in words(layer.name) for layer in layers):
+        raise BadInput(f"it has FQF's network that proposes fractions; {USE_MODEL}.")
     seen: list[Wiring] = []
 
     def ends_well(wiring: Wiring) -> bool:
@@ -83,10 +92,6 @@ def fit(
             if seen
             else _misfit(layers, shape, geometry)
         )
-    if wiring.value_stream and "policy" in (
-        words(wiring.q_stream[-1].name) - words(wiring.value_stream[-1].name)
-    ):
-        _refuse_actor_critic(reading)
     return (
         _split_at_embedding(wiring, shape, geometry, clues.embedding) if clues.embedding else wiring
     )
@@ -95,25 +100,9 @@ def fit(
 def _width(wiring: Wiring, actions: int) -> int | None:
     """The outputs for each action, if both streams agree on it."""
     width, rest = divmod(wiring.q_stream[-1].units, actions)
-    if rest or wiring.q_stream[-1].is_conv:
+    if rest or wiring.q_stream[-1].is_conv or wiring.q_stream[-1].cell:
         return None
     return width if not wiring.value_stream or wiring.value_stream[-1].units == width else None
-
-
-def _check_is_value_based(layers: list[FoundLayer], reading: Reading) -> None:
-    seen = {word for layer in layers for word in words(layer.name)}
-    if seen & _ACTOR_CRITIC or {"mlp", "extractor"} <= seen:
-        _refuse_actor_critic(reading)
-    if "fraction" in seen:
-        raise BadInput(f"it has FQF's network that proposes fractions; {USE_MODEL}.")
-
-
-def _refuse_actor_critic(reading: Reading) -> None:
-    if reading.q_stream is None:
-        raise BadInput(
-            "its layers are named like an actor-critic's (PPO, A2C, SAC), whose outputs are not "
-            "Q-values. Give a DQN-family checkpoint; if this is one, list q_stream in a spec."
-        )
 
 
 def _wrong_outputs(
@@ -159,13 +148,17 @@ def _misfit(layers: list[FoundLayer], shape: Shape, geometry: Geometry) -> BadIn
         lines = " or ".join(" with ".join(as_toml(choice)) for choice in choices[:3])
         return Undecided(
             f"{found} do not fit {env} at strides 4, 2, 1. Give the right ones in a spec; "
-            f"these would fit: {lines}. If it pools, {USE_MODEL}.",
+            f"these would fit: {lines}. For any other geometry, {USE_MODEL}.",
             choices,
         )
-    settings = "strides, padding or size" if convs else "network or ignore to leave layers out"
+    settings = (
+        "strides, padding, pool, impala or size"
+        if convs
+        else "network or ignore to leave layers out"
+    )
     return BadInput(
-        f"{found} form no plain or dueling network for {env}. In a spec, set {settings}; "
-        f"or {USE_MODEL}."
+        f"{found} form no plain, dueling or actor-critic network for {env}. In a spec, set "
+        f"{settings}; or {USE_MODEL}."
     )
 
 
@@ -178,17 +171,18 @@ def _other_geometries(
     inputs = {layer.shape[1] for layer in layers if not layer.is_conv}
 
     def fits(choice: dict[str, Any]) -> bool:
-        other = Geometry(reading.under(Reading(**choice)), geometry.modules)
+        other = replace(geometry, reading=reading.under(Reading(**choice)))
         try:
             return math.prod(other.after(shape, convs)) in inputs
         except ValueError:
             return False
 
     chained = all(first.units == second.shape[1] for first, second in pairwise(convs))
-    if reading.strides or reading.padding or not chained or fits({}):
+    if reading.strides or reading.padding or reading.pool or not chained or fits({}):
         return []
     paddings: tuple[dict[str, int], ...] = ({}, {"padding": 1}, {"padding": 2})
-    return list(filter(fits, ({"strides": s} | p for p in paddings for s in _USUAL_STRIDES)))
+    usual = [{"strides": strides} | padding for padding in paddings for strides in _USUAL_STRIDES]
+    return list(filter(fits, usual + [{"strides": 1, "pool": 2} | one for one in paddings]))
 
 
 def _split_at_embedding(

@@ -1,7 +1,8 @@
-"""Works out what a network's outputs mean: one Q an action, or a distribution."""
+"""Works out what a network's outputs mean: one Q an action, a distribution, or a policy."""
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from evalsvc.spec.network import Head, HeadKind, midpoints
 from evalsvc.system.errors import BadInput
 
 IMPLICIT_QUANTILES = 32
+CONTINUOUS = "its actions are continuous. evalsvc evaluates agents with discrete actions only."
 _SUPPORT = {"support", "supports", "atoms", "z"}
 _TAUS = {"tau", "taus", "quantiles", "density"}
+_ACTOR_CRITIC = {"actor", "critic", "pi"}
 _EMBEDDING = {"cos", "cosine", "cosines", "tau", "taus", "embed", "embedding"}
 
 
@@ -23,20 +26,23 @@ _EMBEDDING = {"cos", "cosine", "cosines", "tau", "taus", "embed", "embedding"}
 class HeadClues:
     """What the file and the spec say of the head, before the wiring is known."""
 
-    kind: HeadKind
+    kind: Literal[HeadKind, "policy"]
     levels: tuple[float, ...] = ()
     """A stored support, or stored taus."""
     embedding: FoundLayer | None = None
 
     def allows(self, width: int) -> bool:
         """Whether each action can have `width` outputs."""
-        if self.kind in ("scalar", "implicit"):
+        if self.kind in ("scalar", "implicit", "policy"):
             return width == 1
         return width == len(self.levels) if self.levels else width > 1
 
 
-def head_clues(state: StateDict, parts: FoundLayers, reading: Reading) -> HeadClues:
+def head_clues(state: StateDict, parts: FoundLayers, reading: Reading, actions: int) -> HeadClues:
+    if _is_policy(parts.layers, reading, actions):
+        return HeadClues("policy")
     support = _levels(parts.strays | state.outside, _SUPPORT)
+    support = support or _configured_support(state, parts.layers, reading, actions)
     taus = _levels(parts.strays | state.outside, _TAUS)
     if taus and not 0 <= taus[0] <= taus[-1] <= 1:
         taus = ()
@@ -57,12 +63,66 @@ def head_clues(state: StateDict, parts: FoundLayers, reading: Reading) -> HeadCl
     return HeadClues(kind, () if embedding else support or taus, embedding)
 
 
+def check_discrete(state: StateDict) -> None:
+    for name in state.arrays:
+        if (own := words(name)) & {"logstd", "logsigma"} or {"log", "std"} <= own:
+            raise BadInput(f"{name:.80} is a Gaussian policy's, so {CONTINUOUS}")
+
+
+def _is_policy(layers: list[FoundLayer], reading: Reading, actions: int) -> bool:
+    """Shapes cannot tell an actor and its critic from dueling streams, so names must."""
+    if reading.head:
+        return reading.head == "policy"
+    critics = [layer for layer in layers if layer.units == 1]
+    named = any(words(layer.name) & _ACTOR_CRITIC for layer in layers) or any(
+        layer.units == actions and "policy" in words(layer.name) - words(critic.name)
+        for layer in layers
+        for critic in critics
+    )
+    if named and (reading.q_stream or not critics):
+        raise Undecided(
+            "its layers are named like an actor's, whose outputs are logits and not Q. In a spec, "
+            'set head = "policy" if so, or head = "scalar" for a Q-network.',
+            either("head", "policy", "scalar"),
+        )
+    return named
+
+
+def _configured_support(
+    state: StateDict, layers: list[FoundLayer], reading: Reading, actions: int
+) -> tuple[float, ...]:
+    """From v_min, v_max and the number of atoms, where they were saved as settings."""
+    if reading.head not in (None, "categorical") or (reading.v_min, reading.v_max) != (None, None):
+        return ()
+    scalars = {name: x.item() for name, x in (state.arrays | state.outside).items() if x.size == 1}
+    found: dict[str, set[float]] = {"vmin": set(), "vmax": set(), "atom": set()}
+    for name, value in (state.settings | scalars).items():
+        key = name.rpartition(".")[2].lower().replace("_", "")
+        if re.search("quantile|qr", f"{key} {value}".lower()) and value:
+            return ()  # one config may serve several heads
+        for wanted, values in found.items():
+            if re.fullmatch(f"(n|num|nb)?{wanted}(s|size)?", key) and type(value) in (int, float):
+                values.add(value)
+    if any(len(values) != 1 for values in found.values()):
+        return ()
+    [low], [high], [atoms] = found.values()
+    fits = low < high and atoms > 1 and any(layer.units == actions * atoms for layer in layers)
+    has_scalar_end = any(layer.units == actions for layer in layers)
+    return tuple(np.linspace(low, high, int(atoms)).tolist()) if fits and not has_scalar_end else ()
+
+
 def make_head(clues: HeadClues, width: int, reading: Reading) -> Head:
+    if reading.reward_scale and clues.kind != "policy":
+        raise BadInput("reward_scale is for a critic, and this gives Q. Remove it from the spec.")
+    if reading.value_rescaling and clues.kind != "scalar":
+        raise BadInput(f"value_rescaling goes with a scalar head, not a {clues.kind} one.")
+    if clues.kind == "policy":
+        return Head(kind="policy", reward_scale=reading.reward_scale or 1.0)
     if clues.embedding:
         taus = midpoints(reading.quantiles or IMPLICIT_QUANTILES)
         return Head(kind="implicit", taus=taus, cosines=clues.embedding.shape[1])
     if clues.kind == "scalar":
-        return Head()
+        return Head(value_rescaling=reading.value_rescaling or None)
     if clues.kind == "quantile":
         even = not clues.levels or np.allclose(clues.levels, midpoints(width), atol=1e-6)
         return Head(kind="quantile", taus=midpoints(width) if even else clues.levels)
@@ -101,7 +161,7 @@ def _levels(arrays: dict[str, Array], names: set[str]) -> tuple[float, ...]:
 
 def _embedding(layers: list[FoundLayer], reading: Reading) -> FoundLayer | None:
     """IQN's cosine layer is often square, and then only its name tells it from a hidden layer."""
-    dense = [layer for layer in layers if not layer.is_conv]
+    dense = [layer for layer in layers if not (layer.is_conv or layer.cell)]
     if reading.embedding is not None:
         named = [layer for layer in dense if layer.name == reading.embedding]
         if not named:
@@ -111,7 +171,7 @@ def _embedding(layers: list[FoundLayer], reading: Reading) -> FoundLayer | None:
         return None
     # The embedding multiplies another layer's output, which an input layer called `embed` cannot.
     widths = [layer.units for layer in dense]
-    has_convs = len(dense) < len(layers)
+    has_convs = any(layer.is_conv for layer in layers)
     named = [
         layer
         for layer in dense

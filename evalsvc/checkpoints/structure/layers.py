@@ -1,13 +1,16 @@
 """Groups a network's arrays into layers, each with its norm."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.checkpoints.limits import MAX_LAYER_OUTPUTS, MAX_LAYERS, MAX_PARAMETERS
+from evalsvc.checkpoints.structure.cells import cell_key, cell_kind, take_cell
 from evalsvc.checkpoints.structure.names import numbers, slot, words
 from evalsvc.checkpoints.structure.state import StateDict, join
 from evalsvc.checkpoints.tree import Array
@@ -24,13 +27,19 @@ _NORM_ARRAYS = {"weight", "bias", "running_mean", "running_var"}
 
 @dataclass(eq=False, slots=True)
 class FoundLayer:
-    """A linear map or a norm, with its arrays under the names that `Network` uses."""
+    """A linear map, a cell or a norm, with its arrays under the names that `Network` uses."""
 
     name: str
     position: int
     arrays: dict[str, Array] = field(repr=False)
     norm: "FoundLayer | None" = None
     is_lookup: bool = False
+    slope: Array | None = None
+    """Of the PReLU that follows it."""
+    stage_place: int | None = None
+    """Its place in a stage of the IMPALA network."""
+    is_linear: bool = False
+    """The architecture puts no activation after it."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,7 +47,11 @@ class FoundLayer:
 
     @property
     def units(self) -> int:
-        return self.shape[0]
+        return self.arrays["weight_hh"].shape[1] if self.cell else self.shape[0]
+
+    @property
+    def cell(self) -> str | None:
+        return cell_kind(self.arrays)
 
     @property
     def is_conv(self) -> bool:
@@ -51,8 +64,8 @@ class FoundLayer:
     def __str__(self) -> str:
         if self.is_conv:
             return f"{self.name} conv {self.shape[1]}>{self.units} {self.shape[2]}x{self.shape[3]}"
-        noisy = " noisy" if "weight_sigma" in self.arrays else ""
-        return f"{self.name}{noisy} {self.shape[1]}>{self.units}"
+        kind = "noisy" if "weight_sigma" in self.arrays else self.cell
+        return " ".join(filter(None, (self.name, kind, f"{self.shape[1]}>{self.units}")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +116,7 @@ def find_parts(state: StateDict) -> FoundLayers:
     check_parameters(sum(array.size for array in state.arrays.values()))
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     for name, array in state.arrays.items():
-        owner, _, key = name.rpartition(".")
+        owner, key = cell_key(name) or name.rpartition(".")[::2]
         outer, _, inner = owner.rpartition(".")
         # PFRL's noisy layer is a pair of linear ones. At the top, such a pair is a Gaussian head.
         if outer and inner in _PAIR and all(f"{outer}.{x}.weight" in state.arrays for x in _PAIR):
@@ -118,7 +131,8 @@ def find_parts(state: StateDict) -> FoundLayers:
             continue
         seen.add(memory)
         group.pop("num_batches_tracked", None)
-        if arrays := _take_linear(group):
+        # A cell of an unknown kind must not pass for a dense layer.
+        if arrays := take_cell(group) if "weight_hh" in group else _take_linear(group):
             layers.append(FoundLayer(name, position, arrays))
         elif _is_norm(group):
             norms.append(FoundLayer(name, position, group))
@@ -126,6 +140,9 @@ def find_parts(state: StateDict) -> FoundLayers:
         strays |= {join(name, key): array for key, array in group.items()}
     if len(layers) + len(norms) > MAX_LAYERS:
         raise BadInput(f"it has over {MAX_LAYERS} layers. For a network so deep, {USE_MODEL}.")
+    for layer, following in pairwise(layers):  # of one nn.LSTM or nn.GRU
+        stacked = re.sub(r"l[0-9]+$", "", layer.name) == re.sub(r"l[0-9]+$", "", following.name)
+        layer.is_linear = bool(layer.cell and following.cell and stacked)
     for norm in norms:
         _owner(norm, layers, state.ordered).norm = norm
     return FoundLayers(layers, strays)

@@ -30,7 +30,7 @@ def transpose_lookup(
                 f"{has}. Give the environment that it was trained on with --env."
             )
         return
-    kind = modules.kind(layer)
+    kind = modules.kind(layer.name)
     if not (reading.lookup or kind or named) and layer.shape[1] == states:
         raise Undecided(
             f"{layer.name} is square and has no bias. In a spec, set lookup = true if it is an "

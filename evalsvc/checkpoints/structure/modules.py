@@ -16,6 +16,7 @@ from evalsvc.system.errors import BadInput
 TORCH_ACTIVATIONS: dict[str, Activation] = {
     "ReLU": "relu",
     "LeakyReLU": "leaky_relu",
+    "PReLU": "prelu",
     "ELU": "elu",
     "SELU": "selu",
     "GELU": "gelu",
@@ -25,7 +26,7 @@ TORCH_ACTIVATIONS: dict[str, Activation] = {
 }
 _PASSIVE = {"Flatten", "Unflatten", "Dropout", "Dropout2d", "AlphaDropout", "Identity"}
 _NORMS = {"BatchNorm1d", "BatchNorm2d", "LayerNorm"}
-_LAYERS = {"Linear", "Conv2d", "Embedding"}
+_LAYERS = {"Linear", "Conv2d", "Embedding", "LSTM", "GRU", "LSTMCell", "GRUCell"}
 _CONTAINERS = {"Sequential", "ModuleList", "ModuleDict", "DataParallel"}
 _DEFAULTS: dict[str, Any] = {
     "negative_slope": 0.01,
@@ -33,6 +34,7 @@ _DEFAULTS: dict[str, Any] = {
     "approximate": "none",
     "eps": 1e-5,
     "dilation": [1, 1],
+    "ceil_mode": False,
     "groups": 1,
     "max_norm": None,
     "padding_mode": "zeros",
@@ -58,21 +60,23 @@ class Modules:
             and is_under(name, root)
         }
 
-    def check(self, distributional: bool) -> None:
+    def check(self, *, softmax: bool, pools: bool) -> None:
         """Refuses a pickled module that does something which `Network` cannot describe."""
         if len(self._listed) > MAX_MODULES:
             raise BadInput(f"it holds over {MAX_MODULES:,} modules. {SAVE_ALONE}")
         known = {*TORCH_ACTIVATIONS, *_PASSIVE, *_NORMS, *_LAYERS, *_CONTAINERS}
-        known |= {"Softmax", "LogSoftmax"} if distributional else set()
+        known |= {"Softmax", "LogSoftmax"} if softmax else set()
+        known |= {"MaxPool2d"} if pools else set()
         for name, module in self._torch.items():
             odd = [key for key, usual in _DEFAULTS.items() if module.get(key, usual) != usual]
+            odd = [key for key in odd if (key, module[key]) != ("dilation", 1)]  # a pool's
             if module.origin.name not in known or odd:
                 setting = f" with its own {odd[0]}" if odd else ""
                 raise BadInput(f"{name} is a {module.origin.name:.40}{setting}; {USE_MODEL}.")
 
-    def kind(self, layer: FoundLayer) -> str | None:
-        """Its class, if it was pickled whole."""
-        return self._torch[layer.name].origin.name if layer.name in self._torch else None
+    def kind(self, name: str) -> str | None:
+        """A module's class, if it was pickled whole."""
+        return self._torch[name].origin.name if name in self._torch else None
 
     def usual_activation(self) -> Activation | None:
         """What follows a layer whose activation is not shown; null if the file leaves doubt."""
@@ -89,7 +93,7 @@ class Modules:
     def activation_after(self, layer: FoundLayer) -> Activation | None:
         """Null unless the layer sits in a pickled Sequential that goes on after it."""
         for kind in self._kinds_after(layer.name):
-            if kind not in _PASSIVE | _NORMS:
+            if kind not in _PASSIVE | _NORMS | {"MaxPool2d"}:
                 return TORCH_ACTIVATIONS.get(kind, "none" if kind in ("Linear", "Conv2d") else None)
         return None
 

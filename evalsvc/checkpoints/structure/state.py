@@ -65,7 +65,7 @@ def flatten(tree: dict[str, Any]) -> StateDict:
             state.settings |= {
                 join(name, key): value.name if isinstance(value, Name) else value
                 for key, value in node.items()
-                if isinstance(value, str | bool | float | Name)
+                if isinstance(value, str | int | float | Name)
             }
         if is_module := all(isinstance(children.get(part), dict) for part in _MODULE_PARTS):
             state.modules[name] = node

@@ -35,7 +35,7 @@ def check_strays(strays: dict[str, Array]) -> None:
     """An array in the network that no layer explains may change Q, unless it is a counter."""
     if unexplained := [name for name, array in strays.items() if may_change_q(name, array)]:
         raise BadInput(
-            f"no dense, convolutional, noisy or norm layer explains {listed(unexplained)}. If "
+            f"no dense, convolutional, recurrent or norm layer explains {listed(unexplained)}. If "
             f'Q does not depend on it, set ignore = ["{unexplained[0]:.80}"]; else {USE_MODEL}.'
         )
 
@@ -44,6 +44,8 @@ def may_change_q(name: str, array: Array) -> bool:
     if array.size != 1:
         return array.size > 0 and not is_levels(name, array)
     own = words(name.rpartition(".")[2])
+    if own in ({"v", "min"}, {"v", "max"}, {"vmin"}, {"vmax"}):  # the ends of a support
+        return False
     return bool(own & _STATISTICS) or (array.dtype.kind == "f" and not own & _COUNTERS)
 
 
@@ -80,7 +82,7 @@ def _is_scaler(name: str, array: Array, shape: Shape) -> bool:
     return bool(shape) and shape[0] in array.shape
 
 
-def check_weightless(state: StateDict, reading: Reading, *, scalar: bool) -> None:
+def check_weightless(state: StateDict, reading: Reading, *, scalar: bool, pools: bool) -> None:
     """A file may name an activation, a pool or a softmax, though none has weights to show it."""
     owners = {name.rpartition(".")[0] for name in (*state.arrays, *state.outside, *state.modules)}
     modules = {
@@ -92,7 +94,8 @@ def check_weightless(state: StateDict, reading: Reading, *, scalar: bool) -> Non
         and not (is_target(name.removeprefix(state.prefix)) or _is_ignored(name, reading))
     }
     for name, seen in modules.items():
-        if any(map(_WEIGHTLESS.fullmatch, seen)) or (scalar and "softmax" in seen):
+        explained = {"pool", "maxpool", "pooling"} if pools and "avg" not in seen else set()
+        if any(map(_WEIGHTLESS.fullmatch, seen - explained)) or (scalar and "softmax" in seen):
             raise BadInput(
                 f"it lists a module {name:.80}, which has no weights. If Q does not depend on "
                 f'it, set ignore = ["{name:.80}"]; else {USE_MODEL}.'
@@ -106,7 +109,7 @@ def check_weightless(state: StateDict, reading: Reading, *, scalar: bool) -> Non
         if reading.activation is None and (kinds := seen & _NOT_RELU):
             kind = min(kinds).replace("swish", "silu")
             kind = "leaky_relu" if kind.startswith("l") else kind
-            known = [kind] if kind not in ("prelu", "mish", "softplus") else []
+            known = [kind] if kind not in ("mish", "softplus") else []
             raise Undecided(
                 f"{name:.80} suggests that its activation is {kind}, not ReLU. Set activation "
                 f"in a spec, or {USE_MODEL}.",

@@ -24,6 +24,10 @@ class Wiring:
     value_stream: Chain
     q_stream: Chain
 
+    @property
+    def hidden(self) -> Chain:
+        return self.torso + self.value_stream[:-1] + self.q_stream[:-1]
+
     def settings(self) -> dict[str, list[str]]:
         return {part: [layer.name for layer in getattr(self, part)] for part in PARTS}
 
@@ -43,10 +47,15 @@ def find_wirings(
     if len(stated) == len(PARTS):
         yield [Wiring(**stated)] if _fits(Wiring(**stated), layers, shape, advance) else []
         return
+    start = tuple(layer for layer in layers if layer.stage_place is not None)
+    if (after := _after(start, shape, advance)) is None:
+        return
     for precedes in (by_declaration, by_number, lambda x, y: False)[0 if ordered else 1 :]:
         yield [
             wiring
-            for wiring in _Search(advance, precedes).wirings((), shape, tuple(layers))
+            for wiring in _Search(advance, precedes).wirings(
+                start, after, tuple(layers[len(start) :])
+            )
             if all(getattr(wiring, part) == chain for part, chain in stated.items())
         ]
 
@@ -64,13 +73,15 @@ def _fits(wiring: Wiring, layers: list[FoundLayer], start: Shape, advance: Advan
     used = wiring.torso + wiring.value_stream + wiring.q_stream
     if not wiring.q_stream or len(used) != len(layers) or set(used) != set(layers):
         return False
-    for path in (wiring.torso + wiring.value_stream, wiring.torso + wiring.q_stream):
-        shape: Shape | None = start
-        for index, layer in enumerate(path):
-            shape = shape and advance(shape, path[:index], layer)
-        if shape is None:
-            return False
-    return True
+    streams = (wiring.value_stream, wiring.q_stream)
+    return all(_after(wiring.torso + stream, start, advance) for stream in streams)
+
+
+def _after(path: Chain, start: Shape, advance: Advance) -> Shape | None:
+    shape: Shape | None = start
+    for index, layer in enumerate(path):
+        shape = shape and advance(shape, path[:index], layer)
+    return shape
 
 
 class _Search:

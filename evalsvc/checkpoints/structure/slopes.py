@@ -1,0 +1,56 @@
+"""Gives each PReLU's slopes to the layer that it follows."""
+
+from evalsvc.checkpoints.reading import Reading, Undecided, either
+from evalsvc.checkpoints.structure.layers import USE_MODEL, FoundLayer, FoundLayers
+from evalsvc.checkpoints.structure.modules import Modules
+from evalsvc.checkpoints.structure.names import listed, numbers, slot
+from evalsvc.checkpoints.structure.wiring import Chain
+from evalsvc.checkpoints.tree import Array
+from evalsvc.system.errors import BadInput
+
+
+def take_slopes(parts: FoundLayers, reading: Reading, modules: Modules) -> dict[str, Array]:
+    """Removes the PReLUs from the strays, and gives them by their module's name."""
+    slopes = {}
+    for key, array in list(parts.strays.items()):
+        name, _, last = key.rpartition(".")
+        if last != "weight" or array.ndim != 1:
+            continue
+        shown = "prelu" in name.lower() or modules.kind(name) == "PReLU"
+        follows = _in_sequential(name, parts.layers)
+        if shown or "prelu" in (reading.activation or ()) or (follows and array.size == 1):
+            slopes[name] = parts.strays.pop(key)
+        elif follows and reading.activation is None and not modules.kind(name):
+            raise Undecided(
+                f"{name} may be a PReLU, or a norm with no bias. For a PReLU, set activation = "
+                f'"prelu" in a spec; else {USE_MODEL}.',
+                either("activation", "prelu"),
+            )
+    return slopes
+
+
+def place_slopes(slopes: dict[str, Array], layers: list[FoundLayer], hidden: Chain) -> None:
+    loose = {name: slope for name, slope in slopes.items() if not _in_sequential(name, layers)}
+    owners = [(_in_sequential(name, layers), name) for name in slopes if name not in loose]
+    free = [x for x in hidden if not x.cell and all(x is not owner for owner, _ in owners)]
+    if len(loose) == 1 and not numbers(*loose):  # one module, called after every layer
+        owners += [(layer, *loose) for layer in free]
+    elif len(loose) == len(free):
+        owners += zip(sorted(free, key=lambda x: x.position), loose, strict=True)
+    elif loose:
+        raise BadInput(f"nothing shows which layers {listed([*loose])} follow; {USE_MODEL}.")
+    for layer, name in owners:
+        if layer not in hidden or not layer or slopes[name].size not in (1, layer.units):
+            raise BadInput(f"{name} is no PReLU of a hidden layer; {USE_MODEL}.")
+        layer.slope = slopes[name]
+
+
+def _in_sequential(name: str, layers: list[FoundLayer]) -> FoundLayer | None:
+    """The nearest layer before it in the same Sequential."""
+    place = slot(name)
+    earlier = {
+        at[1]: layer
+        for layer in layers
+        if place and (at := slot(layer.name)) and at[0] == place[0] and at[1] < place[1]
+    }
+    return earlier[max(earlier)] if earlier else None
