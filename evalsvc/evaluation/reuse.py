@@ -62,9 +62,10 @@ def is_reproducible(playable: Playable, played: Sequence[int]) -> bool | None:
 
 def _still_holds(playable: Playable) -> bool:
     folder = playable.folder
-    kept = sorted(int(shard.stem) for shard in folder.glob("*.shard"))
-    kept = [seed for seed in kept if is_whole(folder, seed)]
-    if not (kept and all(are_unchanged(read_episode(folder, seed).data_files) for seed in kept)):
+    shards = [(shard.parent, int(shard.stem)) for shard in folder.rglob("*.shard")]
+    shards = [shard for shard in shards if is_whole(*shard)]
+    kept = sorted(seed for place, seed in shards if place == folder)
+    if not (kept and all(are_unchanged(read_episode(*shard).data_files) for shard in shards)):
         return False
     wanted = [seed for seed in kept if seed in playable.options.seeds]
     with suppress(BadInput):  # If the environment now fails, playing will say so.
@@ -83,7 +84,7 @@ def _repeat(playable: Playable, seeds: Sequence[int], fewest: int) -> bool:
         if len(sample) < fewest or budget > 0:
             sample.append(one)
             budget -= one.steps
-    with tempfile.TemporaryDirectory(dir=playable.folder) as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         again = [one.seed for one in sample]
         playable.pool.play(playable.rollout, again, Path(scratch), lambda *_: None)
         return sample == [_read(Path(scratch), seed) for seed in again]
