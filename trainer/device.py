@@ -4,8 +4,9 @@ from typing import Literal
 
 import torch
 from evalsvc_trainer.dqn.architecture import describe_network
+from evalsvc_trainer.muzero.settings import MuZeroSettings
 from evalsvc_trainer.plan import Plan
-from evalsvc_trainer.settings import DeepSettings
+from evalsvc_trainer.settings import TabularSettings
 
 from evalsvc.spec.options import Device
 from evalsvc.system.errors import MachineError
@@ -18,7 +19,7 @@ Chosen = Literal["cpu", "cuda"]
 def choose_device(plan: Plan, asked: Device, saved: Chosen | None) -> tuple[Chosen, str]:
     """`saved` is the device of the run being resumed."""
     settings, info = plan.settings, plan.info
-    if not isinstance(settings, DeepSettings):
+    if isinstance(settings, TabularSettings):
         return "cpu", "a table needs no GPU"
     if asked != "cpu" and not torch.cuda.is_available():
         missing = f"torch {torch.__version__} finds no GPU here"
@@ -34,6 +35,8 @@ def choose_device(plan: Plan, asked: Device, saved: Chosen | None) -> tuple[Chos
         return saved, "the run was saved there, and another device would round differently"
     if settings.torso != "mlp":
         return "cuda", "convolutions are faster on a GPU"
+    if isinstance(settings, MuZeroSettings):
+        return "cpu", "a search calls a small network too often to gain from a GPU"
     parameters = describe_network(settings, info.observation, len(info.action_names)).parameters
     network = f"an MLP of {parameters:,} parameters at batch {settings.batch_size}"
     if parameters * settings.batch_size >= LEAST_WORK_FOR_CUDA:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evalsvc.spec.agent import Weights
+from evalsvc.spec.agent import Described
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,7 +25,7 @@ class Method(typing.Protocol):
     def play_round(self, start: int, limit: int) -> Round:
         """Play and learn from step `start`, stopping at `limit` or before."""
 
-    def weights(self) -> Weights: ...
+    def weights(self) -> Described: ...
 
     def state(self) -> dict[str, Any]:
         """Tensors and plain values from which `restore` makes the next round the same."""

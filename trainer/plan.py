@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalsvc_trainer.muzero.settings import MuZeroSettings
 from evalsvc_trainer.own_env import check_games, describe, own_preset
 from evalsvc_trainer.presets import known_algorithm, resolve_settings
 from evalsvc_trainer.run_folder import Manifest
@@ -30,7 +31,7 @@ SPELLINGS = {"prioritized": "prioritised", "centering": "centring", "lr": "learn
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    settings: DeepSettings | TabularSettings
+    settings: DeepSettings | MuZeroSettings | TabularSettings
     stated: tuple[str, ...]
     """The names of the settings that did not come from a preset."""
     protocol: Protocol
@@ -120,7 +121,7 @@ def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Pla
     run = run.model_copy(update={"env": standard.env_id, "env_kwargs": kwargs})
     found = own_preset(standard, info, run.step_timeout) if standard.own_env else {}
     settings = resolve_settings(given, run, atari=standard.atari is not None, found=found)
-    if isinstance(settings, DeepSettings):
+    if not isinstance(settings, TabularSettings):
         check_games(settings.games, found)
     if info.atari:  # whose settings can change its actions and its limit
         info = describe(settings.play, run.step_timeout)

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
+from evalsvc_trainer.muzero.settings import ATARI_PRESET, MuZeroSettings
 from evalsvc_trainer.settings import DeepSettings, RunSettings, TabularSettings
 
 from evalsvc.system.errors import BadInput
@@ -28,7 +29,7 @@ DEEP_ALGORITHMS: dict[str, Preset] = {
     },
 }
 TABULAR_ALGORITHMS: dict[str, Preset] = {"q-learning": {}, "double-q-learning": {"double": True}}
-ALGORITHMS = DEEP_ALGORITHMS | TABULAR_ALGORITHMS
+ALGORITHMS = DEEP_ALGORITHMS | {"muzero": Preset()} | TABULAR_ALGORITHMS
 
 _VECTORS: Preset = {
     # With Q near 100, Huber's loss treats the rare terminal step as an outlier and ignores it.
@@ -99,7 +100,7 @@ def known_algorithm(name: object) -> str:
 
 def resolve_settings(
     stated: Mapping[str, Any], run: RunSettings, *, atari: bool, found: Preset
-) -> DeepSettings | TabularSettings:
+) -> DeepSettings | MuZeroSettings | TabularSettings:
     """The task's preset, then the algorithm's, then what was stated; `run` is its checked core.
 
     `found` stands in for the preset of a task that has none.
@@ -111,6 +112,9 @@ def resolve_settings(
         | {"algo": run.algo, "env": run.env, "env_kwargs": run.env_kwargs}
     )
     source = f"Settings of {run.algo}"
+    if run.algo == "muzero":
+        games = {"games": found["games"]} if "games" in found else {}
+        return MuZeroSettings.checked((ATARI_PRESET if atari else games) | own, source)
     exploration = {"epsilon_steps": max(run.steps // 5, 1)}
     if run.algo in TABULAR_ALGORITHMS:
         return TabularSettings.checked(exploration | _TABULAR_TASKS.get(task, {}) | own, source)

@@ -16,9 +16,11 @@ from evalsvc_trainer.dqn import hardware
 from evalsvc_trainer.dqn.deep import deep_method
 from evalsvc_trainer.history import History
 from evalsvc_trainer.method import Method
+from evalsvc_trainer.muzero.method import muzero_method
+from evalsvc_trainer.muzero.settings import MuZeroSettings
 from evalsvc_trainer.plan import Plan, make_plan
 from evalsvc_trainer.run_folder import RunFolder
-from evalsvc_trainer.settings import DeepSettings
+from evalsvc_trainer.settings import DeepSettings, TabularSettings
 from evalsvc_trainer.tabular import TabularQ
 
 from evalsvc.checkpoints.native import write_checkpoint
@@ -101,6 +103,8 @@ def _refuse_to_overwrite(folder: RunFolder, *, resuming: bool) -> None:
 def _method(plan: Plan, device: str) -> AbstractContextManager[Method]:
     if isinstance(plan.settings, DeepSettings):
         return deep_method(plan.settings, plan.protocol, plan.info, device)
+    if isinstance(plan.settings, MuZeroSettings):
+        return muzero_method(plan.settings, plan.protocol, plan.info, device)
     return nullcontext(TabularQ(plan.settings, plan.protocol, plan.info))
 
 
@@ -154,7 +158,7 @@ class _Session:
             resumed_from_step=self._resumed_from,
             parameters=self._method.weights().network.parameters,
             device=device,
-            precision=settings.precision if isinstance(settings, DeepSettings) else "fp64",
+            precision="fp64" if isinstance(settings, TabularSettings) else settings.precision,
             wall_seconds=seconds,
             steps_per_second=history.step / seconds,
             final_loss=losses[-1] if losses else None,

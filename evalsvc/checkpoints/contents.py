@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalsvc.checkpoints.reading import Reading
-from evalsvc.spec.agent import Weights
+from evalsvc.spec.agent import Described
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Doubt:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Contents:
     format: str
-    body: Weights | OnnxModel | dict[str, Any]
+    body: Described | OnnxModel | dict[str, Any]
     """A dict holds bare weights, at any depth."""
     describes_itself: bool = False
     stated: Reading = field(default_factory=Reading)

@@ -4,7 +4,7 @@ import numpy as np
 
 from evalsvc.checkpoints.contents import Contents
 from evalsvc.checkpoints.reading import SCALING_KEYS, Reading, Undecided, either
-from evalsvc.spec.agent import Agent, Weights
+from evalsvc.spec.agent import Agent, Described
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
@@ -51,7 +51,7 @@ def check_pixels(
     agent: Agent, contents: Contents, reading: Reading, env: EnvInfo, options: EvaluateOptions
 ) -> None:
     """Standard divides an image by 255, which is wrong for a grid of small codes."""
-    stated = reading.stated().keys() & SCALING_KEYS or isinstance(contents.body, Weights)
+    stated = reading.stated().keys() & SCALING_KEYS or isinstance(contents.body, Described)
     if stated or env.largest_entries is None or agent.observation.divisor != (255,):
         return
     if (largest := env.largest_entries(_SAMPLED_STEPS).max()) >= _DARKEST_PIXELS:

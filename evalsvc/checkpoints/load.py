@@ -25,7 +25,7 @@ from evalsvc.checkpoints.structure.bare import build_weights
 from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
 from evalsvc.checkpoints.structure.names import listed, step_in_name
 from evalsvc.checkpoints.structure.state import online_state
-from evalsvc.spec.agent import Agent, Body, Checkpoint, UserModule, Weights
+from evalsvc.spec.agent import Agent, Body, Checkpoint, Described, UserModule
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
@@ -203,16 +203,16 @@ def _env_id(stated: str | None, options: EvaluateOptions) -> str:
 def _check_agrees(contents: Contents, spec: Reading) -> None:
     """A spec meant for other files must not change a network that is fully described."""
     stated, body = contents.stated.stated(), contents.body
-    whole = isinstance(body, Weights) or (isinstance(body, OnnxModel) and body.own)
+    whole = isinstance(body, Described) or (isinstance(body, OnnxModel) and body.own)
     for key, value in spec.stated().items():
         if key in NETWORK_KEYS and (whole or key in stated) and stated.get(key) != value:
             raise BadInput(f"it describes its own network. Remove {key} from the spec.")
 
 
 def _weights(
-    body: Weights | dict[str, Any], env: EnvInfo, reading: Reading, library: str | None = None
-) -> tuple[Weights, int]:
-    if not isinstance(body, Weights):
+    body: Described | dict[str, Any], env: EnvInfo, reading: Reading, library: str | None = None
+) -> tuple[Described, int]:
+    if not isinstance(body, Described):
         return build_weights(body, env, reading, library)
     network = body.network
     ours = _interface(network.observation, network.actions)
@@ -283,7 +283,7 @@ def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Ag
         spec = read_spec(options.spec) if options.spec else Reading()
         contents = Contents(format="module", body={})
         reading, env = resolve(contents, spec, options, describe)
-        body: Weights | UserModule
+        body: Body
         if isinstance(module, QNetwork):
             body, copy = _weights(module.to_weights(), env, reading)[0], private_copy(module)
         else:

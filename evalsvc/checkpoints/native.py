@@ -7,10 +7,12 @@ from typing import Any
 from evalsvc.checkpoints.contents import Contents, count
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32, check_network
-from evalsvc.spec.agent import TrainingFacts, Weights
+from evalsvc.spec.agent import Described, TrainingFacts, Weights
 from evalsvc.spec.atari import Pixels
+from evalsvc.spec.muzero import MuZeroNetwork, MuZeroWeights
 from evalsvc.spec.network import Network
 from evalsvc.spec.protocol import PlaySettings
+from evalsvc.spec.search import DEFAULT_SIMULATIONS
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import atomic_path
 
@@ -25,7 +27,7 @@ _LIBRARIES = ("evalsvc", "torch", "numpy", "gymnasium", "ale-py")
 
 def write_checkpoint(
     path: Path,
-    weights: Weights,
+    weights: Described,
     *,
     algorithm: str,
     training: TrainingFacts,
@@ -55,8 +57,12 @@ def write_checkpoint(
         torch.save(document, file)
 
 
-def _oldest_format(network: Network, training: TrainingFacts, play: PlaySettings) -> int:
+def _oldest_format(
+    network: Network | MuZeroNetwork, training: TrainingFacts, play: PlaySettings
+) -> int:
     """A file that uses nothing new stays readable by the first release."""
+    if isinstance(network, MuZeroNetwork):
+        return FORMAT_VERSION
     layers = [layer for _, layer, _ in network.layers()]
     parts = (network, network.observation, network.head, training, *layers)
     is_new = (
@@ -83,17 +89,22 @@ def read_native(document: dict[str, Any]) -> Contents:
             f"it has format version {found}, and this evalsvc reads up to {FORMAT_VERSION}. "
             "Upgrade evalsvc to read this newer file."
         )
-    network = Network.checked(document["network"], "its network")
+    plans = "dynamics" in document["network"]
+    network = (MuZeroNetwork if plans else Network).checked(document["network"], "its network")
+    usual = {"action_mask": False, "simulations": DEFAULT_SIMULATIONS if plans else None}
     check_network(network)
     arrays = document["weights"]
     if {name: array.shape for name, array in arrays.items()} != network.weight_shapes():
         raise ValueError("its weights are not those of the network that it describes")
+    arrays = {name: as_float32(name, array) for name, array in arrays.items()}
     return Contents(
         format=FORMAT,
-        body=Weights(network, {name: as_float32(name, array) for name, array in arrays.items()}),
+        body=Weights(network, arrays)
+        if isinstance(network, Network)
+        else MuZeroWeights(network, arrays),
         describes_itself=True,
         stated=Reading.of(
-            PlaySettings.checked({"action_mask": False} | document["play"], "its environment"),
+            PlaySettings.checked(usual | document["play"], "its environment"),
             TrainingFacts.checked(document["training"], "its training facts"),
             Pixels.checked(document["pixels"], "its pixels"),
         ),

@@ -7,7 +7,7 @@ from evalsvc.checkpoints.contents import Contents, OnnxModel
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import FoundLayer, find_parts
 from evalsvc.checkpoints.structure.state import flatten, online_state
-from evalsvc.spec.agent import Weights
+from evalsvc.spec.agent import Described
 from evalsvc.spec.results.inspection import InspectedLayer
 from evalsvc.system.errors import BadInput
 
@@ -16,7 +16,7 @@ def outline(contents: Contents, reading: Reading) -> tuple[InspectedLayer, ...]:
     body = contents.body
     if isinstance(body, OnnxModel):
         return tuple(_onnx_layers(body))
-    tree = body.arrays if isinstance(body, Weights) else body
+    tree = body.arrays if isinstance(body, Described) else body
     try:
         parts = find_parts(online_state(tree, reading))
     except BadInput:  # someone who must write a spec or a module needs to see the arrays

@@ -19,7 +19,7 @@ from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32
 from evalsvc.checkpoints.structure.names import words
 from evalsvc.networks.user import ScaledModule, example_inputs, private_copy, users_code
-from evalsvc.spec.agent import UserModule, Weights
+from evalsvc.spec.agent import Described, UserModule
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code, code_name, load_code
@@ -30,7 +30,7 @@ log = logging.getLogger("evalsvc")
 def build_module(code: Code, contents: Contents, env: EnvInfo, reading: Reading) -> UserModule:
     if isinstance(contents.body, OnnxModel):
         raise BadInput("an ONNX file is its own network. Leave out --model.")
-    tree = contents.body.arrays if isinstance(contents.body, Weights) else contents.body
+    tree = contents.body.arrays if isinstance(contents.body, Described) else contents.body
     with users_code(code_name(code)):
         factory = load_code(code)
         built = factory if isinstance(factory, nn.Module) else factory(**_arguments(factory, env))

@@ -9,9 +9,8 @@ from evalsvc.envs.starts import start_of
 from evalsvc.evaluation.prepared import Playable, PreparedAgent
 from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.rollout.shards import is_whole, read_episode, read_samples, read_shard, write_shard
-from evalsvc.spec.agent import Agent, Weights
+from evalsvc.spec.agent import Agent, Described
 from evalsvc.spec.episode import Episode, SampledStates
-from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.signature import Arrays, rows_within
 
 SAMPLED_STATES, SAMPLED_BYTES = 256, 32 << 20
@@ -58,8 +57,7 @@ def infer(playable: Playable, inputs: Arrays) -> Arrays:
 
 def preload_reference(agent: Agent, pool: Pool) -> None:
     """What parity and the statistics will need is imported while the workers play."""
-    described = isinstance(agent.body, Weights | MuZeroWeights)
-    reference = "evalsvc.networks.q_network" if described else "onnx"
+    reference = "evalsvc.networks.q_network" if isinstance(agent.body, Described) else "onnx"
     for module in (reference, "scipy.special"):
         pool.background.submit(import_module, module)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from evalsvc.analysis.states import action_gaps
 from evalsvc.runtime.hardware import usable_cores
-from evalsvc.spec.agent import Agent, OnnxGraph, Weights
+from evalsvc.spec.agent import Agent, Described, OnnxGraph, Weights
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.results.measurements import Parity, Precision
@@ -36,7 +36,7 @@ SMALLEST_SCALE = 0.01
 
 def reference_outputs(agent: Agent, inputs: Arrays) -> Arrays:
     """`q`, or `policy` and any `value`, in float64, with noisy layers at their means."""
-    if not isinstance(agent.body, Weights | MuZeroWeights):
+    if not isinstance(agent.body, Described):
         from evalsvc.export import foreign
 
         return {"q": foreign.reference_q(agent.body, inputs)}
@@ -85,7 +85,7 @@ def _compared(outputs: Arrays, inputs: Arrays) -> Arrays:
     return {"policy": policy} | {name: outputs[name] for name in others if name in outputs}
 
 
-def _in_float64(weights: Weights | MuZeroWeights) -> "QNetwork | MuZeroModule":
+def _in_float64(weights: Described) -> "QNetwork | MuZeroModule":
     import torch
 
     from evalsvc.networks.muzero import MuZeroModule

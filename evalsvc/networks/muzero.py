@@ -44,13 +44,21 @@ class MuZeroModule(nn.Module):
 
     def advance(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The next latent states, and the rewards' logits."""
+        following, unscaled = self.transition(latent, action)
+        return following, self.reward_logits(unscaled)
+
+    def transition(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The next latent states, after their scaling and before it."""
         if latent.ndim == 2:
             encoded = F.one_hot(action, self.spec.actions).to(latent.dtype)
         else:
             share = action.to(latent.dtype) / self.spec.actions
             encoded = share[:, None, None, None].expand(-1, 1, *latent.shape[2:])
         unscaled = self._through("dynamics", torch.cat([latent, encoded], dim=1))
-        return _scaled(unscaled), self._through("reward", unscaled)
+        return _scaled(unscaled), unscaled
+
+    def reward_logits(self, unscaled: Tensor) -> Tensor:
+        return self._through("reward", unscaled)
 
     def heads(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """The policy's logits and the value's."""

@@ -60,7 +60,8 @@ class OnnxGraph:
     actions: int
 
 
-Body = Weights | MuZeroWeights | UserModule | OnnxGraph
+Described = Weights | MuZeroWeights
+Body = Described | UserModule | OnnxGraph
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from evalsvc_trainer.plan import Plan
 from evalsvc_trainer.run_folder import RunFolder
-from evalsvc_trainer.settings import DeepSettings
+from evalsvc_trainer.settings import TabularSettings
 
 from evalsvc.spec.options import Device
 from evalsvc.spec.results.training_run import TrainingRun
@@ -44,7 +44,7 @@ def train_locally(
                 process, folder = busy.pop(wait(busy)[0])
                 outcome = process.children[0].receive()[0]
                 # A fresh process for each network, so that its peak memory is its own.
-                if waiting and not isinstance(plans[folder].settings, DeepSettings):
+                if waiting and isinstance(plans[folder].settings, TabularSettings):
                     hand_out(process)
                 else:
                     process.close()
