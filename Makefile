@@ -1,7 +1,5 @@
 # Every target sets up what it needs. To use an environment as it is: make test VENV=DIR SETUP=
-PYTHON ?= python3
-# The newest for which every required library has a wheel.
-NEWEST_PYTHON ?= python3.14
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 SETUP ?= $(VENV)/.installed
 EXTRAS ?= dev$(if $(shell command -v nvidia-smi),$(comma)cuda)
@@ -14,14 +12,12 @@ export ENGINE
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: help setup demo lint test test-long gpu-check gpu-evidence bench evidence-db pins \
-	image image-cpu image-test image-cuda-test install-test newest-python-test
+	image image-cpu image-test image-cuda-test install-test
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-19s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
-		"evalsvc needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	"$(BIN)/pip" install --quiet --no-deps tianshou==2.1.0
@@ -73,7 +69,7 @@ evidence-db: setup ## Load the committed evidence files into evidence/evalsvc.du
 
 pins: setup ## Bring constraints.txt in line with pyproject.toml; PINS=--upgrade moves every pin
 	"$(BIN)/pip" install --quiet --constraint constraints.txt uv
-	"$(BIN)/uv" pip compile --quiet $(PINS) --all-extras --no-annotate --python-version 3.11 \
+	"$(BIN)/uv" pip compile --quiet $(PINS) --all-extras --no-annotate --python-version $$(cat .python-version) \
 		--python-platform x86_64-manylinux_2_28 --custom-compile-command 'make pins' \
 		--output-file constraints.txt pyproject.toml scripts/pins.in
 
@@ -92,6 +88,3 @@ image-cuda-test: image ## Build the CUDA image and run the main job in it, with 
 
 install-test: setup ## Install from a wheel and from a git URL, and run the main job from each
 	PATH="$(BIN):$$PATH" scripts/test-install python
-
-newest-python-test: setup ## The same on Python 3.14
-	PATH="$(BIN):$$PATH" scripts/test-install "$(NEWEST_PYTHON)"

@@ -18,7 +18,7 @@ jobs:
           lfs: true
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: "3.14"
           cache: pip
       - run: pip install -r requirements.txt
 

@@ -15,7 +15,7 @@ from evalsvc.system.user_code import Code, code_name, load_code, running
 __all__ = ["Env", "open_env", "step_limit"]
 
 NO_BOX2D = (
-    "Box2D is missing; it has no wheel for Python 3.14 or Linux on ARM. Install SWIG and a C++ "
+    "Box2D is missing; it has no wheel for this Python. Install SWIG and a C++ "
     'compiler, then run this in the project\'s folder: pip install ".[box2d]"'
 )
 
