@@ -8,7 +8,8 @@ services:
         FLAVOUR: ${FLAVOUR:-cuda}
     command: [serve, --host, 0.0.0.0, --port, "8000"]
     environment:
-      EVALSVC_TOKEN: ${EVALSVC_TOKEN:-}
+      # Passed on as it is. Some tools would take an unexpanded default for the token itself.
+      - EVALSVC_TOKEN
     ports:
       # Only this machine can reach it, unless EVALSVC_BIND says otherwise.
       - ${EVALSVC_BIND:-127.0.0.1}:8000:8000

@@ -100,10 +100,7 @@ class Rerun:
         max_frames = timeline.steps if protocol.atari else DRAWN_FRAMES
         explored = partial(explore, timeline, self.run.model.head, max_bytes, max_frames)
         try:
-            data = explored(
-                (partial(draw, game), game.mask() if protocol.action_mask else None)
-                for _, game in self.steps()
-            )
+            data = explored(partial(draw, game) for _, game in self.steps())
         except BadInput as error:
             data, problem = explored(()), str(error)
         yield data | {"problem": problem}

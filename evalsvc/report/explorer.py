@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 from evalsvc.analysis.notable import notable_steps
 from evalsvc.report.frame_pack import FramePack, deflated
 from evalsvc.report.wording import unknown_returns
-from evalsvc.spec.episode import Flags, Floats
+from evalsvc.spec.episode import Floats
 from evalsvc.spec.network import Head
 from evalsvc.spec.results.belief import MOMENTS, Image, Timeline
 
 MAX_JUMPS_OF_A_KIND = 10
 NUMBERS_SHARE = 0.4
 QUANTILE_BARS = 40
-Replayed = tuple[Callable[[], Image | None], Flags | None]
-"""A way to draw a step, and the actions that it allowed if the agent played under a mask."""
+Draw = Callable[[], Image | None]
 
 
 def jumps(timeline: Timeline) -> list[dict[str, Any]]:
@@ -32,9 +31,9 @@ def jumps(timeline: Timeline) -> list[dict[str, Any]]:
 
 
 def explore(
-    timeline: Timeline, head: Head, max_bytes: int, max_frames: int, replay: Iterable[Replayed]
+    timeline: Timeline, head: Head, max_bytes: int, max_frames: int, frames: Iterable[Draw]
 ) -> dict[str, Any]:
-    """`replay` has an item for each step, or is empty.
+    """`frames` gives, for each step, a way to draw it; it may be empty.
 
     A long episode keeps only some steps, so a frame is never shown beside another step's numbers.
     """
@@ -45,17 +44,12 @@ def explore(
     pinned = {mark["step"] for mark in marks}
     frame_bytes = max_bytes - min(timeline.steps, max_rows) * row_bytes
     pack = FramePack(timeline.steps, pinned, frame_bytes, min(max_frames, max_rows))
-    masks = []
-    for step, (draw, mask) in enumerate(replay):
-        if mask is not None:
-            masks.append(np.array(mask, np.uint8))
+    for step, draw in enumerate(frames):
         if pack.wants(step) and (frame := draw()) is not None:
             pack.add(step, frame)
     stride = -(-timeline.steps // max_rows)
     steps = pack.kept or sorted({*range(0, timeline.steps, stride), timeline.steps - 1, *pinned})
     columns = _columns(timeline, steps)
-    if masks:
-        columns["allowed"] = np.array(masks)[steps]
     returns = None
     if timeline.distribution is not None:
         returns, columns["bars"] = _histograms(timeline.distribution[steps], head)
@@ -83,6 +77,7 @@ def _columns(timeline: Timeline, steps: Sequence[int]) -> dict[str, NDArray[Any]
         "realised": timeline.mc_return,
         "q": timeline.q,
         "policy": timeline.policy,
+        "allowed": timeline.mask,
         "rawAdvantage": timeline.raw_advantage,
     }
     return {name: column[steps] for name, column in columns.items() if column is not None}

@@ -100,6 +100,8 @@ def test_on_a_full_disk(page, small_disk, agent):
 def test_under_compose(tmp_path):
     """With the image of `make image-cpu`, and no network, so the published port is not tried."""
     needs("podman", "podman-compose", "runc")
+    if "1.0.3" in subprocess.getoutput("podman-compose --version"):
+        pytest.skip("this podman-compose cannot start a service with no network")
     if subprocess.run(["podman", "image", "exists", "evalsvc:cpu"]).returncode:
         pytest.skip("needs the image of `make image-cpu`")
     compose = yaml.safe_load((ROOT / "compose.yaml").read_text())

@@ -1,6 +1,6 @@
 // The episode explorer. report/explorer.py and report/frame_pack.py write what this reads.
 "use strict";
-const ARRAYS = { uint8: Uint8Array, int32: Int32Array, float32: Float32Array, float64: Float64Array };
+const ARRAYS = { bool: Uint8Array, uint8: Uint8Array, int32: Int32Array, float32: Float32Array, float64: Float64Array };
 const PLAY_MS = 50;
 const KEY_STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 const AXIS = { left: 56, right: 10, top: 8, bottom: 22 };
