@@ -238,3 +238,11 @@ def test_graphs_that_cannot_be_trusted_to_give_one_answer_soon(tmp_path):
     assert "entries" in refused(
         [helper.make_node("ConstantOfShape", ["huge"], ["z"])], [matrix(), huge]
     )
+
+
+def test_an_int8_file_is_stored_as_int8_and_not_lowered_again(tmp_path, db):
+    file, options = tmp_path / "net.onnx", {"db": db, "workers": 1}
+    export(random_checkpoint(tmp_path / "net.pt"), file, precision="int8", **options)
+    run = evalsvc.evaluate(file, episodes=2, **options)
+    assert run.model.precision == "int8"
+    assert "already in int8" in refusal(evalsvc.evaluate, file, precision="fp16", **options)

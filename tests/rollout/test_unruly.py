@@ -108,3 +108,10 @@ def test_workers_do_not_repeat_the_draws_of_a_modules_generator(agent, warm):
         found = played(agent, (warm[0], pool), "draws_from_its_module", range(8))
     rewards = np.concatenate([episode.rewards for episode in found])
     assert len(set(rewards)) == len(rewards)
+
+
+def test_a_factorys_own_time_limit_may_pass_the_default_cap(agent, warm):
+    settings = EvaluateOptions(
+        env_factory=lambda: unruly.gym.make("CartPole-v1", max_episode_steps=30_000)
+    )
+    assert prepare(agent, settings, *warm).protocol.max_steps == 30_000
