@@ -27,6 +27,16 @@ class Doubt:
     choices: Sequence[dict[str, Any]] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class StatedPart:
+    """What a file does with one key of a Dict observation."""
+
+    shape: tuple[int, ...]
+    encoder: dict[str, Any]
+    """The arrays of its convolutions, if it has any."""
+    scaling: dict[str, Any]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Contents:
     format: str
@@ -43,6 +53,8 @@ class Contents:
     """It was trained under a wrapper that skips frames, on top of those that the env id skips."""
     bounds: tuple[float, float] | None = None
     """Where all the entries of its observations had the same finite bounds."""
+    parts: dict[str, StatedPart] | None = None
+    """By key, in the order in which its network takes them."""
     lists_only_visited: bool = False
     """It is a Q-table that may leave out states, whose Q is then 0."""
     needs_factory: str | None = None

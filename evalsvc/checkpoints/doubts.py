@@ -52,9 +52,13 @@ def check_pixels(
 ) -> None:
     """Standard divides an image by 255, which is wrong for a grid of small codes."""
     stated = reading.stated().keys() & SCALING_KEYS or isinstance(contents.body, Described)
-    if stated or env.largest_entries is None or agent.observation.divisor != (255,):
+    seen = agent.observation
+    images = [part.columns for part in seen.parts if part.seen.divisor == (255,)]
+    images += [slice(None)] * (seen.divisor == (255,))
+    if stated or env.largest_entries is None or not images:
         return
-    if (largest := env.largest_entries(_SAMPLED_STEPS).max()) >= _DARKEST_PIXELS:
+    entries = env.largest_entries(_SAMPLED_STEPS)
+    if (largest := min(int(entries[image].max()) for image in images)) >= _DARKEST_PIXELS:
         return
     raise Undecided(
         f"the uint8 observations of {reading.env} run from 0 to {largest}, so they may be codes "

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from evalsvc.checkpoints.doubts import check_pixels, check_settled
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
 from evalsvc.checkpoints.formats.muzero import MUZERO_GENERAL, muzero_weights
 from evalsvc.checkpoints.formats.tables import with_all_states
+from evalsvc.checkpoints.parts import first_that_fits, with_stated_parts
 from evalsvc.checkpoints.reading import (
     NETWORK_KEYS,
     Reading,
@@ -105,13 +107,14 @@ def make_agent(
     if options.model is not None:
         from evalsvc.checkpoints.user_module import build_module, count_parameters
 
-        body = build_module(options.model, contents, env, reading)
+        body = first_that_fits(env, partial(build_module, options.model, contents, reading=reading))
         parameters = count_parameters(body.module)
     elif isinstance(contents.body, OnnxModel):
         from evalsvc.checkpoints.formats.onnx_graph import wrap_onnx
 
         with parsing():
-            body, parameters = wrap_onnx(contents.body, env, reading), contents.body.parameters
+            body = first_that_fits(env, partial(wrap_onnx, contents.body, reading=reading))
+        parameters = contents.body.parameters
     elif contents.format == MUZERO_GENERAL and isinstance(contents.body, dict):
         with parsing():
             body = muzero_weights(contents.body, env, reading)
@@ -121,7 +124,11 @@ def make_agent(
             tree = contents.body
             if contents.lists_only_visited and isinstance(tree, dict):
                 tree = with_all_states(tree, env.observation.one_hot or 0)
-            body, parameters = _weights(tree, env, reading, options.assume)
+            fit = partial(_weights, tree, reading=reading, library=options.assume)
+            if contents.parts:
+                body, parameters = with_stated_parts(env, contents.parts, fit)
+            else:
+                body, parameters = first_that_fits(env, fit)
     checkpoint = Checkpoint(
         checkpoint_id=digest,
         path=str(path),
@@ -218,13 +225,18 @@ def _weights(
     ours = _interface(network.observation, network.actions)
     theirs = _interface(env.observation, len(env.action_names))
     if ours != theirs:
-        raise BadInput(f"it has {ours}, but {reading.env} has {theirs}. Check --env.")
+        raise BadInput(
+            f"it has {ours}, but {reading.env} has {theirs}. Check --env and --env-kwarg."
+        )
     return body, network.parameters
 
 
 def _interface(observation: Observation, actions: int) -> str:
     shape = [observation.one_hot] if observation.one_hot else list(observation.shape)
-    return f"{observation.dtype} observations of shape {shape} and {actions} actions"
+    notes = [f"from {observation.first}"] * bool(observation.first)
+    notes += [f"{part.name} {list(part.choices or part.seen.shape)}" for part in observation.parts]
+    details = f" ({', '.join(notes)})" if notes else ""
+    return f"{observation.dtype} observations of shape {shape}{details} and {actions} actions"
 
 
 def _command(name: str, path: Path, options: EvaluateOptions, *more: str) -> str:
@@ -287,7 +299,7 @@ def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Ag
         if isinstance(module, QNetwork):
             body, copy = _weights(module.to_weights(), env, reading)[0], private_copy(module)
         else:
-            body = adopt_module(module, env, reading)
+            body = first_that_fits(env, partial(adopt_module, module, reading=reading))
             copy = body.module
         checkpoint = Checkpoint(
             checkpoint_id=weights_digest(copy),

@@ -28,6 +28,9 @@ def scaled_observation(
     observation, scaling = env.observation, reading.scaling or "standard"
     if self_scaling and scaling == "standard":
         scaling = "none"
+    if scaling == "standard":
+        observation = observation.with_pixels_scaled()
+    shape = observation.network_shape if observation.parts else observation.shape
     offset, divisor = [0.0], [255.0 if scaling == "standard" and is_image(observation) else 1.0]
     if scaling in ("minmax", "symmetric"):
         if (limits := bounds(env)) is None:
@@ -42,10 +45,10 @@ def scaled_observation(
         offset, divisor = start.tolist(), span.tolist()
     numbers = {"offset": reading.offset or offset, "divisor": reading.divisor or divisor}
     for key, given in numbers.items():
-        if len(given) not in (1, *observation.shape[-1:]):
+        if len(given) not in (1, *shape[-1:]):
             raise BadInput(
                 f"{key} has {len(given)} numbers, but observations have shape "
-                f"{list(observation.shape)}. Give one, or one for each entry of the last axis."
+                f"{list(shape)}. Give one, or one for each entry of the last axis."
             )
     if observation.one_hot and (reading.offset or reading.divisor or reading.clip):
         raise BadInput("a discrete state is one-hot, not scaled. Remove offset, divisor and clip.")

@@ -5,6 +5,7 @@ import inspect
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from torch.overrides import TorchFunctionMode
 from evalsvc.checkpoints.contents import Contents, OnnxModel
 from evalsvc.checkpoints.matching import match_arrays
 from evalsvc.checkpoints.observation import is_image, scaled_observation
-from evalsvc.checkpoints.reading import Reading
+from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.layers import as_float32
 from evalsvc.checkpoints.structure.names import words
+from evalsvc.networks.parts import TakesParts
 from evalsvc.networks.user import ScaledModule, example_inputs, private_copy, users_code
 from evalsvc.spec.agent import Described, UserModule
 from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.network import Observation
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code, code_name, load_code
 
@@ -52,6 +55,9 @@ def adopt_module(module: Any, env: EnvInfo, reading: Reading) -> UserModule:
     tables = (part for part in module.modules() if isinstance(part, nn.Embedding))
     if any(table.num_embeddings == env.observation.one_hot for table in tables):
         module = _TakesIndex(module)
+    if env.observation.parts and (nested := _taking_parts(module, env, reading)):
+        module, packed = nested, Observation(shape=env.observation.shape, dtype="float32")
+        env = replace(env, observation=packed)
     self_scaling = is_image(env.observation) and _scales_pixels(module, env)
     observation = scaled_observation(env, reading, self_scaling=self_scaling)
     if is_image(observation) and not (self_scaling or reading.scaling or reading.divisor):
@@ -110,6 +116,26 @@ def _arguments(factory: Callable[..., Any], env: EnvInfo) -> dict[str, Any]:
                 "no arguments, or observation_shape and actions."
             )
     return arguments
+
+
+def _taking_parts(module: nn.Module, env: EnvInfo, reading: Reading) -> nn.Module | None:
+    """None for a module that does not run on the nested observation, and so takes it flat."""
+    observation = env.observation
+    if reading.scaling == "standard":
+        observation = observation.with_pixels_scaled()
+    nested = TakesParts(module, observation.parts)
+    try:
+        with users_code("its module"), torch.no_grad():
+            nested(torch.zeros(1, *observation.shape))
+    except BadInput:
+        return None
+    if reading.scaling is None and any(part.is_image for part in observation.parts):
+        raise Undecided(
+            'its module takes a Dict with an image. In a spec, set scaling = "none" to give it '
+            'pixels from 0 to 255, or scaling = "standard" to divide them by 255.',
+            either("scaling", "none", "standard"),
+        )
+    return nested
 
 
 class _TakesIndex(nn.Module):

@@ -72,7 +72,7 @@ def example_inputs(observation: Observation, count: int = 8) -> list[Tensor]:
         scales = np.logspace(-2, 1, count).reshape(-1, *[1] * (len(shape) - 1))
         values = generator.standard_normal(shape) * scales
     else:
-        values = generator.integers(observation.one_hot or 256, size=shape)
+        values = observation.first + generator.integers(observation.one_hot or 256, size=shape)
     return list(torch.from_numpy(values.astype(observation.dtype)))
 
 

@@ -1,5 +1,6 @@
 """Small environments of a user's own, registered as they are imported."""
 
+import copy
 import ctypes
 import os
 import threading
@@ -56,6 +57,30 @@ class Slow(Shop):
     def step(self, action):
         observation, reward, *rest = super().step(action)
         return observation, reward + self.bonus(), *rest
+
+
+class Sampled(gym.Env):
+    """Six draws from any space. A mask among them always allows something."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, space):
+        self.observation_space = copy.deepcopy(space)
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        self.steps = 0
+        return self._draw(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self._draw(), 1.0, self.steps == 6, False, {}
+
+    def _draw(self):
+        drawn = self.observation_space.sample()
+        if isinstance(drawn, dict) and "action_mask" in drawn:
+            drawn["action_mask"][self.steps % 3] = 1
+        return drawn
 
 
 def faulty(fault):

@@ -67,7 +67,12 @@ def _tried(graph: OnnxGraph) -> OnnxGraph:
     """Declared shapes may be free or false, so the graph has to show that it works."""
     check_sizes(ModelProto.FromString(graph.serialized))
     q = reference_q(
-        graph, {"observation": np.zeros((1, *graph.observation.shape), graph.observation.dtype)}
+        graph,
+        {
+            "observation": np.full(
+                (1, *graph.observation.shape), graph.observation.first, graph.observation.dtype
+            )
+        },
     )
     if q.shape != (1, graph.actions):
         raise BadInput(

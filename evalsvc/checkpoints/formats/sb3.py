@@ -13,8 +13,9 @@ import numpy as np
 
 from evalsvc.checkpoints.contents import Contents, Doubt, count
 from evalsvc.checkpoints.formats.containers import read_member, read_pickle, read_torch
-from evalsvc.checkpoints.formats.vecnormalize import LastObservation
+from evalsvc.checkpoints.formats.vecnormalize import BY_KEY, LastObservation
 from evalsvc.checkpoints.formats.zoo import read_surroundings
+from evalsvc.checkpoints.parts import split_sb3_dict
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.heads import CONTINUOUS
 from evalsvc.checkpoints.structure.modules import TORCH_ACTIVATIONS
@@ -49,11 +50,14 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     settings, module = data.get("policy_kwargs") or {}, data["policy_class"].get("__module__", "")
     usual = "Tanh" if is_actor_critic(policy) else "ReLU"
     activation = settings.get("activation_fn", usual).removeprefix("<class '").removesuffix("'>")
+    stock = bool(_OWN_POLICY.fullmatch(module)) and "'stable_baselines3." in settings.get(
+        "features_extractor_class", "'stable_baselines3."
+    )
+    space, parts = _value(data["observation_space"]), None
+    if stock and space.origin.name == "Dict":
+        policy, parts = split_sb3_dict(policy, space, settings.get("normalize_images", True))
     weights, network = _network(policy, activation)
     algorithm = _algorithm(weights, data, module)
-    space = _value(data["observation_space"])
-    if space.origin.name in ("Dict", "Tuple"):
-        raise BadInput("it takes Dict observations; export its Q-network to ONNX with one input.")
     shape = space.get("_shape") or space.get("shape") or []
     image = len(shape) == 3 and space["low"].dtype == "uint8"
     image = image and not space["low"].any() and (space["high"] == 255).all()
@@ -80,9 +84,11 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
         about_frames.append(_colour_doubt(planes))
     if planes > 1 and _stacked_by_the_env(archive, data):
         about_frames.append(_OTHER_WRAPPERS)
-    stock = bool(_OWN_POLICY.fullmatch(module)) and "'stable_baselines3." in settings.get(
-        "features_extractor_class", "'stable_baselines3."
-    )
+    for key, scaling in around.stated.pop(BY_KEY, {}).items():
+        if parts and key in parts:
+            parts[key].scaling.update(scaling)
+        else:
+            raise BadInput(f"VecNormalize scaled its {key:.100}, which only --model could do here.")
     return Contents(
         format="sb3",
         body=weights,
@@ -95,6 +101,7 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
         doubts_on_atari=tuple(about_frames),
         wrapper_skips_frames=bool(data.get("num_timesteps")),
         bounds=_common_bounds(space),
+        parts=parts,
         needs_factory=around.needs_factory,
         odd_activation=None if _known(activation) else activation,
         actions=count(_value(data["action_space"].get("n"))),
@@ -147,6 +154,11 @@ def _last_observation(
     seen, raw = (_value(data.get(key)) for key in ("_last_obs", "_last_original_obs"))
     if on_policy:  # these keep a raw observation only under VecNormalize, and only the first
         return None if seen is None else LastObservation(seen, None, was_wrapped=raw is not None)
+    if isinstance(seen, dict) and isinstance(raw, dict):  # as one vector, of its vectors
+        boxes = {key: x for key, x in space["spaces"].items() if np.ndim(x.get("low")) == 1}
+        if boxes:
+            seen, raw = (np.hstack([each[key] for key in boxes]) for each in (seen, raw))
+            space = {end: np.hstack([x[end] for x in boxes.values()]) for end in ("low", "high")}
     if isinstance(seen, np.ndarray) and isinstance(raw, np.ndarray) and "low" in space:
         inside = [
             ((space["low"] <= x) & (x <= space["high"])).all() for x in (seen, raw) if x.ndim == 2

@@ -18,6 +18,8 @@ from evalsvc.system.errors import BadInput
 log = logging.getLogger("evalsvc")
 
 USUAL_NAMES = ("vecnormalize.pkl", "vec_normalize.pkl")
+BY_KEY = "by_key"
+"""Holds the scaling of each key of a Dict observation, which no spec can state."""
 _POSSIBLE_NAME = re.compile(r"(?i)\.(p|pkl|pickle)$|norm|stat|env")
 
 
@@ -97,14 +99,10 @@ def _read(path: Path) -> tuple[dict[str, Any], Any]:
         wrapper = read_pickle(path.read_bytes())
         stated: dict[str, Any] = {}
         if wrapper["norm_obs"]:
-            moments = wrapper["obs_rms"]
-            if moments["mean"].ndim != 1:
-                raise BadInput(f"{path} normalises images, which evalsvc cannot apply.")
-            stated = {
-                "offset": moments["mean"].tolist(),
-                "divisor": np.sqrt(np.abs(moments["var"]) + wrapper["epsilon"]).tolist(),
-                "clip": None if wrapper["clip_obs"] == np.inf else wrapper["clip_obs"],
-            }
+            if hasattr(moments := wrapper["obs_rms"], "origin"):
+                stated = _scaling(path, wrapper, moments)
+            else:
+                stated = {BY_KEY: {key: _scaling(path, wrapper, x) for key, x in moments.items()}}
         if wrapper["norm_reward"]:
             scale = float(np.sqrt(wrapper["ret_rms"]["var"] + wrapper["epsilon"]))
             limit = scale * wrapper["clip_reward"]
@@ -112,3 +110,13 @@ def _read(path: Path) -> tuple[dict[str, Any], Any]:
         return stated, wrapper.get("old_obs")
     except (ValueError, LookupError, TypeError, AttributeError):
         raise BadInput(f"{path} is damaged or is not VecNormalize's. Copy it again.") from None
+
+
+def _scaling(path: Path, wrapper: Any, moments: Any) -> dict[str, Any]:
+    if moments["mean"].ndim != 1:
+        raise BadInput(f"{path} normalises images, which evalsvc cannot apply.")
+    return {
+        "offset": tuple(moments["mean"].tolist()),
+        "divisor": tuple(np.sqrt(np.abs(moments["var"]) + wrapper["epsilon"]).tolist()),
+        "clip": None if wrapper["clip_obs"] == np.inf else wrapper["clip_obs"],
+    }
