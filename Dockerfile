@@ -2,8 +2,8 @@
 # docker build -t evalsvc:cpu --build-arg FLAVOUR=cpu .     slim
 #
 # The CUDA libraries come as wheels and the driver from the engine, so both share one base:
-# any Debian-like image with Python 3.11 and its venv module.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# any Debian-like image with Python 3.14 and its venv module.
+ARG BASE_IMAGE=python:3.14-slim-trixie
 ARG FLAVOUR=cuda
 
 
@@ -18,17 +18,22 @@ RUN python3 -m venv /opt/installer \
     && python3 -m venv --without-pip /opt/evalsvc
 ENV PATH=/opt/installer/bin:$PATH VIRTUAL_ENV=/opt/evalsvc
 COPY pyproject.toml ./
+# Box2D is compiled. Leave this empty where PACKAGE_SOURCE has a wheel of it.
+ARG BUILD_TOOLS="swig g++"
+RUN [ -z "${BUILD_TOOLS}" ] \
+    || { apt-get update && apt-get install --yes --no-install-recommends ${BUILD_TOOLS}; }
 
 
 FROM installer AS libraries-cuda
 ARG PACKAGE_SOURCE=""
-RUN uv pip install ${PACKAGE_SOURCE} -r pyproject.toml --extra serve --extra cluster --extra cuda
+RUN uv pip install ${PACKAGE_SOURCE} -r pyproject.toml --extra box2d --extra serve \
+    --extra cluster --extra cuda
 
 
 FROM installer AS libraries-cpu
 ARG PACKAGE_SOURCE=""
-RUN uv pip install ${PACKAGE_SOURCE} -r pyproject.toml --extra serve --extra cluster \
-    --torch-backend cpu
+RUN uv pip install ${PACKAGE_SOURCE} -r pyproject.toml --extra box2d --extra serve \
+    --extra cluster --torch-backend cpu
 # The same build of ONNX Runtime as everywhere else, less its 300 MB of CUDA kernels.
 RUN rm -f /opt/evalsvc/lib/*/site-packages/onnxruntime/capi/libonnxruntime_providers_cuda.so
 

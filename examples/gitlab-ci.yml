@@ -1,7 +1,7 @@
 # Copy into .gitlab-ci.yml. It expects evalsvc in requirements.txt, the rules in gate.toml, and
 # the evidence file of the released model at evidence/baseline.json.
 gate:
-  image: python:3.12
+  image: python:3.14
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
       changes: ["models/**/*", gate.toml, evidence/baseline.json]
