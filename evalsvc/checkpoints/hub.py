@@ -8,17 +8,16 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from evalsvc.system.errors import BadInput, MachineError
 
 SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", re.DOTALL)
 _ZOO_FILES = ("args.yml", "config.yml", "vecnormalize.pkl", "vec_normalize.pkl")
-Given = TypeVar("Given")
 
 
-def fetched(source: Given) -> Given | Path:
+def fetched[Given](source: Given) -> Given | Path:
     """The cached copy of a Hub address. Anything else, a `Path` too, comes back as it is."""
     if not (isinstance(source, str) and source.startswith(SCHEME)):
         return source

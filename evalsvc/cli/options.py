@@ -6,14 +6,14 @@ Their defaults and limits are `EvaluateOptions`': a flag that was not given arri
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from evalsvc.checkpoints.hub import fetched
 from evalsvc.system.files import DEFAULT_DB
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+type Callback = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -26,7 +26,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together[Command: Callback](*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -35,15 +35,17 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _option(flag: str, metavar: str, text: str, kind: Any = str) -> Callable[[Command], Command]:
+def _option[Command: Callback](
+    flag: str, metavar: str, text: str, kind: Any = str
+) -> Callable[[Command], Command]:
     return click.option(flag, metavar=metavar, help=text, type=kind)
 
 
-def _flag(flag: str, text: str) -> Callable[[Command], Command]:
+def _flag[Command: Callback](flag: str, text: str) -> Callable[[Command], Command]:
     return click.option(flag, is_flag=True, default=None, help=text)
 
 
-def db_option(command: Command) -> Command:
+def db_option[Command: Callback](command: Command) -> Command:
     return click.option(
         "--db",
         type=PATH,
@@ -54,7 +56,7 @@ def db_option(command: Command) -> Command:
     )(command)
 
 
-def env_factory_option(command: Command) -> Command:
+def env_factory_option[Command: Callback](command: Command) -> Command:
     text = "Your own function that returns a Gymnasium environment."
     return _option("--env-factory", "MODULE:FACTORY", text)(command)
 
@@ -78,14 +80,14 @@ def _parse_kwargs(texts: Sequence[str], flag: str) -> dict[str, Any]:
     return parse_kwargs(texts, flag)
 
 
-def env_kwarg_option(command: Command) -> Command:
+def env_kwarg_option[Command: Callback](command: Command) -> Command:
     text = "An argument of the environment. VALUE is TOML, else text."
     return together(_repeated("--env-kwarg", "env_kwargs", "KEY=VALUE", text, _parse_kwargs))(
         command
     )
 
 
-def info_limit_option(side: str, text: str) -> Callable[[Command], Command]:
+def info_limit_option[Command: Callback](side: str, text: str) -> Callable[[Command], Command]:
     return together(_repeated(f"--{side}-info", f"{side}_info", "KEY=X", text, _parse_kwargs))
 
 
@@ -96,7 +98,7 @@ def _import_env(_context: object, _option: object, env: str | None) -> None:
         import_watched(env.partition(":")[0])
 
 
-def own_env_options(command: Command) -> Command:
+def own_env_options[Command: Callback](command: Command) -> Command:
     """For a command that replays a stored run, which has the id and the arguments."""
     text = "The module that registers the run's environment, and its id."
     return together(
@@ -107,7 +109,7 @@ def own_env_options(command: Command) -> Command:
     )(command)
 
 
-def reading_options(command: Command) -> Command:
+def reading_options[Command: Callback](command: Command) -> Command:
     return together(
         _option("--env", "[MODULE:]ID", "The Gymnasium id, and the module that registers it."),
         env_kwarg_option,
@@ -124,7 +126,7 @@ def reading_options(command: Command) -> Command:
     )(command)
 
 
-def protocol_options(command: Command) -> Command:
+def protocol_options[Command: Callback](command: Command) -> Command:
     return together(
         _option(
             "--protocol",
@@ -147,15 +149,15 @@ def protocol_options(command: Command) -> Command:
     )(command)
 
 
-def precision_option(command: Command) -> Command:
+def precision_option[Command: Callback](command: Command) -> Command:
     return _option("--precision", "fp32|fp16|int8", "Of the ONNX model. [default: fp32]")(command)
 
 
-def workers_option(command: Command) -> Command:
+def workers_option[Command: Callback](command: Command) -> Command:
     return _option("--workers", "N", "Rollout processes. [default: all usable cores]", int)(command)
 
 
-def tag_option(text: str) -> Callable[[Command], Command]:
+def tag_option[Command: Callback](text: str) -> Callable[[Command], Command]:
     return click.option(
         "--tag",
         "tags",
@@ -166,11 +168,11 @@ def tag_option(text: str) -> Callable[[Command], Command]:
     )
 
 
-def step_option(command: Command) -> Command:
+def step_option[Command: Callback](command: Command) -> Command:
     return _option("--step", "N", "Its training step. [default: the file's own]", int)(command)
 
 
-def evaluate_options(command: Command) -> Command:
+def evaluate_options[Command: Callback](command: Command) -> Command:
     return together(
         reading_options,
         _option("--episodes", "N", "How many to play. [default: 30; a gate, up to 500]", int),
@@ -194,6 +196,6 @@ def evaluate_options(command: Command) -> Command:
     )(command)
 
 
-def json_option(command: Command) -> Command:
+def json_option[Command: Callback](command: Command) -> Command:
     text = "Print one JSON document a line."
     return click.option("--json", "as_json", is_flag=True, help=text)(command)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from evalsvc.export.model import ExportedModel
 from evalsvc.rollout.pool import Pool, Rollout
@@ -16,7 +16,7 @@ from evalsvc.spec.results.measurements import Engine, ModelInfo
 if TYPE_CHECKING:
     from torch import nn
 
-Source: TypeAlias = "str | Path | nn.Module | Agent"
+type Source = str | Path | nn.Module | Agent
 
 
 @dataclass(kw_only=True)

@@ -16,7 +16,7 @@ from evalsvc.envs.gym_game import GymGame
 from evalsvc.rollout.replay import Replay
 from evalsvc.spec.results.belief import Image, Scene, Timeline
 from evalsvc.spec.results.run import Run
-from evalsvc.system.child_process import Item, in_child_process
+from evalsvc.system.child_process import in_child_process
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
 
@@ -79,7 +79,7 @@ class Rerun:
         total = sum((game.observation for _, game in self.steps()), np.zeros(()))
         return total / self.timeline.steps
 
-    def _start(
+    def _start[Item](
         self, generate: Callable[[], Iterator[Item]]
     ) -> AbstractContextManager[Iterator[Item]]:
         slow = self.run.protocol.atari and self.timeline.steps >= STEPS_WORTH_A_PROCESS

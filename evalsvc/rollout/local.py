@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from operator import methodcaller
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from evalsvc.rollout.pool import OnProgress, Pool, Progress, Rollout
 from evalsvc.rollout.scheduler import STARTED, Scheduler
@@ -17,7 +17,6 @@ from evalsvc.spec.results.measurements import Precision
 if TYPE_CHECKING:
     from evalsvc.rollout.worker import Worker
 
-Result = TypeVar("Result")
 CORES_THAT_FILL_THE_SERVER = 8
 
 
@@ -63,7 +62,7 @@ class LocalPool(Pool):
     def run(self, job: Callable[[], Any], step_timeout: float) -> Any:
         return self.each([lambda _: job()], step_timeout)[0]
 
-    def each(
+    def each[Result](
         self, calls: Sequence[Callable[["Worker"], Result]], step_timeout: float
     ) -> list[Result]:
         """Make pure calls on whichever workers are free; the results are in the calls' order."""

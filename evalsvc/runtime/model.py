@@ -4,12 +4,10 @@ import types
 from collections.abc import Coroutine, Generator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from evalsvc.runtime.session import Session, open_session, optimised_graph
 from evalsvc.spec.signature import MAIN_GRAPH, Arrays
-
-Result = TypeVar("Result")
 
 
 @types.coroutine
@@ -18,7 +16,7 @@ def pause() -> Generator[None, None, None]:
     yield
 
 
-def finish(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def finish[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Run it to its end, with nothing else to do at its pauses."""
     try:
         while True:

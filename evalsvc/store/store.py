@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from evalsvc.spec.episode import AnalysedEpisode
 from evalsvc.spec.results.run import Run
@@ -25,11 +25,9 @@ from evalsvc.store.states import FROM_FILE, fetch_states, parquet_name, write_st
 from evalsvc.system.errors import BadInput, MachineError
 from evalsvc.system.files import atomic_path, file_sha256
 
-RecordT = TypeVar("RecordT", bound=Record)
-
 
 @dataclass(frozen=True, slots=True)
-class Receipt(Generic[RecordT]):
+class Receipt[RecordT: Record]:
     record: RecordT
     """As it was stored: a run now has its `states_sha256`."""
     evidence_file: Path
@@ -72,7 +70,9 @@ class Store(Reader):
                     pass
         self._checked = True
 
-    def commit(self, record: RecordT, states: Iterable[AnalysedEpisode] = ()) -> Receipt[RecordT]:
+    def commit[RecordT: Record](
+        self, record: RecordT, states: Iterable[AnalysedEpisode] = ()
+    ) -> Receipt[RecordT]:
         """Save a result and its evidence files. It is in the store whole, or not at all."""
         with self.draft() as folder:
             if isinstance(record, Run):
@@ -92,7 +92,7 @@ class Store(Reader):
         with writing_to(self.files):
             write_states(run_id, states, folder / pending.STATES)
 
-    def finish(self, folder: Path, record: RecordT) -> Receipt[RecordT]:
+    def finish[RecordT: Record](self, folder: Path, record: RecordT) -> Receipt[RecordT]:
         with writing_to(self.files):
             settled: dict[str, Any] = {"created_at": record.created_at.astimezone(UTC)}
             if isinstance(record, Run):

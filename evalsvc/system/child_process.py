@@ -20,11 +20,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from evalsvc.system.errors import BadInput, EvalsvcError, MachineError, explained
 
-Item = TypeVar("Item")
 Target = Callable[["Channel"], None]
 IDLE, RUNNING = -2, -(2**31)
 SEED, STEP, STATUS, FIELDS = 0, 1, 2, 8
@@ -174,7 +173,7 @@ def start_child(
 
 
 @contextmanager
-def in_child_process(generate: Callable[[], Iterator[Item]]) -> Iterator[Iterator[Item]]:
+def in_child_process[Item](generate: Callable[[], Iterator[Item]]) -> Iterator[Iterator[Item]]:
     """Starts at once, and gives the generator's items. Its errors are raised here."""
     with start_child(partial(_send_each, generate)) as started:
         yield iter(started.children[0].receive, None)

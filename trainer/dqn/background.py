@@ -3,11 +3,9 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-Result = TypeVar("Result")
 
 
 class BackgroundThread:
@@ -17,7 +15,9 @@ class BackgroundThread:
         self._pool = ThreadPoolExecutor(1, initializer=self._enter)
         self._jobs: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
 
-    def submit(self, job: Callable[[], Result], *, urgent: bool = False) -> "Future[Result]":
+    def submit[Result](
+        self, job: Callable[[], Result], *, urgent: bool = False
+    ) -> "Future[Result]":
         """An urgent job goes ahead of all that wait."""
         future: Future[Result] = Future()
         (self._jobs.appendleft if urgent else self._jobs.append)((future, job))

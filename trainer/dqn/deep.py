@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,7 +33,6 @@ from evalsvc.spec.protocol import Protocol
 CHUNK_BYTES = {"cpu": 1 << 15, "cuda": 1 << 22}
 """Updates are prepared and launched by about this much of frames: in Atari, one update or 18."""
 MAX_UPDATES_IN_A_GRAPH = 32
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -161,7 +160,7 @@ class DeepQ:
         slots = self.priorities.sample(rng, *shape)
         return slots, self.priorities.weights(slots, self.settings.priority_beta_at(step))
 
-    def _schedule(self, job: Callable[[], Result]) -> Callable[[], Result]:
+    def _schedule[Result](self, job: Callable[[], Result]) -> Callable[[], Result]:
         """Gives the job's result when called. With no background thread, it runs only then."""
         return self._background.submit(job).result if self._background else job
 

@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from evalsvc.cli.options import (
     PATH,
-    Command,
+    Callback,
     checkpoint_path,
     evaluate_options,
     info_limit_option,
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
 
 
-def rule_options(command: Command) -> Command:
+def rule_options[Command: Callback](command: Command) -> Command:
     return together(
         click.option(
             "--config", metavar="FILE.toml", type=PATH, help="Rules and options; flags win."

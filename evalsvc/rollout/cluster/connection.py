@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from evalsvc.runtime.hardware import library_versions
 from evalsvc.system.errors import BadInput, EvalsvcError, MachineError
@@ -21,7 +21,6 @@ except ModuleNotFoundError:
 
 CONNECT_SECONDS = 10
 FIRST_WORKER_SECONDS = 300
-Key = TypeVar("Key")
 log = logging.getLogger("evalsvc")
 
 
@@ -53,7 +52,7 @@ class Cluster:
                     raise answer
         return {worker: one for worker, one in answers.items() if not isinstance(one, OSError)}
 
-    def run_anywhere(self, jobs: Mapping[Key, Callable[[], Any]]) -> Iterator[tuple[Key, Any]]:
+    def run_anywhere[Key](self, jobs: Mapping[Key, Callable[[], Any]]) -> Iterator[tuple[Key, Any]]:
         """Each job's result as it finishes. The job of a lost worker runs again on another."""
         with self.explaining():
             keys = {self.client.submit(job, pure=False): key for key, job in jobs.items()}
