@@ -51,8 +51,12 @@ def _mean_errors(predicted: Doubles, real: Doubles) -> tuple[float, ...] | None:
 
 
 def _ratio(predicted: Doubles, real: Doubles) -> float | None:
-    """The median of real / predicted at the first step, if scaling by it fits most rewards."""
-    kept = predicted[:, 0] != 0
+    """The median of real / predicted at the first step, if scaling by it fits most rewards.
+
+    Only the larger half of the predictions count, since a ratio of small ones is mostly noise.
+    """
+    sizes = np.abs(predicted[:, 0])
+    kept = (sizes >= np.median(sizes)) & (sizes > 0)
     predicted, real = predicted[kept, 0], real[kept, 0]
     if len(real) < FEWEST_REWARDS:
         return None
