@@ -36,7 +36,7 @@ PLAY_KEYS: tuple[str, ...] = (
     "risk",
     "noisy",
 )
-PLAY_KEYS += ("env_kwargs", "action_mask", "info")
+PLAY_KEYS += ("env_kwargs", "action_mask", "info", "simulations")
 Table = dict[str, Any]
 Records = Literal["all", "last"]
 
@@ -49,7 +49,7 @@ class StudyFile(Frozen):
     steps: int | None = None
     algos: tuple[str, ...] = ()
     variants: dict[str, Table] = Field(default_factory=dict)
-    """By name: `algo` and its settings; optionally its `envs`, `seeds` and `risk`."""
+    """By name: `algo` and its settings; optionally its `envs`, `seeds`, `risk` and `evaluate`."""
     train: Table = Field(default_factory=dict)
     evaluate: Table = Field(default_factory=dict)
     records: Annotated[Records, AnyCase] = "all"
@@ -128,6 +128,7 @@ def read_study(
             if one.get("env") not in _narrowed(stated, "envs", env_ids, path):
                 continue
             own_play = play | ({"risk": stated.pop("risk")} if "risk" in stated else {})
+            own_play |= _play_options(stated.pop("evaluate", {}), path)
             kwargs = _merged_kwargs([stated, own_play], path)
             own_play |= {"env_kwargs": kwargs} if kwargs else {}
             for seed in _narrowed(stated, "seeds", [*study.seeds], path):
@@ -183,6 +184,8 @@ def _narrowed(stated: Table, key: str, known: list[Any], path: Path) -> list[Any
 
 def _play_options(table: Table, path: Path) -> Table:
     """Only how to play: a study file may not name code, or places to write."""
+    if not isinstance(table, dict):
+        raise BadInput(f"{path}: a variant's evaluate is a table, such as {{ epsilon = 0.05 }}.")
     if unknown := sorted(table.keys() - set(PLAY_KEYS)):
         raise BadInput(f"{path}: [evaluate] has no key {unknown[0]!r}; use {', '.join(PLAY_KEYS)}.")
     protocol = table.get("protocol")
@@ -196,6 +199,10 @@ def _protocol(plan: Plan, options: EvaluateOptions) -> Protocol:
     play, info = play_settings(plan.play, options), plan.info
     if info.atari or play.env_kwargs != plan.play.env_kwargs:
         info = describe(play, options.step_timeout)
+    if plan.play.simulations is None:
+        if play.simulations:
+            raise BadInput("simulations are for an agent that plans. Use muzero.")
+        play = play.model_copy(update={"simulations": None})
     return protocol_on(info, play, Pixels())
 
 
