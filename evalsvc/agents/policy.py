@@ -46,6 +46,8 @@ class Policy(ABC):
     """The observation alone decides the choice, so a choice may be remembered by observation."""
     deterministic: bool
     """The seed decides nothing here, so equal starts give equal episodes."""
+    one_at_a_time = False
+    """It may keep state outside `PolicyState`, so a worker must not interleave its episodes."""
 
     def __init__(self, signature: Signature, protocol: Protocol) -> None:
         self.signature, self.protocol = signature, protocol

@@ -32,7 +32,7 @@ from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import code_name
 
-Names = Iterable[str | Path]
+Names = Iterable[str | Path | Callable[..., Any]]
 Opened = SavedRun | Path
 
 
@@ -97,7 +97,7 @@ def _in_full(sides: Sequence[Opened]) -> list[Opened]:
 def _open_all(names: Names, store: Store) -> list[Opened]:
     opened: list[Opened] = []
     for name in map(fetched, [names] if isinstance(names, str | Path) else names):
-        matches = [] if Path(name).exists() else sorted(glob.glob(str(name)))  # noqa: PTH207
+        matches = [] if Path(str(name)).exists() else sorted(glob.glob(str(name)))  # noqa: PTH207
         for side in (open_side(match, store) for match in matches or [str(name)]):
             opened += find_checkpoints([side]) if isinstance(side, Path) else [side]
     return opened

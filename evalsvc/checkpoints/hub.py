@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from evalsvc.checkpoints.functions import admitted
 from evalsvc.system.errors import BadInput, MachineError
 
 SCHEME = "hf://"
@@ -18,7 +19,9 @@ _ZOO_FILES = ("args.yml", "config.yml", "vecnormalize.pkl", "vec_normalize.pkl")
 
 
 def fetched[Given](source: Given) -> Given | Path:
-    """The cached copy of a Hub address. Anything else, a `Path` too, comes back as it is."""
+    """The cached copy of a Hub address, or a function's name. All else comes back as it is."""
+    if name := admitted(source):
+        return name
     if not (isinstance(source, str) and source.startswith(SCHEME)):
         return source
     address = _ADDRESS.fullmatch(source)

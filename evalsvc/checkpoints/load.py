@@ -13,6 +13,7 @@ from evalsvc.checkpoints.doubts import check_pixels, check_settled
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
 from evalsvc.checkpoints.formats.muzero import MUZERO_GENERAL, muzero_weights
 from evalsvc.checkpoints.formats.tables import with_all_states
+from evalsvc.checkpoints.functions import function_named
 from evalsvc.checkpoints.parts import first_that_fits, with_stated_parts
 from evalsvc.checkpoints.reading import (
     NETWORK_KEYS,
@@ -27,14 +28,16 @@ from evalsvc.checkpoints.structure.bare import build_weights
 from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
 from evalsvc.checkpoints.structure.names import listed, step_in_name
 from evalsvc.checkpoints.structure.state import online_state
-from evalsvc.spec.agent import Agent, Body, Checkpoint, Described, UserModule
+from evalsvc.envs.spaces import as_given
+from evalsvc.spec.agent import Agent, Body, Checkpoint, Described, UserFunction, UserModule
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
 from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings
+from evalsvc.system.content_hash import content_hash
 from evalsvc.system.errors import BadInput
-from evalsvc.system.user_code import code_name
+from evalsvc.system.user_code import Code, code_name, load_code
 
 log = logging.getLogger("evalsvc")
 
@@ -51,6 +54,8 @@ def load_agent(source: Path | Any, options: EvaluateOptions, describe: Describe)
         return _live_agent(source, options, describe)
     path = Path(source)
     with blaming(path):
+        if code := function_named(path):
+            return _function_agent(code, str(path), options, describe)
         data = read_bytes(path)
         contents = read_contents(data, path)
         spec = find_spec(path, contents, options)
@@ -67,6 +72,8 @@ def load_agent(source: Path | Any, options: EvaluateOptions, describe: Describe)
 
 def describes_itself(path: Path) -> bool:
     """Whether the file, or a spec beside it, says how to read it."""
+    if function_named(path):
+        return False
     with blaming(path):
         contents = read_contents(read_bytes(path), path)
         # muzero-general describes its network, but neither its game nor its discount.
@@ -75,6 +82,8 @@ def describes_itself(path: Path) -> bool:
 
 
 def plans(path: Path) -> bool:
+    if function_named(path):
+        return False
     with blaming(path):
         return read_contents(read_bytes(path), path).stated.simulations is not None
 
@@ -283,6 +292,24 @@ def _needs_a_reading(contents: Contents, path: Path, options: EvaluateOptions) -
         "Otherwise give --spec FILE.toml or --model MODULE:FACTORY. To find the right reading:"
         f"{_command('inspect', path, options, '--probe')}"
     )
+
+
+def _function_agent(code: Code, name: str, options: EvaluateOptions, describe: Describe) -> Agent:
+    if options.precision != "fp32":
+        raise BadInput("it is a function, with no weights to lower. Leave out --precision.")
+    reading, env = resolve(Contents(format="function", body={}), Reading(), options, describe)
+    checkpoint = Checkpoint(
+        checkpoint_id=content_hash(load_code(code)),
+        path=name,
+        format="function",
+        algorithm=None,
+        train_steps=None,
+        train_seed=None,
+        parameters=0,
+    )
+    seen, actions = env.observation, len(env.action_names)
+    body = UserFunction(code, seen, actions, partial(as_given, seen), env.first_action)
+    return _agent(body, checkpoint, reading)
 
 
 def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Agent:

@@ -91,6 +91,8 @@ def _gap(run: Run) -> str:
 
 def _parity(run: Run) -> str:
     parity = run.parity
+    if not parity.states:
+        return "none to check: the function is played as it is"
     text = (
         f"largest error {parity.max_abs_error:.1e}, "
         f"same action in {percent(parity.action_agreement)} of {parity.states} states"

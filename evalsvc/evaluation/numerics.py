@@ -16,7 +16,7 @@ from evalsvc.export.parity import check_parity, disagreement, reference_along, r
 from evalsvc.export.precision import compute_type
 from evalsvc.rollout.replay import Replay
 from evalsvc.runtime.engine import CPU_PROVIDER
-from evalsvc.spec.agent import Agent, UserModule, Weights
+from evalsvc.spec.agent import Agent, OnnxGraph, UserFunction, UserModule, Weights
 from evalsvc.spec.episode import Episode
 from evalsvc.spec.results.measurements import Parity
 from evalsvc.spec.results.run import Run
@@ -31,9 +31,11 @@ FOLLOWED_STEPS = 2000
 
 def measure_parity(prepared: PreparedAgent, states: Arrays, reference: Arrays, seed: int) -> Parity:
     """Raises an error where the model is further from the reference than rounding explains."""
+    if isinstance(prepared.agent.body, UserFunction):
+        return Parity.of_no_model()
     outputs, body, mask = infer(prepared, states), prepared.agent.body, states.get("mask")
     _refuse_disagreement(prepared, states, outputs, reference)
-    if isinstance(body, Weights) and body.network.memory_size:
+    if isinstance(body, Weights | OnnxGraph) and prepared.model.recurrent:
         [episode] = episodes(prepared, [seed])
         along = reference_along(body, islice(_replayed(prepared, episode), FOLLOWED_STEPS))
         played = take(_recorded(episode), slice(batch_length(along)))
@@ -78,6 +80,8 @@ def measure_latency_ms(prepared: PreparedAgent, states: Arrays) -> tuple[float, 
 
 def kept_reference(prepared: PreparedAgent, states: Arrays) -> Arrays:
     """Kept with the episodes, so that a repeated run need not load torch."""
+    if isinstance(prepared.agent.body, UserFunction):
+        return {}
     key = hashlib.sha256(prepared.exact.serialized)
     for array in states.values():
         key.update(array.data)

@@ -4,6 +4,7 @@ import hashlib
 from contextlib import suppress
 from dataclasses import replace
 
+from evalsvc.agents.function import FunctionPolicy
 from evalsvc.agents.kinds import make_policy
 from evalsvc.envs.catalog import import_watched
 from evalsvc.envs.maker import env_maker
@@ -16,7 +17,7 @@ from evalsvc.export.model import ExportedModel, export_model
 from evalsvc.export.precision import lower_precision
 from evalsvc.rollout.pool import Pool, Rollout
 from evalsvc.runtime.gpu import first_gpu
-from evalsvc.spec.agent import OnnxGraph
+from evalsvc.spec.agent import Body, OnnxGraph, UserFunction
 from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Protocol
@@ -70,7 +71,16 @@ def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) 
             precision = options.precision
             model = ExportedModel(lower_precision(exact.serialized, precision, calibration))
         playable = _playable(
-            name, model, precision, protocol, options, store, pool, env.maker, checks_mask
+            name,
+            model,
+            precision,
+            protocol,
+            options,
+            store,
+            pool,
+            env.maker,
+            checks_mask,
+            agent.body,
         )
     costs.repeats = playable.costs.repeats
     return PreparedAgent(**vars(replace(playable, costs=costs)), agent=agent, env=env, exact=exact)
@@ -103,10 +113,17 @@ def _playable(
     pool: Pool,
     maker: Code | None = None,
     checks_mask: bool = False,
+    body: Body | None = None,
 ) -> Playable:
-    info = model.info(precision)
+    info, policy = model.info(precision), make_policy(model.signature, protocol)
+    if isinstance(policy, FunctionPolicy):
+        if not isinstance(body, UserFunction):
+            raise BadInput(
+                f"{name} is a function, which no store keeps. Name it instead of its run."
+            )
+        policy, options = policy.playing(body), options.model_copy(update={"device": "cpu"})
     rollout = Rollout(
-        policy=make_policy(model.signature, protocol),
+        policy=policy,
         model=store.keep_model(model.serialized).resolve(),
         precision=precision,
         env_factory=maker or env_maker(protocol, options.env_factory),
@@ -128,4 +145,8 @@ def _playable(
         folder=store.cache_folder(hashlib.sha256(key_text.encode()).hexdigest()).resolve(),
         costs=Costs(),
     )
-    return in_current_edition(playable, store) if protocol.own_env else playable
+    return (
+        in_current_edition(playable, store)
+        if protocol.own_env or policy.one_at_a_time
+        else playable
+    )

@@ -1,8 +1,9 @@
 """What is being evaluated: a model that is ready to play, and what it has cost so far."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evalsvc.export.model import ExportedModel
 from evalsvc.rollout.pool import Pool, Rollout
@@ -16,7 +17,7 @@ from evalsvc.spec.results.measurements import Engine, ModelInfo
 if TYPE_CHECKING:
     from torch import nn
 
-type Source = str | Path | nn.Module | Agent
+type Source = str | Path | nn.Module | Callable[..., Any] | Agent
 
 
 @dataclass(kw_only=True)

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from evalsvc.checkpoints.functions import admitted
 from evalsvc.checkpoints.load import load_agent
 from evalsvc.envs.catalog import describe_env, import_watched
 from evalsvc.envs.protocols import named_protocol, protocol_on
@@ -44,7 +45,7 @@ def read_agent(
         return source
     named = play_settings(PlaySettings(), options)
     options = options.model_copy(update={"env": named.env, "env_kwargs": named.env_kwargs or {}})
-    source = Path(source) if isinstance(source, str) else source
+    source = Path(source) if isinstance(source, str) else admitted(source) or source
     return load_agent(source, options, describe or Describer(options))
 
 

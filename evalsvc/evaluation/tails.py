@@ -20,7 +20,11 @@ def tail_returns(
     """By seed: the discounted return that followed the limit, where the environment goes on."""
     protocol, horizon = playable.protocol, hidden_tail_steps(facts.gamma or 0)
     # Atari's own limit lies beyond the horizon, so a nearer one is there to keep the run short.
-    if protocol.atari or not protocol.max_steps <= horizon <= LONGEST_TAIL:
+    if (
+        protocol.atari
+        or playable.model.kind == "function"
+        or not protocol.max_steps <= horizon <= LONGEST_TAIL
+    ):
         return {}
     hidden = [
         episode.seed

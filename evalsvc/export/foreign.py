@@ -3,6 +3,8 @@
 import io
 import re
 import warnings
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from evalsvc.export.proto import ModelProto, TensorProto
 from evalsvc.spec.agent import OnnxGraph, UserModule
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.results.measurements import Precision
-from evalsvc.spec.signature import Arrays, split
+from evalsvc.spec.signature import Arrays, concatenate, split
 from evalsvc.system.errors import BadInput
 
 TRACED_OPSET = 20
@@ -65,27 +67,31 @@ def stored_precision(serialized: bytes) -> Precision:
     return "fp16" if any(x.data_type == TensorProto.FLOAT16 for x in matrices) else "fp32"
 
 
-def reference_q(body: UserModule | OnnxGraph, inputs: Arrays) -> Doubles:
+def reference_q(body: UserModule, inputs: Arrays) -> Doubles:
     """Q [B, A], one state at a time, since much code is right only at batch size 1."""
-    rows = split(inputs, 1)
-    q = _onnx_q(body, rows) if isinstance(body, OnnxGraph) else _module_q(body, rows)
-    return np.concatenate(q).astype(np.float64)
+    return np.concatenate(_module_q(body, split(inputs, 1))).astype(np.float64)
 
 
-def _onnx_q(body: OnnxGraph, rows: list[Arrays]) -> list[NDArray[Any]]:
+def onnx_outputs(body: OnnxGraph) -> Callable[[Arrays], Arrays]:
+    """The graph as ONNX's own evaluator runs it, one state at a time."""
     from onnx.reference import ReferenceEvaluator
 
-    model = ModelProto.FromString(body.serialized)
-    completed = Builder(body.serialized).signature().completed
-    try:
-        evaluator: Any = ReferenceEvaluator(model)
-        with np.errstate(all="ignore"):
-            return [evaluator.run(["q"], completed(row))[0] for row in rows]
-    except Exception as error:
-        raise BadInput(
-            f"ONNX's own evaluator cannot run the graph ({type(error).__name__}: "
-            f"{error!s:.200}). Check --env, or export it again."
-        ) from error
+    signature = Builder(body.serialized).signature()
+    names = list(signature.outputs)
+    evaluator: Any = cache(lambda: ReferenceEvaluator(ModelProto.FromString(body.serialized)))
+
+    def outputs(inputs: Arrays) -> Arrays:
+        try:
+            with np.errstate(all="ignore"):
+                rows = [evaluator().run(names, signature.completed(x)) for x in split(inputs, 1)]
+        except Exception as error:
+            raise BadInput(
+                f"ONNX's own evaluator cannot run the graph ({type(error).__name__}: "
+                f"{error!s:.200}). Check --env, or export it again."
+            ) from error
+        return concatenate([dict(zip(names, row, strict=True)) for row in rows])
+
+    return outputs
 
 
 def _module_q(body: UserModule, rows: list[Arrays]) -> list[NDArray[Any]]:

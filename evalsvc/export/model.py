@@ -6,7 +6,7 @@ import math
 from evalsvc.export.builder import Builder
 from evalsvc.export.graph import NetworkWriter, add_derived_value
 from evalsvc.export.muzero import write_muzero
-from evalsvc.spec.agent import Agent, OnnxGraph, Weights
+from evalsvc.spec.agent import Agent, OnnxGraph, UserFunction, Weights
 from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import ModelInfo, Precision
@@ -60,6 +60,8 @@ def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
         graph.annotate("evalsvc.head", body.network.head.model_dump_json())
     elif isinstance(body, MuZeroWeights):
         graph = write_muzero(body, agent.training.gamma)
+    elif isinstance(body, UserFunction):
+        graph = _naming_function(body, agent.checkpoint.checkpoint_id)
     elif isinstance(body, OnnxGraph):
         graph = Builder(body.serialized)
     else:
@@ -86,8 +88,20 @@ def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
     return model
 
 
+def _naming_function(body: UserFunction, content_hash: str) -> Builder:
+    """Never run: it gives the function a signature, and a hash that follows its code."""
+    graph = Builder()
+    graph.input("observation", body.observation.dtype, body.observation.shape)
+    graph.output("policy", graph.constant([[0] * body.actions]), (body.actions,))
+    graph.annotate("evalsvc.kind", "function")
+    graph.annotate("evalsvc.code", content_hash)
+    return graph
+
+
 def with_metadata(model: ExportedModel, agent: Agent, protocol: Protocol) -> bytes:
     """The model as a file that describes itself."""
+    if isinstance(agent.body, UserFunction):
+        raise BadInput(f"{agent.checkpoint.path} is a function, with no network to export.")
     graph = Builder(model.serialized)
     graph.annotate("evalsvc.protocol", protocol.model_dump_json())
     graph.annotate("evalsvc.training", agent.training.model_dump_json())

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evalsvc.analysis.states import action_gaps
+from evalsvc.export.foreign import onnx_outputs, reference_q
 from evalsvc.runtime.hardware import usable_cores
-from evalsvc.spec.agent import Agent, Described, OnnxGraph, Weights
+from evalsvc.spec.agent import Agent, Described, OnnxGraph, UserFunction, UserModule, Weights
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.results.measurements import Parity, Precision
@@ -22,6 +23,7 @@ from evalsvc.spec.signature import (
     split,
     stack,
 )
+from evalsvc.system.errors import BadInput
 
 if TYPE_CHECKING:
     from evalsvc.networks.muzero import MuZeroModule
@@ -36,10 +38,12 @@ SMALLEST_SCALE = 0.01
 
 def reference_outputs(agent: Agent, inputs: Arrays) -> Arrays:
     """`q`, or `policy` and any `value`, in float64, with noisy layers at their means."""
-    if not isinstance(agent.body, Described):
-        from evalsvc.export import foreign
-
-        return {"q": foreign.reference_q(agent.body, inputs)}
+    if isinstance(agent.body, UserFunction):
+        raise BadInput(f"{agent.checkpoint.path} is a function, with no outputs to compare.")
+    if isinstance(agent.body, UserModule):
+        return {"q": reference_q(agent.body, inputs)}
+    if isinstance(agent.body, OnnxGraph):
+        return _compared(onnx_outputs(agent.body)(inputs), inputs)
     import torch
 
     network = _in_float64(agent.body)
@@ -57,13 +61,17 @@ def reference_outputs(agent: Agent, inputs: Arrays) -> Arrays:
         torch.set_num_threads(threads)
 
 
-def reference_along(weights: Weights, states: Iterable[Arrays]) -> Arrays:
+def reference_along(body: Weights | OnnxGraph, states: Iterable[Arrays]) -> Arrays:
     """Along one episode, with the reference carrying a memory of its own."""
-    network, rows = _in_float64(weights), []
-    memory = np.zeros((1, weights.network.memory_size))
+    if isinstance(body, OnnxGraph):
+        predict, memory = onnx_outputs(body), {}
+    else:
+        predict = partial(_predict, _in_float64(body))
+        memory = {"memory": np.zeros((1, body.network.memory_size))}
+    rows = []
     for state in states:
-        outputs = _predict(network, inputs := stack([state]) | {"memory": memory})
-        memory = outputs["next_memory"]
+        outputs = predict(inputs := stack([state]) | memory)
+        memory = {"memory": outputs["next_memory"]}
         rows.append(_compared(outputs, inputs))
     return concatenate(rows)
 
@@ -77,7 +85,7 @@ def _predict(network: "QNetwork | MuZeroModule", inputs: Arrays) -> Arrays:
 
 def _compared(outputs: Arrays, inputs: Arrays) -> Arrays:
     if "q" in outputs:
-        return {"q": outputs["q"]}
+        return {"q": outputs["q"].astype(np.float64)}
     from scipy.special import softmax
 
     policy = softmax(np.where(inputs.get("mask", True), outputs["logits"], -np.inf), axis=1)

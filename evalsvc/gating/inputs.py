@@ -12,7 +12,7 @@ from evalsvc.evaluation.sources import names_a_run, open_side, reading_for
 from evalsvc.gating.baseline import Side, open_baseline
 from evalsvc.gating.history import baseline_run, is_latest, refuse_own_run
 from evalsvc.rollout.pool import Pool
-from evalsvc.spec.agent import Agent
+from evalsvc.spec.agent import Agent, UserFunction
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.saved_run import SavedRun
@@ -75,6 +75,10 @@ def read_inputs(source: Source, options: GateOptions, store: Store, pool: Pool) 
     # Reused episodes take no memory, so a limit on it needs real play.
     fresh = options.no_cache or options.limits_memory
     candidate = prepare(source, options.evaluation(no_cache=fresh), store, pool)
+    if isinstance(candidate.agent.body, UserFunction) and (
+        options.reference or (options.max_error, options.min_agreement) != (None, None)
+    ):
+        raise BadInput(f"{candidate.name} is a function, with no export to check. Gate its score.")
     reference = _read_reference(candidate, options)
     baseline = open_baseline(named, candidate, options, store) if options.max_drop else None
     if latest and baseline and baseline.run and baseline.is_same_model(candidate):

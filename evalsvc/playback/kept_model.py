@@ -22,7 +22,9 @@ class KeptModel:
                 "Evaluate the checkpoint again with this --db."
             )
         protocol = protocol.model_copy(update={"noisy": False})
-        self._policy = make_policy(Builder(path.read_bytes()).signature(), protocol)
+        if (signature := Builder(path.read_bytes()).signature()).kind == "function":
+            raise BadInput("This needs a network, and the agent is a Python function.")
+        self._policy = make_policy(signature, protocol)
         self._model = OpenModel(ModelKey(path, CPU_PROVIDER))
 
     def infer(self, inputs: Arrays) -> Arrays:

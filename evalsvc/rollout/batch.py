@@ -74,7 +74,7 @@ class Batch:
 
     def _fill(self, live: list[LiveEpisode]) -> None:
         while self._waiting:
-            if self._games.one_at_a_time:
+            if self._games.one_at_a_time or self._policy.one_at_a_time:
                 if any(self._groups):
                     return
             elif len(live) >= math.ceil(self.unfinished / len(self._groups)):

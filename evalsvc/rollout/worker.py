@@ -59,9 +59,9 @@ class Worker:
     def latencies(self, rollout: Rollout, inputs: Arrays, repeats: int) -> list[float]:
         """The seconds that each state takes alone."""
         model, seconds = self.model(rollout), []
-        for state in split(rollout.signature.completed(inputs), 1) * repeats:
+        for state in split(inputs | rollout.signature.completed(inputs), 1) * repeats:
             start = time.perf_counter()
-            finish(model.run(state))
+            finish(rollout.policy.outputs(model, state))
             seconds.append(time.perf_counter() - start)
         return seconds
 

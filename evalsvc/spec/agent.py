@@ -1,5 +1,6 @@
 """What every checkpoint format becomes. Nothing downstream knows where it came from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -53,15 +54,27 @@ class UserModule:
 
 @dataclass(frozen=True, slots=True)
 class OnnxGraph:
-    """Someone's ONNX model, wrapped to take `observation` as the game gives it and output `q`."""
+    """Someone's ONNX model, wrapped to have the inputs and outputs of one of ours."""
 
     serialized: bytes
     observation: Observation
     actions: int
 
 
+@dataclass(frozen=True, slots=True)
+class UserFunction:
+    """The user's own callable, which maps one observation to one action."""
+
+    code: str | Callable[..., Any]
+    observation: Observation
+    actions: int
+    as_given: Callable[[NDArray[Any]], Any]
+    """From an observation as a model takes it to the same as the environment gave it."""
+    first_action: int = 0
+
+
 Described = Weights | MuZeroWeights
-Body = Described | UserModule | OnnxGraph
+Body = Described | UserModule | OnnxGraph | UserFunction
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -17,6 +17,7 @@ class EnvInfo:
     high: tuple[float, ...]
     """The bounds of each entry of a vector observation; empty for any other kind."""
     atari: bool
+    first_action: int = 0
     step_limit: int | None = None
     """Where the game's own rules end an episode, if they do."""
     identity: EnvIdentity | None = None

@@ -87,4 +87,5 @@ def _catchable_exit() -> Iterator[None]:
 def code_name(code: Code) -> str:
     if isinstance(code, str):
         return code
-    return f"{code.__module__}:{getattr(code, '__qualname__', type(code).__name__)}"
+    module = getattr(code, "__module__", type(code).__module__)
+    return f"{module}:{getattr(code, '__qualname__', type(code).__name__)}"

@@ -108,6 +108,8 @@ class _Chain:
         if not file.is_file():
             raise Skipped(f"{self._saved.store.db} does not keep the ONNX model.")
         shown = _same_hash(file, file_sha256(file), self._run.model.sha256)
+        if self._run.model.kind == "function":  # its model only names code, which is never run
+            return shown
         self._scratch.keep_model(file.read_bytes())
         self.player = resume(self._run, self._options, self._scratch, self._pool)
         return shown

@@ -153,13 +153,11 @@ def test_choosing_the_output(tmp_path):
     path = exported(tmp_path, many, X[:1], output_names=["x", "y", "z"])
     assert 'output = "NAME"' in refusal(read, path, env=CARTPOLE)
     assert_q(read(path, {"output": "z"}, env=CARTPOLE), STATES, net(X))
-    for not_q in (
-        lambda q: q.argmax(1),
-        lambda q: q.softmax(1).flatten(1),
-        lambda q: q.repeat(1, 3),
-    ):
-        path = exported(tmp_path, Around(net, after=not_q), X[:1])
-        assert "export the Q-values" in refusal(read, path, env=CARTPOLE)
+    path = exported(tmp_path, Around(net, after=lambda q: q.argmax(1)), X[:1])
+    assert 'head = "scalar" for Q' in refusal(read, path, env=CARTPOLE)
+    assert_q(read(path, {"head": "scalar"}, env=CARTPOLE), STATES, net(X))
+    path = exported(tmp_path, Around(net, after=lambda q: q.repeat(1, 3)), X[:1])
+    assert "one Q-value or probability" in refusal(read, path, env=CARTPOLE)
 
 
 def test_the_evidence_names_onnxs_evaluator_and_play_equals_the_weights(tmp_path, db):

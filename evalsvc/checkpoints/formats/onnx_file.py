@@ -12,15 +12,15 @@ from evalsvc.checkpoints.contents import Contents, OnnxModel
 from evalsvc.checkpoints.limits import MAX_PARAMETERS, check_size
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32, check_parameters
+from evalsvc.checkpoints.structure.onnx_ports import FLOATS, KEEP_VALUES, dimensions, input_roles
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
 
 MAX_NODES = 10_000
-FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
+_RANDOM = ("Random", "Bernoulli")
+"""Multinomial only samples the action, which the wrapped graph leaves out."""
 _UNBOUNDED = ("Loop", "Scan", "SequenceMap")
-KEEP_VALUES = {"Cast", "Transpose", "Reshape", "Identity", "Flatten", "Squeeze", "Unsqueeze"}
 _KEEP_SCALE = KEEP_VALUES | {"Sub", "Add", "Clip", "Slice", "Gather", "Pad", "Resize"}
 _OWN_KEYS = ("evalsvc.protocol", "evalsvc.training", "evalsvc.checkpoint_id")
 
@@ -31,18 +31,13 @@ def read_onnx(data: bytes) -> Contents:
     notes = {entry.key: entry.value for entry in model.metadata_props}
     if _OWN_KEYS[0] in notes:
         return _read_own(model, notes, parameters)
-    ports = inputs(model)
-    if len(ports) != 1:
-        raise BadInput(
-            f"it has {len(ports)} inputs ({', '.join(port.name for port in ports):.200}). "
-            "Export it with the observation as its only input."
-        )
-    takes_floats = ports[0].type.tensor_type.elem_type in FLOATS
-    takes_raw = not takes_floats or _scales_pixels(model.graph, ports[0].name)
+    port = input_roles(inputs(model))[0][0]
+    takes_floats = port.type.tensor_type.elem_type in FLOATS
+    takes_raw = not takes_floats or _scales_pixels(model.graph, port.name)
     return Contents(
         format="onnx",
         body=OnnxModel(model, parameters, takes_raw=takes_raw, own=False),
-        describes_itself=takes_raw or sum(size != 1 for size in dimensions(ports[0])[1:]) <= 1,
+        describes_itself=takes_raw or sum(size != 1 for size in dimensions(port)[1:]) <= 1,
     )
 
 
@@ -92,11 +87,6 @@ def inputs(model: ModelProto) -> list[ValueInfoProto]:
     return [port for port in model.graph.input if port.name not in weights]
 
 
-def dimensions(port: ValueInfoProto) -> list[int | None]:
-    """Null for a size that the file leaves free."""
-    return [dim.dim_value if dim.dim_value > 0 else None for dim in port.type.tensor_type.shape.dim]
-
-
 def graphs(graph: GraphProto) -> Iterator[GraphProto]:
     yield graph
     for node in graph.node:
@@ -109,6 +99,7 @@ def _read_own(model: ModelProto, notes: dict[str, str], parameters: int) -> Cont
     protocol = Protocol.model_validate_json(notes["evalsvc.protocol"])
     rules = protocol.atari.model_dump(exclude={"game"}) if protocol.atari else {}
     rules |= protocol.model_dump(include={"epsilon", "max_steps", "risk", "noisy"})
+    rules["sample"] = protocol.sample or None
     rules |= {"action_mask": protocol.action_mask, "env_kwargs": protocol.env_kwargs or None}
     training = TrainingFacts.model_validate_json(notes["evalsvc.training"])
     # Without its notes it is byte for byte the model that was exported, and shares its episodes.

@@ -1,7 +1,7 @@
-"""Wraps someone's ONNX graph to take observations as the game gives them, and to output `q`."""
+"""Wraps someone's ONNX graph to take observations as the game gives them, with our names."""
 
 import logging
-import re
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -10,37 +10,39 @@ from onnx import ModelProto, ValueInfoProto
 
 from evalsvc.checkpoints.contents import OnnxModel
 from evalsvc.checkpoints.formats.onnx_file import (
-    FLOATS,
-    KEEP_VALUES,
     check_sizes,
-    dimensions,
     graphs,
     inputs,
 )
 from evalsvc.checkpoints.limits import MAX_ONNX_BATCH
 from evalsvc.checkpoints.observation import scaled_observation
 from evalsvc.checkpoints.reading import Reading, Undecided, either
-from evalsvc.checkpoints.structure.names import listed
+from evalsvc.checkpoints.structure.onnx_ports import (
+    FLOATS,
+    dimensions,
+    find_outputs,
+    input_roles,
+    next_memories,
+)
 from evalsvc.export.builder import Builder
-from evalsvc.export.foreign import reference_q
-from evalsvc.export.graph import scale_input
+from evalsvc.export.foreign import onnx_outputs
+from evalsvc.export.graph import add_policy, scale_input, squashed_reward, unrescaled
 from evalsvc.spec.agent import OnnxGraph
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation, Shape
+from evalsvc.spec.signature import preferences
 from evalsvc.system.errors import BadInput
 
 log = logging.getLogger("evalsvc")
 
 _PREFIX = "file/"
-_NOT_Q = ("Softmax", "LogSoftmax", "ArgMax")
 _FIRST_IR_WITHOUT_WEIGHT_INPUTS = 4
 
 
 def wrap_onnx(file: OnnxModel, env: EnvInfo, reading: Reading) -> OnnxGraph:
-    actions, port = len(env.action_names), inputs(file.proto)[0]
+    actions, port = len(env.action_names), input_roles(inputs(file.proto))[0][0]
     if file.own:
         _permutation(port, env.observation.shape, reading)
-        _q_output(file.proto, actions, reading.model_copy(update={"output": "q"}))
         serialized = file.proto.SerializeToString(deterministic=True)
         return _tried(OnnxGraph(serialized, env.observation, actions))
     observation = scaled_observation(env, reading, self_scaling=file.takes_raw)
@@ -66,14 +68,8 @@ def wrap_onnx(file: OnnxModel, env: EnvInfo, reading: Reading) -> OnnxGraph:
 def _tried(graph: OnnxGraph) -> OnnxGraph:
     """Declared shapes may be free or false, so the graph has to show that it works."""
     check_sizes(ModelProto.FromString(graph.serialized))
-    q = reference_q(
-        graph,
-        {
-            "observation": np.full(
-                (1, *graph.observation.shape), graph.observation.first, graph.observation.dtype
-            )
-        },
-    )
+    state = np.full((1, *graph.observation.shape), graph.observation.first, graph.observation.dtype)
+    q = preferences(onnx_outputs(graph)({"observation": state}))
     if q.shape != (1, graph.actions):
         raise BadInput(
             f"it gives {q.size} values a state, for {graph.actions} actions. Check --env."
@@ -85,14 +81,22 @@ def _wrapped(
     model: ModelProto, observation: Observation, actions: int, reading: Reading, copies: int
 ) -> bytes:
     """With several `copies`, it takes one state and repeats it to fill the file's batch."""
-    port = inputs(model)[0]
+    (port, _), *others = input_roles(inputs(model))
     element = port.type.tensor_type.elem_type
     if observation.one_hot and element not in FLOATS:
         observation = observation.model_copy(update={"one_hot": None})
     elif element not in FLOATS and (observation.dtype == "float32" or observation.divisor != (1,)):
         raise BadInput(f"it takes integers, but {reading.env}'s scaled observations are not.")
     shape = observation.network_shape
-    permutation, output = _permutation(port, shape, reading), _q_output(model, actions, reading)
+    permutation = _permutation(port, shape, reading)
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    memories = [one for one, role in others if role == "memory"]
+    renewed = next_memories(memories, inferred.output)
+    outputs = find_outputs(inferred, renewed, actions, reading)
+    if others and copies > 1:
+        raise BadInput(
+            f"it has several inputs and needs batches of {copies}. Export it at batch 1."
+        )
 
     graph = Builder(model.SerializeToString())
     body = graph.model.graph
@@ -116,12 +120,106 @@ def _wrapped(
     if copies > 1:
         x = graph.op("Expand", x, graph.integers(copies, *shape))
     graph.op("Cast", x, name=_PREFIX + port.name, to=element)
+    _feed(graph, others, observation, actions, reading)
     body.node.extend(theirs)
-    q = graph.op("Cast", _PREFIX + output, to=onnx.TensorProto.FLOAT)
-    if copies > 1:
-        q = graph.op("Gather", q, graph.integers(0))
-    graph.output("q", graph.reshape(q, actions), (actions,))
+
+    def rows_of(name: str, width: int) -> str:
+        floats = graph.op("Cast", _PREFIX + name, to=onnx.TensorProto.FLOAT)
+        first = graph.op("Gather", floats, graph.integers(0)) if copies > 1 else floats
+        return graph.reshape(first, width)
+
+    preference = rows_of(outputs.preference, actions)
+    if outputs.is_policy:
+        add_policy(graph, preference, actions)
+    else:
+        eps = reading.value_rescaling
+        graph.output("q", unrescaled(graph, preference, eps) if eps else preference, (actions,))
+    if outputs.value:
+        scale = graph.constant(reading.reward_scale or 1)
+        graph.output("value", graph.op("Mul", rows_of(outputs.value, 1), scale), (1,))
+    if memories:
+        parts = []
+        for memory, name in zip(memories, renewed, strict=True):
+            if _layers_first(memory):
+                graph.op("Transpose", _PREFIX + name, perm=(1, 0, 2), name=f"{_PREFIX}{name}/rows")
+            parts.append(rows_of(name + "/rows" * _layers_first(memory), _width(memory)))
+        graph.output(
+            "next_memory", graph.op("Concat", *parts, axis=1), (sum(map(_width, memories)),)
+        )
+    if outputs.is_policy or _samples(graph):  # a Q-network's graph is kept whole, for its hash
+        _prune(graph)
+    if _samples(graph):
+        raise BadInput("it draws random numbers (Multinomial). Export it in eval mode.")
     return graph.serialize()
+
+
+def _feed(
+    graph: Builder,
+    ports: list[tuple[ValueInfoProto, str]],
+    observation: Observation,
+    actions: int,
+    reading: Reading,
+) -> None:
+    """The file's other inputs. Masks bind outside it, and a memory begins as zeros anyway."""
+    widths = [_width(port) for port, role in ports if role == "memory"]
+    roles, start = {role for _, role in ports}, 0
+    if roles & {"memory", "previous_action", "previous_reward"} and not widths:
+        raise BadInput("it takes the previous action or reward, but no memory. Export it with one.")
+    if widths:
+        graph.input("memory", "float32", (sum(widths),))
+    if "previous_action" in roles:
+        graph.input("previous_action", "int64", ())
+    if "previous_reward" in roles:
+        graph.input("previous_reward", "float32", (1,))
+    for port, role in ports:
+        if role == "memory":
+            x = graph.columns("memory", start, start := start + _width(port))
+        elif role == "previous_reward":
+            x = squashed_reward(graph, reading.previous_reward or "raw")
+        elif role == "previous_action":
+            choices = Observation(shape=(), dtype="int64", one_hot=actions)
+            x = scale_input(graph, role, choices) if _width(port) > 1 else role
+        else:
+            seen = graph.op("Cast", "observation", to=onnx.TensorProto.FLOAT)
+            column = graph.columns(graph.reshape(seen, math.prod(observation.shape)), 0, 1)
+            filling = graph.constant(np.full((1, _width(port)), role == "mask"))
+            x = graph.op("Add", graph.op("Mul", column, graph.constant(0)), filling)
+        sizes = [size or 1 for size in dimensions(port)]
+        if role == "memory" and _layers_first(port):
+            x = graph.op("Transpose", graph.reshape(x, sizes[0], sizes[2]), perm=(1, 0, 2))
+        elif sizes and (len(sizes) > 1 or sizes[0] == 1):
+            x = graph.reshape(x, *sizes[1:])
+        else:
+            x = graph.op("Reshape", x, graph.constant(sizes, "int64"))
+        graph.op("Cast", x, name=_PREFIX + port.name, to=port.type.tensor_type.elem_type)
+
+
+def _width(port: ValueInfoProto) -> int:
+    return math.prod(size or 1 for size in dimensions(port))
+
+
+def _layers_first(memory: ValueInfoProto) -> bool:
+    """Whether it is [layers, batch, units], as torch has it."""
+    sizes = dimensions(memory)
+    return len(sizes) == 3 and sizes[0] is not None and sizes[1] in (None, 1)
+
+
+def _samples(graph: Builder) -> bool:
+    nodes = (node for part in graphs(graph.model.graph) for node in part.node)
+    return any(node.op_type == "Multinomial" for node in nodes)
+
+
+def _prune(graph: Builder) -> None:
+    """Drops the operators that no output needs, such as those that choose the action."""
+    body = graph.model.graph
+    needed = {output.name for output in body.output}
+    for index in reversed(range(len(body.node))):
+        node = body.node[index]
+        if needed.isdisjoint(node.output):
+            del body.node[index]
+            continue
+        inner = (part for one in node.attribute if one.HasField("g") for part in graphs(one.g))
+        needed.update(node.input, *(step.input for part in inner for step in part.node))
 
 
 def _set_names_apart(model: ModelProto) -> None:
@@ -138,7 +236,7 @@ def _set_names_apart(model: ModelProto) -> None:
 def _has_window(port: ValueInfoProto, shape: Shape) -> bool:
     """Whether it takes a window of one observation, as keras-rl's models do."""
     sizes = dimensions(port)
-    return len(sizes) == len(shape) + 2 and sizes[1] == 1
+    return len(sizes) == len(shape) + 2 and sizes[1] in (1, None)
 
 
 def _permutation(port: ValueInfoProto, shape: Shape, reading: Reading) -> tuple[int, ...]:
@@ -171,33 +269,3 @@ def _permutation(port: ValueInfoProto, shape: Shape, reading: Reading) -> tuple[
             f"{list(shape)}. Give the environment that it was trained on with --env."
         )
     return fitting[0]
-
-
-def _q_output(model: ModelProto, actions: int, reading: Reading) -> str:
-    ports = onnx.shape_inference.infer_shapes(model).graph.output
-    makers: dict[str, str | None] = {}
-    for node in model.graph.node:
-        maker = makers.get(node.input[0]) if node.op_type in KEEP_VALUES else node.op_type
-        makers |= dict.fromkeys(node.output, maker)
-    fitting = [
-        port.name
-        for port in ports
-        if reading.output in (None, port.name)
-        and port.type.tensor_type.elem_type in FLOATS
-        and set(dimensions(port)[1:-1]) <= {1}
-        and dimensions(port)[-1:] in ([actions], [None], [])
-        and makers.get(port.name) not in _NOT_Q
-    ]
-    named = [name for name in fitting if re.fullmatch(r"(?i)q(_?val(ue)?s?)?", name)]
-    if len(named or fitting) == 1:
-        return str((named or fitting)[0])
-    if fitting:
-        raise Undecided(
-            f'any of {listed(fitting)} could be Q. In a spec, set output = "NAME".',
-            either("output", *fitting),
-        )
-    found = [f"{port.name} {dimensions(port)} from {makers.get(port.name)}" for port in ports]
-    raise BadInput(
-        f"no output ({listed(found)}) holds one Q-value for each of {reading.env}'s {actions} "
-        "actions. Check --env, or export the Q-values, not actions, probabilities or features."
-    )

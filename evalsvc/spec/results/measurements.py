@@ -1,6 +1,6 @@
 """What computed a run, and what was measured of it besides the score."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -49,7 +49,7 @@ class Gap(Frozen):
 class Parity(Frozen):
     """The ONNX model's Q, or its policy and V, against its reference, on states from real play."""
 
-    reference: Literal["torch-float64", "onnx-reference"]
+    reference: Literal["torch-float64", "onnx-reference", "none"]
     states: int
     max_abs_error: float
     mean_abs_error: float
@@ -61,6 +61,14 @@ class Parity(Frozen):
     median_action_gap: float
     max_rebuild_error: float | None = Field(description="Largest |V + A - Q|; null with no Q")
     compute_type: str = Field(description="The type in which the provider really multiplied")
+
+    @classmethod
+    def of_no_model(cls) -> Self:
+        """A Python function is played as it is, so there is no export that could differ."""
+        zeros = ("states", "max_abs_error", "mean_abs_error", "max_abs_q", "median_action_gap")
+        nulls = dict.fromkeys(("max_changed_action_gap", "max_rebuild_error"))
+        fixed = {"reference": "none", "action_agreement": 1, "compute_type": "python"}
+        return cls.model_validate(dict.fromkeys(zeros, 0) | nulls | fixed)
 
     @property
     def preference(self) -> str:

@@ -1,0 +1,84 @@
+"""Plays the user's own Python function, of which nothing is known: it may draw and remember."""
+
+import copy
+import inspect
+import operator
+import pickle
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from evalsvc.agents.policy import Choice, Model, Policy, PolicyState
+from evalsvc.envs.global_random import seed_global_generators
+from evalsvc.spec.agent import UserFunction
+from evalsvc.spec.protocol import Protocol
+from evalsvc.spec.signature import Arrays, Signature, split
+from evalsvc.system.child_process import pickled
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import code_name, load_code, running
+
+Act = Callable[[Arrays], int]
+
+
+class FunctionPolicy(Policy):
+    """Its model only names the code by its hash. Its `policy` is 1 for the chosen action."""
+
+    one_at_a_time = True
+    _body: UserFunction
+
+    def __init__(self, signature: Signature, protocol: Protocol) -> None:
+        super().__init__(signature, protocol)
+        self.stateless = self.deterministic = False
+
+    def playing(self, body: UserFunction) -> Self:
+        bound = copy.copy(self)
+        bound._body = body
+        return bound
+
+    def begin(self, seed: int) -> PolicyState:
+        seed_global_generators(seed)
+        state = super().begin(seed)
+        state.carried["act"] = np.array(self._fresh_copy())
+        return state
+
+    async def decide(self, model: Model, inputs: Arrays, states: list[PolicyState]) -> Choice:
+        pairs = zip(states, split(inputs, 1), strict=True)
+        actions = np.array([state.carried["act"].item()(row) for state, row in pairs])
+        return actions, {"policy": np.eye(self.signature.actions, dtype=np.float32)[actions]}
+
+    async def outputs(self, model: Model, inputs: Arrays) -> Arrays:
+        states = [PolicyState(0, carried={"act": np.array(self._fresh_copy())})]
+        return (await self.decide(model, inputs, states * len(inputs["observation"])))[1]
+
+    def _fresh_copy(self) -> Act:
+        """So that what a closure or an object remembers ends with the episode."""
+        name = f"The agent {code_name(self._body.code)}"
+        with running(name):
+            function = pickle.loads(pickled(load_code(self._body.code)))
+            function = function() if inspect.isclass(function) else function
+            wants_mask = "mask" in inspect.signature(function).parameters
+
+        def act(row: Arrays) -> int:
+            mask = {"mask": row["mask"][0]} if wants_mask and "mask" in row else {}
+            with running(name, "It must map one observation to one action."):
+                answer = function(self._body.as_given(row["observation"][0]), **mask)
+            return self._index(answer, name)
+
+        return act
+
+    def _index(self, answer: Any, name: str) -> int:
+        first, count = self._body.first_action, self.signature.actions
+        try:
+            number = answer.item() if hasattr(answer, "item") else answer
+            if 0 <= (index := operator.index(number) - first) < count:
+                return index
+        except (TypeError, ValueError, RuntimeError):
+            pass
+        raise BadInput(
+            f"{name} returned {answer!r:.80}. It must return one action, a whole number from "
+            f"{first} to {first + count - 1}."
+        )
+
+
+POLICY = FunctionPolicy

@@ -1,0 +1,107 @@
+"""A Python function as an agent, against the same function in a plain loop."""
+
+import random
+
+import gymnasium as gym
+import pytest
+
+import evalsvc
+from evalsvc.api.compare import compare
+from evalsvc.checkpoints.hub import fetched
+from evalsvc.evaluation.play import episodes
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.system.errors import BadInput
+from tests.support import run_cli
+
+CARTPOLE = "CartPole-v1"
+
+
+def lean(observation):
+    return observation[2] + observation[3] > 0
+
+
+def push_left(observation):
+    return 0
+
+
+class Smoothed:
+    """Remembers, so interleaved episodes or a shared object would change its play."""
+
+    angle = 0.0
+
+    def __call__(self, observation):
+        self.angle = 0.9 * self.angle + observation[2]
+        return int(self.angle > 0)
+
+
+def plain_score(function, env, seed):
+    game = gym.make(env)
+    (observation, _), score, over = game.reset(seed=seed), 0.0, False
+    while not over:
+        observation, reward, terminated, truncated, _ = game.step(int(function(observation)))
+        score, over = score + reward, terminated or truncated
+    return score
+
+
+def played(function, warm, seeds, **options):
+    return list(episodes(prepare(fetched(function), EvaluateOptions(**options), *warm), seeds))
+
+
+@pytest.mark.parametrize("given", [Smoothed(), Smoothed])
+def test_what_it_remembers_ends_with_the_episode(warm, given):
+    scores = [one.score for one in played(given, warm, range(6), env=CARTPOLE)]
+    assert scores == [plain_score(Smoothed(), CARTPOLE, seed) for seed in range(6)]
+
+
+def test_a_tuple_arrives_as_a_tuple(warm):
+    def stick(hand):
+        total, _, _ = hand
+        return int(total < 17)
+
+    scores = [one.score for one in played(stick, warm, range(20), env="Blackjack-v1")]
+    assert scores == [plain_score(stick, "Blackjack-v1", seed) for seed in range(20)]
+
+
+def test_its_draws_follow_the_seed_and_it_may_take_the_mask(warm):
+    def wander(observation, mask):
+        return random.choice(mask.nonzero()[0])
+
+    options = {"env": "Taxi-v4", "action_mask": True, "max_steps": 20, "no_cache": True}
+    together, [alone] = (played(wander, warm, seeds, **options) for seeds in (range(4), [3]))
+    assert together[3].trace_sha256 == alone.trace_sha256 and len(set(alone.actions)) > 2
+
+
+@pytest.mark.parametrize("answer", [2, 0.5, None])
+def test_an_answer_that_is_no_action_is_refused(warm, answer):
+    with pytest.raises(BadInput, match="a whole number from 0 to 1"):
+        played(lambda _: answer, warm, [0], env=CARTPOLE)
+
+
+def test_its_identity_is_its_content(warm):
+    def threshold(limit):
+        return fetched(lambda observation: int(observation[2] > limit))
+
+    options = EvaluateOptions(env=CARTPOLE)
+    first, same, other = (prepare(threshold(x), options, *warm).model for x in (0, 0, 1))
+    assert first.sha256 == same.sha256 != other.sha256
+
+
+def test_evaluate_verify_compare_and_gate(db):
+    options = {"env": CARTPOLE, "db": db, "workers": 1, "max_steps": 40, "episodes": 4}
+    run = evalsvc.evaluate(lean, **options)
+    assert (run.score.mean, run.gap.mean, run.reproducible) == (40, None, True)
+    assert evalsvc.verify(run.run_id, db=db, workers=1).mismatch is None
+    assert compare([push_left, run.run_id], **options).score_difference.value > 25
+    words = ("--env", CARTPOLE, "--db", db, "--workers", 1, "--max-steps", 40)
+    gate = run_cli(
+        "gate", f"{__name__}:push_left", "--baseline", f"{__name__}:lean", "--max-drop", 5, *words
+    )
+    assert gate.exit_code == 1, gate.output
+    assert run_cli("gate", f"{__name__}:lean", "--max-error", 1, *words).exit_code == 2
+
+
+def test_a_path_never_names_code(warm, tmp_path):
+    """Paths are what files and requests give."""
+    with pytest.raises(BadInput, match="no such file"):
+        prepare(type(tmp_path)("os:getpid"), EvaluateOptions(env=CARTPOLE), *warm)
