@@ -119,7 +119,7 @@ def make_agent(
         body = first_that_fits(env, partial(build_module, options.model, contents, reading=reading))
         parameters = count_parameters(body.module)
     elif isinstance(contents.body, OnnxModel):
-        from evalsvc.checkpoints.formats.onnx_graph import wrap_onnx
+        from evalsvc.checkpoints.graphs.onnx_graph import wrap_onnx
 
         with parsing():
             body = first_that_fits(env, partial(wrap_onnx, contents.body, reading=reading))

@@ -41,8 +41,8 @@ def _rows(layer: FoundLayer) -> Iterator[InspectedLayer]:
 
 
 def _onnx_layers(model: OnnxModel) -> Iterator[InspectedLayer]:
-    from evalsvc.checkpoints.formats.onnx_file import inputs
-    from evalsvc.checkpoints.structure.onnx_ports import FLOATS, dimensions
+    from evalsvc.checkpoints.graphs.onnx_file import inputs
+    from evalsvc.checkpoints.graphs.onnx_ports import FLOATS, dimensions
 
     graph = model.proto.graph
     weights = {x.name: tuple(x.dims) for x in graph.initializer if x.dims and x.data_type in FLOATS}

@@ -81,7 +81,7 @@ def read_bytes(path: Path) -> bytes:
     if not data:
         raise BadInput("it is empty. Copy or save it again.")
     if _ONNX.match(data) and b"location" in data:
-        from evalsvc.checkpoints.formats.onnx_file import with_external_data
+        from evalsvc.checkpoints.graphs.onnx_file import with_external_data
 
         with parsing():
             return with_external_data(data, path)
@@ -115,7 +115,7 @@ def read_contents(data: bytes, path: Path) -> Contents:
             _check_pickle(data)
             return _read_plain(containers.read_pickle(data))
         if _ONNX.match(data):
-            from evalsvc.checkpoints.formats.onnx_file import read_onnx
+            from evalsvc.checkpoints.graphs.onnx_file import read_onnx
 
             return read_onnx(data)
     raise BadInput(f"it is not a checkpoint of any known kind, or is cut short. {_GIVE_MODEL}")
@@ -133,7 +133,7 @@ def _read_zip(data: bytes, path: Path) -> Contents:
     if "model.weights.h5" in names:
         return read_keras_zip(archive)
     if any(name.endswith("/archive_format") for name in names):
-        from evalsvc.checkpoints.formats.pt2 import read_pt2
+        from evalsvc.checkpoints.graphs.pt2 import read_pt2
 
         return read_pt2(archive)
     if all(name.endswith(".npy") for name in names):

@@ -10,8 +10,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from evalsvc.checkpoints.contents import Contents
 from evalsvc.checkpoints.formats.containers import read_member
-from evalsvc.checkpoints.formats.onnx_file import MAX_NODES, read_onnx
 from evalsvc.checkpoints.formats.rebuild import strided
+from evalsvc.checkpoints.graphs.onnx_file import MAX_NODES, read_onnx
 from evalsvc.checkpoints.limits import SAVE_ALONE
 from evalsvc.checkpoints.structure.layers import check_parameters
 from evalsvc.checkpoints.tree import Array

@@ -9,21 +9,21 @@ import onnx
 from onnx import ModelProto, ValueInfoProto
 
 from evalsvc.checkpoints.contents import OnnxModel
-from evalsvc.checkpoints.formats.onnx_file import (
+from evalsvc.checkpoints.graphs.onnx_file import (
     check_sizes,
     graphs,
     inputs,
 )
-from evalsvc.checkpoints.limits import MAX_ONNX_BATCH
-from evalsvc.checkpoints.observation import scaled_observation
-from evalsvc.checkpoints.reading import Reading, Undecided, either
-from evalsvc.checkpoints.structure.onnx_ports import (
+from evalsvc.checkpoints.graphs.onnx_ports import (
     FLOATS,
     dimensions,
     find_outputs,
     input_roles,
     next_memories,
 )
+from evalsvc.checkpoints.limits import MAX_ONNX_BATCH
+from evalsvc.checkpoints.observation import scaled_observation
+from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.export.builder import Builder
 from evalsvc.export.foreign import onnx_outputs
 from evalsvc.export.graph import add_policy, scale_input, squashed_reward, unrescaled

@@ -9,10 +9,10 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
 from evalsvc.checkpoints.contents import Contents, OnnxModel
+from evalsvc.checkpoints.graphs.onnx_ports import FLOATS, KEEP_VALUES, dimensions, input_roles
 from evalsvc.checkpoints.limits import MAX_PARAMETERS, check_size
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32, check_parameters
-from evalsvc.checkpoints.structure.onnx_ports import FLOATS, KEEP_VALUES, dimensions, input_roles
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.system.errors import BadInput
