@@ -34,12 +34,12 @@ def write_summary(folder: Path, result: StudyResult) -> StudyResult:
 def write_figures(folder: Path, result: StudyResult, runs: Sequence[Run]) -> None:
     from evalsvc_trainer.study.curves import curves_png
 
-    from evalsvc.report.document import render
+    from evalsvc.report.document import Served, render
 
     for env, rows in _curves(result).items():
         write_bytes(folder / f"{file_name(env)}.png", curves_png(rows))
     if len(runs) > 1:  # a lone run's page would need its states
-        write_text(folder / "report.html", render(runs, (), {}))
+        write_text(folder / "report.html", render(runs, (), {}, (), Served()))
 
 
 def write_text(path: Path, text: str) -> None:
