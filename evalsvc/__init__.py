@@ -8,7 +8,11 @@ if TYPE_CHECKING:
     from evalsvc.api.compare import compare
     from evalsvc.api.evaluate import evaluate, evaluate_many
     from evalsvc.api.gate import gate
+    from evalsvc.api.notebook.evaluated_run import open_run
+    from evalsvc.api.notebook.load import load
+    from evalsvc.api.notebook.queries import curves, runs, sql
     from evalsvc.api.select import select
+    from evalsvc.api.suites.evaluate_suite import suite
     from evalsvc.api.sweep import sweep
     from evalsvc.api.verify import verify
     from evalsvc.system.errors import BadInput, MachineError
@@ -21,10 +25,16 @@ __all__ = [
     "BadInput",
     "MachineError",
     "compare",
+    "curves",
     "evaluate",
     "evaluate_many",
     "gate",
+    "load",
+    "open_run",
+    "runs",
     "select",
+    "sql",
+    "suite",
     "sweep",
     "verify",
 ]
@@ -37,7 +47,13 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "evaluate_many": "api.evaluate",
     "gate": "api.gate",
+    "curves": "api.notebook.queries",
+    "runs": "api.notebook.queries",
+    "sql": "api.notebook.queries",
+    "load": "api.notebook.load",
+    "open_run": "api.notebook.evaluated_run",
     "select": "api.select",
+    "suite": "api.suites.evaluate_suite",
     "sweep": "api.sweep",
     "verify": "api.verify",
 }

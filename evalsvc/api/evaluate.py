@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalsvc.checkpoints.hub import fetched
 from evalsvc.evaluation.prepared import Source
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.results.run import Run
 from evalsvc.system.errors import BadInput
+
+if TYPE_CHECKING:
+    from evalsvc.api.notebook.evaluated_run import EvaluatedRun
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +32,18 @@ class Failure:
 
 
 def evaluate(
-    path: Source, *, progress: Callable[[Progress], None] | None = None, **options: Any
-) -> Run:
-    """Play a checkpoint file or a live `nn.Module`, and store the result.
+    path: Any, *, progress: Callable[[Progress], None] | None = None, **options: Any
+) -> "EvaluatedRun":
+    """Play a checkpoint file, a live SB3 model or a live `nn.Module`, and store the result.
 
     The options are those of `evalsvc evaluate`, by keyword: see `EvaluateOptions`.
     """
+    from evalsvc.live.model import from_live_objects
+
+    source, options = from_live_objects(path, options)
     settings = EvaluateOptions.checked(options, "Options")
     with open_pool(settings, progress) as pool:
-        return _evaluate(fetched(path), settings, pool)
+        return _evaluate(fetched(source), settings, pool)
 
 
 def evaluate_many(
@@ -46,7 +51,7 @@ def evaluate_many(
     *,
     progress: Callable[[Progress], None] | None = None,
     **options: Any,
-) -> Iterator[Run | Failure]:
+) -> Iterator["EvaluatedRun | Failure"]:
     """Evaluate files and folders in the order of their training steps, going on past bad ones."""
     settings = EvaluateOptions.checked(options, "Options")
     with open_pool(settings, progress) as pool:
@@ -62,11 +67,13 @@ def evaluate_many(
                 yield Failure(path, error)
 
 
-def _evaluate(source: Source, options: EvaluateOptions, pool: Pool) -> Run:
+def _evaluate(source: Source, options: EvaluateOptions, pool: Pool) -> "EvaluatedRun":
     # Imported here, while the workers start.
+    from evalsvc.api.notebook.evaluated_run import EvaluatedRun
     from evalsvc.evaluation.prepare import prepare
     from evalsvc.evaluation.record import record
     from evalsvc.store.store import Store
 
     store = Store(options.db, options.evidence)
-    return record(prepare(source, options, store, pool), options.seeds, store)
+    run = record(prepare(source, options, store, pool), options.seeds, store)
+    return EvaluatedRun.of(run, options.db, options.env_factory)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from evalsvc.checkpoints.hub import fetched, with_fetched
-from evalsvc.evaluation.prepared import Source
 from evalsvc.gating.run import run_gate
+from evalsvc.live.model import from_live_objects
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Progress
 from evalsvc.spec.gate import gate_options
@@ -15,17 +15,18 @@ from evalsvc.store.store import Store
 
 
 def gate(
-    path: Source,
+    path: Any,
     *,
     config: str | Path | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Verdict:
-    """Check a checkpoint file or a live `nn.Module`. A failed gate is a verdict, not an error.
+    """Check a checkpoint file or a live model. A failed gate is a verdict, not an error.
 
     The options are those of `evalsvc gate`, by keyword: see `GateOptions`. They override the
     `config` file's.
     """
+    path, options = from_live_objects(path, options)
     rules = gate_options(Path(config) if config else None, with_fetched(options))
     with open_pool(rules.evaluation(episodes=rules.budget), progress) as pool:
         return run_gate(fetched(path), rules, Store(rules.db, rules.evidence), pool)

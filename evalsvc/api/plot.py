@@ -52,11 +52,11 @@ def plot(
     saliency: bool = False,
     env_factory: Code | None = None,
 ) -> Belief:
-    """Write the figure as .png or .svg, or its numbers as .json, and return the numbers.
+    """Write the figure as .png, .svg or .pdf, or its numbers as .json, and return the numbers.
 
     Without `step`, the state is the one that `at` describes: by default the largest action gap.
     """
-    kind = output_kind(Path(output), "png", "svg", "json") if output else None
+    kind = output_kind(Path(output), "png", "svg", "pdf", "json") if output else None
     if at and step is not None:
         raise BadInput("--step and --at each choose the state. Give one of them.")
     if at and at not in MOMENTS:
@@ -75,13 +75,13 @@ def plot(
         )
     rerun, model = stored.rerun(timeline), store.model_path(stored.run.model.sha256)
     with rerun.scene(step) as scenes:
-        if kind in ("png", "svg"):  # loaded while the episode replays
+        if kind in ("png", "svg", "pdf"):  # loaded while the episode replays
             from evalsvc.report.state_figure import state_figure
         scene = next(scenes)
         infer = cache(lambda: _at_state(model, rerun, step))
         distributions = _distributions(stored, model, timeline.episode, step, scene, infer)
         belief = _belief(stored, timeline, step, at, scene, distributions)
-        if kind in ("png", "svg"):
+        if kind in ("png", "svg", "pdf"):
             heat = _saliency(infer(), scene, rerun) if saliency else None
             if _channels_last(scene.observation):
                 scene = Scene(scene.frame, np.moveaxis(scene.observation, 2, 0))

@@ -52,13 +52,7 @@ def report(
         raise BadInput(f"A report takes from 1 to {MAX_RUNS:,} runs. Name some, or `latest`.")
     if len(set(episodes)) > MAX_EXPLORED:
         raise BadInput(f"The explorer holds at most {MAX_EXPLORED} episodes. Give fewer.")
-    records = list({run.run_id: run for run in map(store.run, references)}.values())
-    records = [run for run in records if wanted.items() <= run.tags.items()]
-    if not records:
-        raise BadInput(f"No run here has {tags_text(wanted)}. `evalsvc runs list` shows the tags.")
-    for key in keys:
-        if key != "algorithm" and not any(key in run.tags for run in records):
-            raise BadInput(f"No run here has a tag {key!r}. `evalsvc runs list` shows the tags.")
+    records = tagged_runs(store, references, wanted, keys)
     # The store also knows this of a baseline's run in format 1, which does not say so itself.
     early = set(store.query("SELECT run_id FROM runs WHERE stopped_early").rows)
     records = [
@@ -79,6 +73,21 @@ def report(
     page = document.render(records, details, verdicts, keys, served or document.Served())
     with writing_to(output), atomic_path(output, durable=False) as partial:
         partial.write_text(page, encoding="utf-8")
+
+
+def tagged_runs(
+    store: Store, references: Sequence[str], tags: GivenTags | None, keys: Sequence[str]
+) -> list[Run]:
+    """Those with all of `tags`. Some run must have each of `keys`."""
+    wanted = parse_tags(tags)
+    records = list({run.run_id: run for run in map(store.run, references)}.values())
+    records = [run for run in records if wanted.items() <= run.tags.items()]
+    if not records:
+        raise BadInput(f"No run here has {tags_text(wanted)}. `evalsvc runs list` shows the tags.")
+    for key in keys:
+        if key != "algorithm" and not any(key in run.tags for run in records):
+            raise BadInput(f"No run here has a tag {key!r}. `evalsvc runs list` shows the tags.")
+    return records
 
 
 def every_run(db: Path | str = DEFAULT_DB, tags: GivenTags | None = None) -> list[str]:

@@ -17,7 +17,9 @@ from evalsvc.spec.results.measurements import Engine, ModelInfo
 if TYPE_CHECKING:
     from torch import nn
 
-type Source = str | Path | nn.Module | Callable[..., Any] | Agent
+    from evalsvc.live.model import SavedModel
+
+type Source = str | Path | nn.Module | SavedModel | Callable[..., Any] | Agent
 
 
 @dataclass(kw_only=True)

@@ -64,6 +64,14 @@ def random_score(prepared: PreparedAgent, score: Score) -> tuple[float | None, f
     return float(np.mean(scores)), 2 * _standard_error(scores)
 
 
+@prints_to_stderr()
+@keeping_global_generators()
+def mean_random_score(prepared: PreparedAgent) -> float:
+    """Of the same episodes whatever the agent, so that it can be the 0 of a scale."""
+    scores = (score for score in _play(_game(prepared), prepared) if score is not None)
+    return float(np.mean(list(itertools.islice(scores, MOST_EPISODES))))
+
+
 def _standard_error(scores: list[float]) -> float:
     return float(np.std(scores, ddof=1) / np.sqrt(len(scores)))
 

@@ -9,6 +9,7 @@ from evalsvc.envs.catalog import describe_env, import_watched
 from evalsvc.envs.protocols import named_protocol, protocol_on
 from evalsvc.envs.watched import run_watched
 from evalsvc.evaluation.prepared import Source
+from evalsvc.live.model import SavedModel, read_saved_model
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.agent import Agent
 from evalsvc.spec.atari import Pixels
@@ -45,6 +46,8 @@ def read_agent(
         return source
     named = play_settings(PlaySettings(), options)
     options = options.model_copy(update={"env": named.env, "env_kwargs": named.env_kwargs or {}})
+    if isinstance(source, SavedModel):
+        return read_saved_model(source, options, describe or Describer(options))
     source = Path(source) if isinstance(source, str) else admitted(source) or source
     return load_agent(source, options, describe or Describer(options))
 

@@ -35,15 +35,15 @@ def chart(run: str, name: str, *, db: Path | str = DEFAULT_DB) -> bytes:
 
 
 def draw_chart(stored: StoredRun, name: str) -> bytes:
+    with theme.themed():
+        return theme.encode(chart_figure(stored, name))
+
+
+def chart_figure(stored: StoredRun, name: str) -> Figure:
     if name not in (known := charts_of(stored.run)):
         raise BadInput(f"Run {stored.run.run_id} has no chart {name!r}. Use {', '.join(known)}.")
     if name in ("returns", "gap", "actions") and not stored.rows("FROM run_states LIMIT 1"):
         raise stored.lacks_states()
-    with theme.themed():
-        return theme.encode(_figure(stored, name))
-
-
-def _figure(stored: StoredRun, name: str) -> Figure:
     run = stored.run
     if name == "returns":
         return charts.return_chart(run, _sample(stored))

@@ -15,7 +15,7 @@ from evalsvc.envs.game import Game
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.rollout.replay import Replay
 from evalsvc.spec.results.belief import Image, Scene, Timeline
-from evalsvc.spec.results.run import Run
+from evalsvc.spec.results.run import EpisodeSummary, Run
 from evalsvc.system.child_process import in_child_process
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
@@ -43,6 +43,17 @@ def draw(game: Game) -> Image | None:
         return game.render()
 
 
+def checked_steps(replay: Replay, run: Run, stored: EpisodeSummary) -> Iterator[tuple[int, Game]]:
+    with _explained("replay the episode", f"Evaluate again: {run.command}"):
+        yield from ((step, replay.game) for step in replay)
+    if replay.trace_sha256 != stored.trace_sha256:
+        raise BadInput(
+            f"Episode {stored.episode} does not replay to its stored hash, so its frames would "
+            "not be what the agent saw. The environment, its version or the stored actions "
+            f"have changed, or it ignores its seed. Evaluate again: {run.command}"
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Rerun:
     run: Run
@@ -57,15 +68,7 @@ class Rerun:
 
     def steps(self) -> Iterator[tuple[int, Game]]:
         """Each step while the game shows it. Trust nothing drawn until this has run to its end."""
-        stored, replay = self.run.episodes[self.timeline.episode], self.replay()
-        with _explained("replay the episode", f"Evaluate again: {self.run.command}"):
-            yield from ((step, replay.game) for step in replay)
-        if replay.trace_sha256 != stored.trace_sha256:
-            raise BadInput(
-                f"Episode {stored.episode} does not replay to its stored hash, so its frames would "
-                "not be what the agent saw. The environment, its version or the stored actions "
-                f"have changed, or it ignores its seed. Evaluate again: {self.run.command}"
-            )
+        return checked_steps(self.replay(), self.run, self.run.episodes[self.timeline.episode])
 
     def scene(self, step: int) -> AbstractContextManager[Iterator[Scene]]:
         """Gives the one scene as soon as it is reached, and ends once the hash is checked."""

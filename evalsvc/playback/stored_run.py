@@ -16,7 +16,7 @@ PREDICTED_RETURN = "coalesce(q[action + 1], value)"
 
 class StoredRun:
     def __init__(self, store: Store, run: Run, env_factory: Code | None = None) -> None:
-        self.store, self.run, self._env_factory = store, run, env_factory
+        self.store, self.run, self.env_factory = store, run, env_factory
 
     def rows(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
         """A SELECT over `run_states`, this run's rows of `states`."""
@@ -61,7 +61,7 @@ class StoredRun:
 
     def rerun(self, timeline: Timeline) -> Rerun:
         return Rerun(
-            self.run, timeline, self._env_factory if self.run.protocol.env_factory else None
+            self.run, timeline, self.env_factory if self.run.protocol.env_factory else None
         )
 
 

@@ -56,6 +56,10 @@ def series_charts(
     return [_chart(stepped, by, narrow, by_step=True), *rows]
 
 
+def curves_chart(runs: Sequence[Run], by: Sequence[str]) -> Figure:
+    return _chart(runs, by, narrow=True, by_step=True)
+
+
 def group_name(run: Run, by: Sequence[str]) -> str:
     return ", ".join(
         run.label(key) or "unnamed" if key == "algorithm" else f"{key}={run.tags.get(key, '')}"

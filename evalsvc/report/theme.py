@@ -33,6 +33,7 @@ _SETTINGS: dict[Any, Any] = {
     "grid.color": "#e9ecf0",
     "legend.fontsize": 9,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.hashsalt": "evalsvc",
     "text.color": INK,
     "text.parse_math": False,  # a name with dollar signs stays text
@@ -41,16 +42,24 @@ _SETTINGS: dict[Any, Any] = {
     "ytick.color": MUTED,
     "ytick.labelsize": 8.5,
 }
+COLUMN_INCHES = 3.25
+FOR_A_COLUMN = {
+    **dict.fromkeys(("font.size", "axes.titlesize"), 8),
+    **dict.fromkeys(("legend.fontsize", "xtick.labelsize", "ytick.labelsize"), 7),
+    "lines.markersize": 4,
+    "savefig.dpi": 200,
+}
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _drawing = threading.RLock()
 
 
 @contextmanager
-def themed() -> Iterator[None]:
+def themed(changes: dict[Any, Any] | None = None) -> Iterator[None]:
     """Draw and save inside this. matplotlib's settings are global, so threads take turns."""
     with _drawing, matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_SETTINGS)
+        matplotlib.rcParams.update(_SETTINGS | (changes or {}))
         yield
 
 
@@ -59,9 +68,9 @@ def new_figure(width: float, height: float) -> Figure:
 
 
 def encode(figure: Figure, kind: str = "png") -> bytes:
-    """PNG or SVG bytes; the same figure always gives the same ones."""
+    """PNG, SVG or PDF bytes; the same figure always gives the same ones."""
     file = io.BytesIO()
-    figure.savefig(file, format=kind, metadata={"Date": None} if kind == "svg" else None)
+    figure.savefig(file, format=kind, metadata=_UNDATED.get(kind))
     return file.getvalue()
 
 

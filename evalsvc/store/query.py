@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 
 from evalsvc.store.database import Connection
 from evalsvc.system.errors import BadInput, MachineError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 MAX_QUERY_CHARACTERS = 1_000_000
 BATCH_ROWS = 2048
@@ -75,6 +78,13 @@ def select(
 def fetch(connection: Connection, sql: str, parameters: Mapping[str, Any] | None) -> Result:
     with select(connection, sql, parameters) as stream:
         return Result(stream.columns, [row for batch in stream.batches for row in batch])
+
+
+def fetch_frame(
+    connection: Connection, sql: str, parameters: Mapping[str, Any] | None
+) -> "DataFrame":
+    with select(connection, sql, parameters):
+        return connection.df()
 
 
 def _only_reads(connection: Connection, statement: duckdb.Statement) -> bool:

@@ -12,7 +12,7 @@ MOMENTS = ("action-gap", "overestimate", "life-lost", "surprise")
 
 @click.command()
 @click.argument("run")
-@click.option("-o", "--output", type=PATH, metavar="FILE", help="A .png, .svg or .json file.")
+@click.option("-o", "--output", type=PATH, metavar="FILE", help="A .png, .svg, .pdf or .json file.")
 @click.option("--episode", type=int, metavar="K", help="[default: 0 with --step, else any]")
 @click.option("--step", type=int, metavar="T", help="From 0.")
 @click.option(

@@ -1,11 +1,12 @@
 """The results of `compare` and `verify`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from evalsvc.spec.base import Frozen, added
 from evalsvc.spec.results.score import InfoFigure
+from evalsvc.spec.results.tabular import Tabular
 
 
 class Estimate(Frozen):
@@ -13,6 +14,11 @@ class Estimate(Frozen):
     ci_low: float | None = Field(description="95% interval; null where the data cannot give one")
     ci_high: float | None
     cut_short: bool = added(False, "It rests on scores that a cap on steps cut short")
+
+    def row(self, name: str) -> dict[str, Any]:
+        """Its columns in a frame."""
+        own = "" if name in ("score", "value") else f"{name}_"
+        return {name: self.value} | {own + key: value for key, value in self if key != "value"}
 
 
 class Entry(Frozen):
@@ -23,6 +29,9 @@ class Entry(Frozen):
     episodes: int
     score: Estimate
     info: dict[str, InfoFigure] = added({}, "By key of the environment's `info`")
+
+    def row(self) -> dict[str, Any]:
+        return self.model_dump(include={"name", "run_id", "episodes"}) | self.score.row("score")
 
 
 class ChangedState(Frozen):
@@ -44,7 +53,7 @@ class Parting(Frozen):
     scores: tuple[float, float]
 
 
-class PairComparison(Frozen):
+class PairComparison(Tabular):
     """Differences are the second agent less the first."""
 
     kind: Literal["pair"] = "pair"
@@ -62,14 +71,28 @@ class PairComparison(Frozen):
     partings: tuple[Parting, ...]
     notes: tuple[str, ...]
 
+    def _rows(self) -> list[dict[str, Any]]:
+        difference = {"name": "second less first", "episodes": self.pairs}
+        return [
+            self.first.row(),
+            self.second.row(),
+            difference | self.score_difference.row("score"),
+        ]
 
-class Ranking(Frozen):
+
+class Ranking(Tabular):
     kind: Literal["ranking"] = "ranking"
     entries: tuple[Entry, ...] = Field(description="Best first, on the seeds that chose")
     fresh_seed: int = Field(description="The first of the seeds that played no part in the choice")
     fresh_episodes: int
     fresh_score: Estimate | None = Field(description="The winner's, and the one to report")
     notes: tuple[str, ...]
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = [entry.row() for entry in self.entries]
+        if self.fresh_score:
+            rows[0] |= self.fresh_score.row("fresh_score")
+        return rows
 
 
 class Group(Frozen):
@@ -79,6 +102,10 @@ class Group(Frozen):
     iqm: Estimate
     median: Estimate
     mean: Estimate
+    optimality_gap: Estimate | None = added(None, "Mean shortfall from 1; null for raw scores")
+
+    def statistics(self) -> dict[str, Estimate]:
+        return {name: value for name, value in self if isinstance(value, Estimate)}
 
 
 class Improvement(Frozen):
@@ -87,13 +114,20 @@ class Improvement(Frozen):
     probability: Estimate
 
 
-class GroupComparison(Frozen):
+class GroupComparison(Tabular):
     kind: Literal["groups"] = "groups"
     games: tuple[str, ...]
-    units: Literal["human-normalised", "raw"]
+    units: Literal["human-normalised", "normalised", "raw"]
     groups: tuple[Group, ...]
     improvements: tuple[Improvement, ...]
     notes: tuple[str, ...]
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            {"group": group.name, "seeds": len(group.scores), "statistic": name, **one.row("value")}
+            for group in self.groups
+            for name, one in group.statistics().items()
+        ]
 
 
 Comparison = PairComparison | Ranking | GroupComparison

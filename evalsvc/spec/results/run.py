@@ -1,5 +1,7 @@
 """The record of one evaluation: the evidence file, the `--json` line and the Python result."""
 
+import math
+import re
 from datetime import datetime
 from typing import Literal
 
@@ -8,10 +10,14 @@ from pydantic import Field
 from evalsvc.spec.agent import Checkpoint, TrainingFacts
 from evalsvc.spec.base import Frozen, added
 from evalsvc.spec.episode import EndReason
+from evalsvc.spec.numbers import number
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.diagnostics import Diagnostics, Finding
 from evalsvc.spec.results.measurements import Engine, Gap, ModelInfo, Parity, Runtime
-from evalsvc.spec.results.score import InfoFigure, Score
+from evalsvc.spec.results.score import CUT_SHORT, InfoFigure, Score
+from evalsvc.spec.tags import tags_text
+
+_SCORE_FIGURES = ("mean", "ci_low", "ci_high", "median", "min", "max")
 
 
 class EpisodeSummary(Frozen):
@@ -61,6 +67,55 @@ class Run(Frozen):
         default=None, description="Of the per-state Parquet file; set when the run is stored"
     )
 
+    def metrics(self, prefix: str = "") -> dict[str, float]:
+        """Flat numbers for TensorBoard, W&B or MLflow. One that is not known is left out."""
+        score, gap = self.score, self.gap
+        figures = {
+            **{f"score_{name}": getattr(score, name) for name in _SCORE_FIGURES},
+            "human_normalised": score.human_normalised,
+            "episodes": len(self.episodes),
+            "episodes_cut_short": score.cut_short,
+            "episode_steps_mean": self.steps / len(self.episodes),
+            "overestimation_gap": gap.mean,
+            **{f"gap_{name}": getattr(gap, name) for name in ("ci_low", "ci_high", "coverage")},
+            "max_abs_error": self.parity.max_abs_error,
+            "action_agreement": self.parity.action_agreement,
+            "wall_seconds": self.runtime.wall_seconds,
+            **dict(self.diagnostics),
+            # MLflow takes no other characters.
+            **{f"info/{re.sub(r'[^A-Za-z0-9_-]', '_', k)}": v.mean for k, v in self.info.items()},
+        }
+        return {
+            prefix + name: float(value)
+            for name, value in figures.items()
+            if isinstance(value, int | float) and math.isfinite(value)
+        }
+
+    def summary(self) -> dict[str, str]:
+        """The main facts as short texts, by heading."""
+        step, cut = self.checkpoint.train_steps, self.score.cut_short
+        facts = {
+            "Run": self.run_id,
+            "Checkpoint": self.checkpoint.path[-70:] + (f" at step {step:,}" if step else ""),
+            "Environment": self.protocol.env_id[:60],
+            "Score": f"{_with_interval(self.score)} over {len(self.episodes):,} episodes"
+            + f", {cut:,} {CUT_SHORT}" * bool(cut),
+            "Gap": "not known" if self.gap.mean is None else _with_interval(self.gap),
+            "Findings": ", ".join(finding.code for finding in self.findings)[:60],
+            "Tags": tags_text(self.tags)[:60],
+        }
+        return {name: text for name, text in facts.items() if text}
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name:<12}{text}" for name, text in self.summary().items())
+
+    __str__ = __repr__
+
     def label(self, key: str) -> str | None:
         """What it is grouped by: its tag, or for `algorithm` with no such tag, the file's own."""
         return self.tags.get(key, self.checkpoint.algorithm if key == "algorithm" else None)
+
+
+def _with_interval(figure: Score | Gap) -> str:
+    ends = f" (95% interval {number(figure.ci_low)} to {number(figure.ci_high)})"
+    return number(figure.mean) + ("" if figure.ci_low is None else ends)

@@ -1,0 +1,1 @@
+"""Results as frames and figures, and an agent to ask about one's own states."""

@@ -1,0 +1,1 @@
+"""Objects of a running program: its models, its environments and its observations."""

@@ -1,0 +1,167 @@
+"""From an environment object, as a training script holds it, to what can make it again."""
+
+import copy
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from evalsvc.envs.global_random import keeping_global_generators
+from evalsvc.envs.registry import is_atari
+from evalsvc.envs.whole_game import Env
+from evalsvc.system.content_hash import content_hash
+from evalsvc.system.errors import BadInput
+from evalsvc.system.user_code import Code, running
+
+ONLY_WATCH = {"Monitor", "RecordEpisodeStatistics", "RecordVideo"}
+VEC_ONLY_WATCH = {"VecMonitor", "VecCheckNan", "VecVideoRecorder"}
+VEC_IN_THE_MODEL = {"VecNormalize", "VecTransposeImage"}
+"""The exported model does their work."""
+SB3_ATARI = {"AtariWrapper", "NoopResetEnv", "MaxAndSkipEnv", "EpisodicLifeEnv", "FireResetEnv"}
+SB3_ATARI |= {"WarpFrame", "ClipRewardEnv", "StickyActionEnv"}
+OF_RENDERING = ("render_mode", "_ezpickle_args", "_ezpickle_kwargs")
+USE_A_FACTORY = "Give env_factory=, a function that returns one environment as the agent sees it."
+
+
+@dataclass(frozen=True, slots=True)
+class LiveEnv:
+    env_id: str | None
+    factory: Code | None = None
+    """Set where the id alone would make another environment."""
+    rules: dict[str, Any] = field(default_factory=dict)
+    """Atari's, as the keys of a spec."""
+
+
+class EnvCopy:
+    """A factory that gives copies of one environment."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+
+    def __call__(self) -> Env:
+        return copy.deepcopy(self.env)
+
+
+def is_live_env(env: object) -> bool:
+    return isinstance(env, gym.Env) or hasattr(env, "env_is_wrapped")
+
+
+@keeping_global_generators()
+def read_live_env(env: Any) -> LiveEnv:
+    """`env` is a Gymnasium environment or an SB3 `VecEnv`. It is neither reset nor stepped."""
+    local, attribute, around = _first_env(env)
+    spec: EnvSpec | None = attribute("spec")
+    on_atari = spec is not None and _has_sb3_atari_wrappers(spec)
+    allowed = VEC_ONLY_WATCH | VEC_IN_THE_MODEL | ({"VecFrameStack"} if on_atari else set())
+    if unknown := sorted(around - allowed):
+        raise BadInput(f"evalsvc cannot copy what {unknown[0]} does. {USE_A_FACTORY}")
+    if spec and on_atari:
+        return LiveEnv(spec.id, rules=_atari_rules(spec, attribute))
+    if local is not None:
+        fresh = _fresh_copy(local)
+        if spec and _is_as_registered(spec) and _same_attributes(fresh, spec):
+            return LiveEnv(spec.id)
+        return LiveEnv(spec.id if spec else type(local.unwrapped).__name__, EnvCopy(fresh))
+    if spec and _is_as_registered(spec):
+        return LiveEnv(spec.id)
+    kept = [one for one in spec.additional_wrappers if one.name not in ONLY_WATCH] if spec else []
+    if spec is None or any(one.kwargs is None for one in kept):
+        raise BadInput(f"evalsvc cannot copy an environment from another process. {USE_A_FACTORY}")
+    return LiveEnv(spec.id, partial(gym.make, replace(spec, additional_wrappers=tuple(kept))))
+
+
+def atari_training(env: Any) -> dict[str, Any]:
+    """What SB3's Atari wrappers did to training, as the keys of a spec."""
+    spec = _first_env(env)[1]("spec")
+    if not (spec and _has_sb3_atari_wrappers(spec)):
+        return {}
+    by_life = "EpisodicLifeEnv" in _wrappers(spec)
+    return {
+        "reward_clip": "ClipRewardEnv" in _wrappers(spec) and "sign",
+        "life_loss_terminal": by_life,
+        "serve": "sb3" if by_life else "sb3_start",
+    }
+
+
+def _first_env(env: Any) -> tuple[Env | None, Callable[[str], Any], set[str]]:
+    """The env if it is in this process, a reader of its attributes, and the vector's wrappers."""
+    around = set()
+    while "venv" in vars(env):
+        around.add(type(env).__name__)
+        env = env.venv
+    local = env if isinstance(env, gym.Env) else vars(env).get("envs", [None])[0]
+    if local is None:
+        return None, lambda name: env.get_attr(name, 0)[0], around
+    return local, local.get_wrapper_attr, around
+
+
+def _wrappers(spec: EnvSpec) -> set[str]:
+    return {wrapper.name for wrapper in spec.additional_wrappers} - ONLY_WATCH
+
+
+def _has_sb3_atari_wrappers(spec: EnvSpec) -> bool:
+    return is_atari(spec) and {"WarpFrame"} <= _wrappers(spec) <= SB3_ATARI
+
+
+def _atari_rules(spec: EnvSpec, attribute: Callable[[str], Any]) -> dict[str, Any]:
+    wrappers, sticky = _wrappers(spec), spec.kwargs.get("repeat_action_probability")
+    if "StickyActionEnv" in wrappers:
+        sticky = attribute("action_repeat_probability")
+    if spec.kwargs.get("frameskip") != 1 or "MaxAndSkipEnv" not in wrappers:
+        raise BadInput(
+            f"{spec.id} is not played with frameskip=1 under AtariWrapper's own frame skip, as "
+            f"evalsvc's Atari games are. {USE_A_FACTORY}"
+        )
+    return {
+        "pixels": "sb3",
+        "sticky_prob": sticky,
+        "noop_max": attribute("noop_max") if "NoopResetEnv" in wrappers else 0,
+        "frame_skip": attribute("_skip"),
+        "full_action_space": spec.kwargs.get("full_action_space"),
+        "max_steps": spec.max_episode_steps and spec.max_episode_steps // attribute("_skip"),
+    }
+
+
+def _is_as_registered(spec: EnvSpec) -> bool:
+    def content(one: EnvSpec) -> str:
+        arguments = sorted((k, v) for k, v in one.kwargs.items() if k != "render_mode")
+        return content_hash([one.entry_point, one.max_episode_steps, arguments, _wrappers(one)])
+
+    return spec.id in gym.registry and content(spec) == content(gym.registry[spec.id])
+
+
+def _same_attributes(env: Env, spec: EnvSpec) -> bool:
+    """A script may have set one by hand, such as `env.unwrapped.gravity`."""
+    with running(f"Making {spec.id}"), gym.make(spec.id) as made:
+        made.reset(seed=0)
+    return all(
+        content_hash(value) == content_hash(getattr(env.unwrapped, name, None))
+        for name, value in vars(made.unwrapped).items()
+        if type(value).__module__ in ("builtins", "numpy") and name not in OF_RENDERING
+    )
+
+
+class _WithoutWatchers(cloudpickle.Pickler):  # type: ignore[misc]
+    """They hold open files, and would write to the training run's logs."""
+
+    def reducer_override(self, part: Any) -> Any:
+        if isinstance(part, gym.Wrapper) and type(part).__name__ in ONLY_WATCH:
+            return next, (iter([part.env]),)
+        return super().reducer_override(part)
+
+
+def _fresh_copy(env: Env) -> Env:
+    """Just reset, so that where the original stood is no part of its identity."""
+    with running("Copying the environment", USE_A_FACTORY):
+        _WithoutWatchers(file := io.BytesIO()).dump(env)
+        fresh: Env = pickle.loads(file.getvalue())
+        if fresh.render_mode == "human":
+            fresh.unwrapped.render_mode = None
+        fresh.reset(seed=0)
+    return fresh
