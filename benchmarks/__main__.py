@@ -14,6 +14,7 @@ OWN_INPUTS = (
     "train_breakout",
     "service_latency",
     "store_scale",
+    "callback",
     "gpu_server",
     "select_regret",
 )

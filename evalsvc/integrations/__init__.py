@@ -1,0 +1,1 @@
+"""evalsvc inside other libraries' training loops."""

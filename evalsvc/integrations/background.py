@@ -1,0 +1,77 @@
+"""Evaluates saved models in another process, so that a training loop shares no lock with it."""
+
+import gc
+import pickle
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from evalsvc.evaluation.play import preload_reference
+from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.reading import read_agent
+from evalsvc.evaluation.record import record
+from evalsvc.live.model import SavedModel
+from evalsvc.rollout.open_pool import open_pool
+from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.results.run import Run
+from evalsvc.store.store import Store
+from evalsvc.system.child_process import Channel, pickled, start_child
+
+MOST_WAITING = 16
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class BackgroundEvaluator:
+    """Models wait on disk, and results come in their order. The workers stay warm."""
+
+    def __init__(self, options: EvaluateOptions, first: SavedModel) -> None:
+        """`first` is only read, so that bad settings are refused before much has been trained."""
+        Store(options.db, options.evidence).check()
+        self._waiting, self._count, self._open = deque[Path](), 0, ExitStack()
+        self._folder = Path(self._open.enter_context(TemporaryDirectory()))
+        serve = partial(_serve, options, gym.registry.get(options.env or ""))
+        self._child = self._open.enter_context(start_child(serve, ONE_THREAD)).children[0]
+        self.submit(first, None)
+
+    def submit(self, model: SavedModel, step: int | None) -> None:
+        self._count += 1
+        (file := self._folder / str(self._count)).write_bytes(pickled(model))
+        self._waiting.append(file)
+        self._child.send((file, step))
+
+    def results(self, *, wait: bool = False) -> Iterator[tuple[Run, SavedModel]]:
+        """Those that are ready, or with `wait` all. It also waits once it is far behind."""
+        while self._waiting and (
+            wait or len(self._waiting) > MOST_WAITING or self._child.connection.poll()
+        ):
+            file, run = self._waiting.popleft(), self._child.receive()
+            model = pickle.loads(file.read_bytes())
+            file.unlink()
+            if run:
+                yield run, model
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def _serve(options: EvaluateOptions, env: EnvSpec | None, parent: Channel) -> None:
+    gc.set_threshold(100_000)  # at the default, collecting is a fifth of importing torch
+    if env:  # the training script may have registered it
+        gym.registry[env.id] = env
+    store = Store(options.db, options.evidence)
+    with open_pool(options) as pool:
+        while True:
+            file, step = parent.receive()
+            model, run = pickle.loads(file.read_bytes()), None
+            if step is None:
+                preload_reference(read_agent(model, options), pool)
+            else:
+                stepped = options.model_copy(update={"step": step})
+                run = record(prepare(model, stepped, store, pool), options.seeds, store)
+            parent.send(run)
