@@ -11,12 +11,10 @@ from typing import Any
 from evalsvc.api.arrivals import Arrivals
 from evalsvc.api.evaluate import Failure
 from evalsvc.checkpoints.hub import with_fetched
-from evalsvc.evaluation.command import evaluate_command
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.record import record
-from evalsvc.evaluation.repeat import still_holds
-from evalsvc.gating.history import history
+from evalsvc.gating.history import history, is_run_of
 from evalsvc.gating.inputs import NAMES, read_inputs, settled
 from evalsvc.gating.run import decide
 from evalsvc.rollout.open_pool import open_pool
@@ -134,16 +132,6 @@ def _judge(
         return decide(inputs, store, started)
     prepared = prepare(path, options, store, pool)
     for earlier in _history(prepared, store, patient=patient):
-        if isinstance(earlier, Run) and _is_run_of(earlier, prepared):
+        if isinstance(earlier, Run) and is_run_of(earlier, prepared):
             return AlreadyDone(path, earlier)
     return record(prepared, options.seeds, store)
-
-
-def _is_run_of(run: Run, prepared: PreparedAgent) -> bool:
-    options = prepared.options
-    return (
-        (run.model, run.protocol, run.training)
-        == (prepared.model, prepared.protocol, prepared.agent.training)
-        and run.command == evaluate_command(run.checkpoint.path, options, options.seeds)
-        and still_holds(run, prepared)
-    )

@@ -3,6 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
+from evalsvc.evaluation.command import evaluate_command
+from evalsvc.evaluation.prepared import PreparedAgent
+from evalsvc.evaluation.repeat import still_holds
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.verdict import Verdict
 from evalsvc.store.evidence import Evidence
@@ -67,3 +70,13 @@ def refuse_own_run(store: Store, latest: Run, path: str) -> None:
 def _passes(store: Store, run: Run) -> list[Verdict]:
     earlier = history(store, run.checkpoint.checkpoint_id)
     return [v for v in earlier if isinstance(v, Verdict) and v.passed and v.run_id == run.run_id]
+
+
+def is_run_of(run: Run, prepared: PreparedAgent) -> bool:
+    options = prepared.options
+    return (
+        (run.model, run.protocol, run.training)
+        == (prepared.model, prepared.protocol, prepared.agent.training)
+        and run.command == evaluate_command(run.checkpoint.path, options, options.seeds)
+        and still_holds(run, prepared)
+    )

@@ -10,6 +10,7 @@ from evalsvc.evaluation.reading import read_agent
 from evalsvc.evaluation.repeat import still_holds
 from evalsvc.evaluation.sources import names_a_run, open_side, reading_for
 from evalsvc.gating.baseline import Side, open_baseline
+from evalsvc.gating.golden import GoldenCheck, check_golden
 from evalsvc.gating.history import baseline_run, is_latest, refuse_own_run
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.agent import Agent, UserFunction
@@ -20,7 +21,7 @@ from evalsvc.store.store import Store
 from evalsvc.system.content_hash import content_hash
 from evalsvc.system.errors import BadInput, NotFound
 
-NAMES = {"spec", "model", "env_factory", "protocol", "baseline", "reference"}
+NAMES = {"spec", "model", "env_factory", "protocol", "baseline", "reference", "golden"}
 """Options that count by the content that was read through them."""
 PLACES = {"db", "evidence", "cluster", "workers", "no_cache"}
 
@@ -31,6 +32,7 @@ class GateInputs:
     candidate: PreparedAgent
     baseline: Side | None
     reference: Agent | None
+    golden: GoldenCheck | None = None
 
     @cached_property
     def sha256(self) -> str:
@@ -46,6 +48,7 @@ class GateInputs:
                 options.budget,
                 _content(self.candidate),
                 theirs,
+                self.golden.sha256 if self.golden else None,
                 self.reference.body if self.reference else None,
                 self.candidate.agent.checkpoint.digest() if options.sql else None,  # SQL sees names
                 self.candidate.pool.workers if options.limits_memory else None,
@@ -80,10 +83,11 @@ def read_inputs(source: Source, options: GateOptions, store: Store, pool: Pool) 
     ):
         raise BadInput(f"{candidate.name} is a function, with no export to check. Gate its score.")
     reference = _read_reference(candidate, options)
+    golden = check_golden(options.golden, candidate) if options.golden else None
     baseline = open_baseline(named, candidate, options, store) if options.max_drop else None
     if latest and baseline and baseline.run and baseline.is_same_model(candidate):
         refuse_own_run(store, baseline.run, candidate.name)
-    return GateInputs(options, candidate, baseline, reference)
+    return GateInputs(options, candidate, baseline, reference, golden)
 
 
 def settled(options: GateOptions, store: Store) -> GateOptions:

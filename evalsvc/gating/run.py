@@ -75,6 +75,7 @@ def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:
     recorded.append(run)
     rival = _baseline_contender(baseline, recorded[0], pairs) if baseline else None
     parity = parity_against(candidate, run, inputs.reference) if inputs.reference else run.parity
+    results += [inputs.golden.result] if inputs.golden else []
     results += check_limits(run, parity, options)
     results += check_info(run, options, stopped=len(kept) < len(seeds))
     results += check_memory([one.runtime for one in recorded], options)

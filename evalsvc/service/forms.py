@@ -26,8 +26,8 @@ from evalsvc.spec.tags import parse_tags
 from evalsvc.system.errors import BadInput
 
 DATA_FILE = re.compile(
-    r".+\.(bin|checkpoint|ckpt|d3|data|h5|json|keras|msgpack|np[yz]|onnx|pkl|pt[h2]?|safetensors"
-    r"|tar|toml|yml|zip)",
+    r".+\.(bin|checkpoint|ckpt|csv|d3|data|h5|jsonl?|keras|msgpack|np[yz]|onnx|pkl|pt[h2]?"
+    r"|safetensors|tar|toml|yml|zip)",
     re.IGNORECASE,
 )
 OPTION_OF = {
@@ -131,6 +131,7 @@ _WRITTEN_OUT: dict[str, Any] = {
     "baseline": UploadFile,
     "baseline_run": RunRef,
     "reference": UploadFile,
+    "golden": UploadFile,
     "max_drop": Annotated[str, Field(max_length=40)],
 }
 

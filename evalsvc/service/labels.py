@@ -60,6 +60,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "max_error": "Of the ONNX model's outputs",
         "min_agreement": "Of greedy actions, from 0 to 1",
         "reference": "A checkpoint, for error and agreement",
+        "golden": "A file of states with expected or forbidden actions",
     },
 }
 """The hint of each field. An option that is not here is shown too, with no hint."""

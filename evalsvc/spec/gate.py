@@ -15,7 +15,7 @@ from evalsvc.system.files import USERS_OWN_KEYS, read_settings
 SCORE_BUDGET = 500
 MAX_SQL_RULES = 100
 # In a file these are relative to the file. The last two may also be names that are not paths.
-PATH_KEYS = ("spec", "db", "evidence", "reference")
+PATH_KEYS = ("spec", "db", "evidence", "reference", "golden")
 PATH_OR_NAME_KEYS = ("baseline", "protocol")
 
 
@@ -59,6 +59,7 @@ class GateOptions(EvaluateOptions):
     max_error: Limit | None = None
     min_agreement: Probability | None = None
     reference: Path | None = None
+    golden: Path | None = None
     max_gap: float | None = None
     min_info: InfoLimits = Field(default={})
     max_info: InfoLimits = Field(default={})
@@ -122,7 +123,7 @@ class GateOptions(EvaluateOptions):
             raise ValueError("--reference needs --max-error or --min-agreement")
         if self.limits_memory and self.cluster:
             raise ValueError("memory is measured on this machine only, so leave out --cluster")
-        if not self.tests_score and not self.checks_run:
+        if not (self.tests_score or self.checks_run or self.golden):
             raise ValueError(
                 "there is no rule. Give --min-score, --baseline with --max-drop, --max-error, "
                 "--min-agreement or another limit"

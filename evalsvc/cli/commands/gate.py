@@ -54,6 +54,9 @@ def rule_options[Command: Callback](command: Command) -> Command:
         ),
         info_limit_option("min", "The lowest true mean of this key of info."),
         info_limit_option("max", "The highest."),
+        click.option(
+            "--golden", metavar="FILE", type=PATH, help="States with expected or forbidden actions."
+        ),
         click.option("--max-gap", metavar="G", type=float, help="Of the overestimation gap."),
         click.option("--max-latency-ms", metavar="MS", type=float, help="Of one state, at p95."),
         click.option("--max-ram-mb", metavar="MB", type=float, help="Peak, over all processes."),
