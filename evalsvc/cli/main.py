@@ -16,7 +16,7 @@ from evalsvc import __version__
 from evalsvc.system.errors import BadInput, MachineError, explained
 
 COMMANDS = (
-    *("evaluate", "select", "gate", "compare", "sweep", "verify", "inspect", "export"),
+    *("evaluate", "select", "gate", "compare", "sweep", "suite", "verify", "inspect", "export"),
     *("sql", "runs", "plot", "replay", "report", "watch", "serve"),
 )
 PLUGINS = "evalsvc.commands"

@@ -8,6 +8,8 @@ import numpy as np
 
 from evalsvc.analysis.scores import aggregate
 from evalsvc.analysis.scores.aggregate import RESAMPLES, stratified_estimate
+from evalsvc.analysis.scores.summary import reference_scores
+from evalsvc.evaluation.prepared import Playable
 from evalsvc.evaluation.sources import refuse_unlike
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.protocol import ENV_IDENTITY
@@ -15,48 +17,51 @@ from evalsvc.spec.results.comparison import Estimate, Group, GroupComparison, Im
 from evalsvc.spec.results.run import Run
 from evalsvc.system.errors import BadInput
 
+Statistic = Callable[..., Doubles]
+Scales = Mapping[str, tuple[float, float]]
+"""By game, the raw scores that count as 0 and as 1."""
 IMPROVEMENT_RESAMPLES = 10_000
 OF_THE_GAME = ("env_id", "env_factory", "env_kwargs", "game", "max_steps", *ENV_IDENTITY)
 
 
-def compare_groups(groups: Mapping[str, Sequence[Run]]) -> GroupComparison:
+def compare_groups(
+    groups: Mapping[str, Sequence[Run]], scales: Scales | None = None
+) -> GroupComparison:
+    """With no `scales`, scores are human-normalised if all can be, and else raw."""
     runs = [run for members in groups.values() for run in members]
-    first_of_game = {_game(run): run for run in reversed(runs)}
+    first_of_game = {game_of(run): run for run in reversed(runs)}
     for run in runs:
-        for other, ignore in ((first_of_game[_game(run)], ()), (runs[0], OF_THE_GAME)):
+        for other, ignore in ((first_of_game[game_of(run)], ()), (runs[0], OF_THE_GAME)):
             if bool(other.protocol.atari) == bool(run.protocol.atari):
                 names = (other.checkpoint.path, run.checkpoint.path)
                 refuse_unlike(names, other.protocol, run.protocol, ignore=ignore)
     games = sorted(first_of_game)
-    normalised = all(run.score.human_normalised is not None for run in runs)
-    grids = {name: _grid(name, members, games) for name, members in groups.items()}
-    tables = {
-        name: np.array([[_score(run, normalised) for run in row] for row in grid])
-        for name, grid in grids.items()
+    human = {
+        game: reference_scores(game) for game, run in first_of_game.items() if run.protocol.atari
     }
+    if scales is None:
+        whole = all(run.score.human_normalised is not None for run in runs)
+        scales = {game: scale for game, scale in human.items() if scale and whole}
+    tables = {name: score_table(name, members, games, scales) for name, members in groups.items()}
 
-    def estimate(
-        statistic: Callable[..., Doubles], *names: str, resamples: int = RESAMPLES
-    ) -> Estimate:
-        found = stratified_estimate(
-            statistic, *(tables[name] for name in names), resamples=resamples
-        )
-        cut_short = any(run.score.cut_short for name in names for run in groups[name])
-        related = any(_shares_a_seed(groups[name]) for name in names)
-        no_interval = {"ci_low": None, "ci_high": None} if related else {}
-        return found.model_copy(update={"cut_short": cut_short, **no_interval})
+    def estimate(statistic: Statistic, *names: str, resamples: int = RESAMPLES) -> Estimate:
+        members, scores = [groups[name] for name in names], [tables[name] for name in names]
+        return group_estimate(statistic, members, scores, resamples)
 
     return GroupComparison(
         games=tuple(games),
-        units="human-normalised" if normalised else "raw",
+        units=("human-normalised" if scales == human else "normalised") if scales else "raw",
         groups=tuple(
             Group(
                 name=name,
-                run_ids=tuple(run.run_id for row in grids[name] for run in row),
+                run_ids=tuple(
+                    run.run_id for row in _grid(name, groups[name], games) for run in row
+                ),
                 scores=table.tolist(),
                 iqm=estimate(aggregate.iqm, name),
                 median=estimate(aggregate.median, name),
                 mean=estimate(aggregate.mean, name),
+                optimality_gap=estimate(aggregate.optimality_gap, name) if scales else None,
             )
             for name, table in tables.items()
         ),
@@ -70,26 +75,39 @@ def compare_groups(groups: Mapping[str, Sequence[Run]]) -> GroupComparison:
             )
             for earlier, later in combinations(tables, 2)
         ),
-        notes=tuple(_notes(groups, normalised or len(games) == 1)),
+        notes=tuple(_notes(groups, bool(scales) or len(games) == 1)),
     )
 
 
-def _game(run: Run) -> str:
+def group_estimate(
+    statistic: Statistic, groups: Sequence[Sequence[Run]], tables: Sequence[Doubles], resamples: int
+) -> Estimate:
+    """`tables` has the scores of each of `groups`."""
+    found = stratified_estimate(statistic, *tables, resamples=resamples)
+    cut_short = any(run.score.cut_short for runs in groups for run in runs)
+    no_interval = {"ci_low": None, "ci_high": None} if any(map(_shares_a_seed, groups)) else {}
+    return found.model_copy(update={"cut_short": cut_short, **no_interval})
+
+
+def game_of(run: Run | Playable) -> str:
     return run.protocol.atari.game if run.protocol.atari else run.protocol.env_id
 
 
-def _score(run: Run, normalised: bool) -> float | None:
-    return run.score.human_normalised if normalised else run.score.mean
+def score_table(name: str, runs: Sequence[Run], games: Sequence[str], scales: Scales) -> Doubles:
+    """[training runs, games]."""
+    low, high = np.transpose([scales.get(game, (0.0, 1.0)) for game in games])
+    raw = np.array([[run.score.mean for run in row] for row in _grid(name, runs, games)])
+    return np.asarray((raw - low) / (high - low))
 
 
 def _grid(name: str, runs: Sequence[Run], games: Sequence[str]) -> list[tuple[Run, ...]]:
     """One row for each training run and one column for each game."""
-    if len({(_game(run), run.model.sha256) for run in runs}) < len(runs):
+    if len({(game_of(run), run.model.sha256) for run in runs}) < len(runs):
         raise BadInput(
             f"Group {name} holds one model twice, which would narrow its intervals. "
             "Give one checkpoint for each training run."
         )
-    columns = [[run for run in runs if _game(run) == game] for game in games]
+    columns = [[run for run in runs if game_of(run) == game] for game in games]
     if len({len(column) for column in columns}) > 1:
         counts = ", ".join(f"{len(c)} of {game}" for game, c in zip(games, columns, strict=True))
         raise BadInput(f"Group {name} has {counts}. Give it as many runs of each game.")
@@ -100,6 +118,8 @@ def _notes(groups: Mapping[str, Sequence[Run]], one_scale: bool) -> Iterator[str
     if not one_scale:
         yield "Not every score can be human-normalised, so raw scores on unlike scales are mixed."
     for name, runs in groups.items():
+        if len(runs) == len(set(map(game_of, runs))):
+            yield f"Group {name} has one training seed, which gives no interval."
         if _shares_a_seed(runs):
             yield (
                 f"Group {name} has several checkpoints of one training seed. They are not "
@@ -108,5 +128,5 @@ def _notes(groups: Mapping[str, Sequence[Run]], one_scale: bool) -> Iterator[str
 
 
 def _shares_a_seed(runs: Sequence[Run]) -> bool:
-    seeds = Counter((_game(run), run.checkpoint.train_seed) for run in runs)
+    seeds = Counter((game_of(run), run.checkpoint.train_seed) for run in runs)
     return any(seed is not None and count > 1 for (_, seed), count in seeds.items())

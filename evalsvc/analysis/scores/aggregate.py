@@ -28,6 +28,16 @@ def mean(scores: Doubles) -> Doubles:
     return np.asarray(scores.mean(axis=(-2, -1)))
 
 
+def optimality_gap(scores: Doubles) -> Doubles:
+    """How far normalised scores fall short of 1 on average; those over it count as 1."""
+    return 1 - mean(np.minimum(scores, 1))
+
+
+def share_over(scores: Doubles, level: float) -> Doubles:
+    """One point of a performance profile."""
+    return mean((scores > level).astype(float))
+
+
 def improvement(ours: Doubles, theirs: Doubles) -> Doubles:
     """The chance that one of our runs beats one of theirs on a random game; ties count half."""
     signs = np.sign(ours[..., :, None, :] - theirs[..., None, :, :])

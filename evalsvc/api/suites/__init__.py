@@ -1,0 +1,1 @@
+"""Several algorithms, games and training seeds, evaluated together for a paper."""

@@ -1,0 +1,1 @@
+"""A suite as tables and figures for a paper."""
