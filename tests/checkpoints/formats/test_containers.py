@@ -152,7 +152,7 @@ def test_reading_needs_neither_torch_nor_any_trainer(tmp_path):
     DQN("MlpPolicy", "CartPole-v1", buffer_size=8).save(tmp_path / "sb3.zip")
     paths = (
         saved(tmp_path, mlp(4, 9, 2)),
-        Path(__file__).with_name("version-1.pt"),
+        Path(__file__).parents[1] / "version-1.pt",
         tmp_path / "sb3.zip",
     )
     assert subprocess.check_output([sys.executable, "-c", code, *paths]) == b"65 95 4610\n"
