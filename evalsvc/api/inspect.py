@@ -7,6 +7,7 @@ from typing import Any
 from evalsvc.api.try_readings import no_warnings, probe_readings
 from evalsvc.checkpoints.candidates import ACTIVATIONS, Settings, open_keys
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
+from evalsvc.checkpoints.functions import function_named
 from evalsvc.checkpoints.hub import fetched
 from evalsvc.checkpoints.load import find_spec, make_agent, resolve, stated_by_flags
 from evalsvc.checkpoints.outline import outline
@@ -44,6 +45,8 @@ def inspect(
     """`probe` plays a few episodes under each plausible reading. Nothing is stored."""
     path, options = Path(fetched(path)), EvaluateOptions.checked(given, "Options")
     with blaming(path):
+        if function_named(path):
+            raise BadInput("it is a function, with no weights to show. Evaluate it instead.")
         file = _File(path, options)
         contents, env = file.contents, None
         with parsing():

@@ -87,12 +87,14 @@ class Reading(PlaySettings):
     pool: Annotated[tuple[_Count, ...], Field(min_length=1), _Listed] | None = None
     flatten: Annotated[Literal["chw", "hwc"], AnyCase] | None = None
     norm_position: Annotated[Literal["before", "after"], AnyCase] | None = None
+    norm_epsilon: Annotated[float, Field(gt=0, le=1)] | None = None
     centring: Annotated[Centring, AnyCase] | None = None
     head: Annotated[Literal[HeadKind, "policy"], AnyCase] | None = None
     order: Annotated[Literal["action_major", "quantile_major"], _AnySpelling] | None = None
     v_min: float | None = None
     v_max: float | None = None
     quantiles: _Count | None = None
+    taus: Annotated[tuple[Probability, ...], Field(min_length=1, max_length=10_000)] | None = None
     first_cosine: Literal[0, 1] | None = None
     # ONNX files
     output: str | None = None

@@ -38,6 +38,10 @@ class LayerWriter:
         affine = self._own(prefix, "norm.weight", "norm.bias")
         if layer.norm == "layer":
             return self._graph.op("LayerNormalization", y, *affine, axis=1)
+        if layer.norm == "channel":
+            op = self._graph.op
+            y = op("LayerNormalization", op("Transpose", y, perm=(0, 2, 3, 1)), *affine, axis=3)
+            return op("Transpose", y, perm=(0, 3, 1, 2))
         running = self._own(prefix, "norm.running_mean", "norm.running_var")
         return self._graph.op("BatchNormalization", y, *affine, *running)
 

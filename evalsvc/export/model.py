@@ -83,7 +83,7 @@ def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
     if protocol.risk and "distribution" not in model.signature.outputs:
         raise BadInput(
             f"--risk {protocol.risk} needs a distributional agent (C51, QR-DQN or IQN), "
-            "and this one predicts only a mean. Leave it out."
+            "and this is not one. Leave it out."
         )
     return model
 

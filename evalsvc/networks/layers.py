@@ -60,6 +60,8 @@ class Block(nn.Module):
             self.norm = (nn.BatchNorm2d if layer.kernel else nn.BatchNorm1d)(layer.units)
         elif layer.norm == "layer":
             self.norm = nn.LayerNorm(list(layer.output_shape(input_shape, pooled=False)))
+        elif layer.norm == "channel":
+            self.norm = nn.LayerNorm(layer.units)
 
     def forward(self, x: Tensor, factors: Factors | None = None) -> Tensor:
         """All that comes before the skip and the activation."""
@@ -89,4 +91,8 @@ class Block(nn.Module):
         return ACTIVATIONS[self.layer.activation](y)
 
     def _normalised(self, y: Tensor) -> Tensor:
-        return y if self.norm is None else self.norm(y)
+        if self.norm is None:
+            return y
+        across = self.layer.norm == "channel"
+        normalised: Tensor = self.norm(y.movedim(1, 3)).movedim(3, 1) if across else self.norm(y)
+        return normalised

@@ -23,6 +23,7 @@ HeadKind = Literal["scalar", "categorical", "quantile", "implicit"]
 RewardInput = Literal["raw", "clip", "sign", "tanh"]
 Shape = tuple[int, ...]
 Keys = tuple[str | int, ...]
+NORM_EPSILON = 1e-5
 GATES = {None: 1, "gru": 3, "lstm": 4}
 
 
@@ -71,7 +72,8 @@ class Layer(Frozen):
     kernel: tuple[PositiveInt, PositiveInt] | None = None
     stride: PositiveInt = 1
     padding: NonNegativeInt = 0
-    norm: Literal["batch", "layer"] | None = None
+    norm: Literal["batch", "layer", "channel"] | None = None
+    """A channel norm is a layer norm of each pixel's channels, as Flax and Keras have it."""
     noisy: bool = False
     cell: Literal["lstm", "gru"] | None = added(None)
     takes_previous: bool = added(False)
@@ -317,6 +319,8 @@ class Network(Frozen):
                 raise ValueError("a pool follows a convolution, and pads by at most half its size")
             if bool(layer.kernel) + bool(layer.cell) + layer.noisy > 1:
                 raise ValueError("a layer is at most one of a convolution, a cell and noisy")
+            if layer.norm == "channel" and not layer.kernel:
+                raise ValueError("a channel norm follows a convolution")
             if layer.takes_previous and not layer.cell:
                 raise ValueError("only a cell can take the previous action and reward")
             if layer.cell and self.head.kind == "implicit" and not prefix.startswith("torso"):

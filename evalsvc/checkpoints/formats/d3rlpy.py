@@ -10,9 +10,10 @@ from evalsvc.checkpoints.formats.containers import read_torch
 from evalsvc.checkpoints.reading import SCALING_KEYS, Reading
 from evalsvc.system.errors import BadInput
 
-_GREEDY = ("dqn", "double_dqn", "nfq", "discrete_cql")
-"""The algorithms that act on their Q-network alone."""
-_HEADS = {"mean": "scalar", "qr": "quantile"}
+_ACTING = dict.fromkeys(("dqn", "double_dqn", "nfq", "discrete_cql"), "q_funcs")
+_ACTING |= {"discrete_bc": "imitator", "discrete_sac": "policy"}
+"""The algorithms that act on one network alone, with its name."""
+_HEADS = {"mean": "scalar", "qr": "quantile", "iqn": "implicit", None: "policy"}
 _ENCODERS = ("default", "vector", "pixel")
 
 
@@ -37,25 +38,32 @@ def is_d3rlpy(tree: dict[str, Any]) -> bool:
 def read_d3rlpy(tree: dict[str, Any]) -> Contents:
     document = json.loads(tree["config"])
     algorithm, config = document["config"]["type"], document["config"]["params"]
-    head, encoder = config.get("q_func_factory", {}).get("type"), config.get("encoder_factory", {})
+    encoder = config.get("encoder_factory") or config.get("actor_encoder_factory", {})
+    q_function = config["q_func_factory"] if _ACTING.get(algorithm) == "q_funcs" else {}
     for what, found, known in (
-        ("algorithm", algorithm, _GREEDY),
-        ("Q function", head, tuple(_HEADS)),
+        ("algorithm", algorithm, _ACTING),
+        ("Q function", q_function.get("type"), _HEADS),
         ("encoder", encoder.get("type"), _ENCODERS),
-        ("n_critics", config.get("n_critics"), (1,)),
+        ("n_critics", config["n_critics"] if q_function else 1, (1,)),
     ):
         if found not in known:
             raise BadInput(
                 f"its d3rlpy {what} is {found!s:.40}, and evalsvc reads "
-                f"{', '.join(map(str, known))}. Export its Q-values to ONNX, and evaluate that."
+                f"{', '.join(str(one) for one in known if one)}. Export its Q-values to ONNX, and "
+                "evaluate that."
             )
-    stated = {"head": _HEADS[head]} | _encoder(encoder["params"])
+    weights = read_torch(tree["torch"])[_ACTING[algorithm]]
+    depth = sum("_encoder." in name and x.ndim > 1 for name, x in weights.items())
+    stated = {"head": _HEADS[q_function.get("type")]} | _encoder(encoder["params"], depth)
+    if stated["head"] == "implicit":
+        taus = np.linspace(0, 1, min(q_function["params"]["n_greedy_quantiles"], 10_001))
+        stated |= {"embedding": "0._embed", "first_cosine": 1, "taus": taus.tolist()}
     stated |= _scaler(**config["observation_scaler"])
     if config["reward_scaler"]["type"] == "none":  # else Q is in units that no score has
         stated |= {"gamma": config["gamma"]}
     return Contents(
         format="d3rlpy",
-        body=read_torch(tree["torch"])["q_funcs"],
+        body=weights,
         describes_itself=True,
         stated=Reading.checked(stated, "its config"),
         stated_off_atari=Reading(reward_clip=False) if "gamma" in stated else Reading(),
@@ -64,11 +72,11 @@ def read_d3rlpy(tree: dict[str, Any]) -> Contents:
     )
 
 
-def _encoder(settings: dict[str, Any]) -> dict[str, Any]:
+def _encoder(settings: dict[str, Any], depth: int) -> dict[str, Any]:
     last = settings.get("last_activation") or settings["activation"]
     last = "none" if settings.get("exclude_last_activation") else last
     return {
-        "activation": settings["activation"].replace("swish", "silu"),
+        "activation": [settings["activation"].replace("swish", "silu")] * max(depth, 1),
         "feature_activation": last.replace("swish", "silu"),
         "strides": [stride for _, _, stride in settings.get("filters", ())] or None,
         "norm_position": "after",

@@ -24,7 +24,7 @@ from evalsvc.system.errors import BadInput, EvalsvcError
 _TO_ONNX = "Export the network to ONNX with Q as its output, and evaluate that."
 _GIVE_MODEL = "Give a torch, Stable-Baselines3, ONNX, Keras or Flax checkpoint, or a Q-table."
 _ONNX = re.compile(rb"(?s)\x08[\x01-\x40][\x12\x1a\x22\x28\x32\x3a]")
-_FLAX = re.compile(rb"(?s)[\x81-\x8f\xde].{0,400}(\xa6params|\xa6kernel|\xa4bias)")
+_FLAX = re.compile(rb"(?s)[\x81-\x8f\xde].{0,4000}(\xa6params|\xa6kernel|\xa4bias)")
 _OTHER_KINDS = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file. Run `git lfs pull`.",
     rb"(\.\./|/|\.git/)\S*annex/objects/": "a git-annex pointer. Run `git annex get`.",

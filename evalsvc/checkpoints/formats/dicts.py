@@ -80,11 +80,14 @@ def _read_series(tree: dict[str, Any]) -> Contents:
 
 def _read_cleanrl(weights: dict[str, Any], args: dict[str, Any]) -> Contents:
     """Its C51 scripts save their arguments too, but not their network's code or wrappers."""
+    stated = {"env": args.get("env_id"), "gamma": args.get("gamma")}
+    if "n_atoms" in args and "atoms" not in weights:  # with JAX the support is no weight
+        stated |= {key: args.get(key) for key in ("v_min", "v_max")}
     return Contents(
         format="cleanrl",
         body=weights,
-        stated=Reading.checked({"env": args.get("env_id"), "gamma": args.get("gamma")}, "its args"),
-        wrapper_skips_frames="env_id" in args,
+        stated=Reading.checked(stated, "its args"),
+        wrapper_skips_frames=bool(stated["env"]),
         algorithm="c51" if "n_atoms" in args else None,
         step=count(args.get("total_timesteps")),
         seed=count(args.get("seed")),

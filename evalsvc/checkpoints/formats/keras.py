@@ -4,34 +4,37 @@ import io
 import json
 import re
 import zipfile
-from collections import Counter
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
-import numpy as np
-
-from evalsvc.checkpoints.contents import Contents
+from evalsvc.checkpoints.contents import Contents, Doubt
 from evalsvc.checkpoints.formats.containers import read_member
-from evalsvc.checkpoints.formats.flax import torch_layout
+from evalsvc.checkpoints.formats.flax import flattened, torch_layout, with_norms_placed
 from evalsvc.checkpoints.limits import MAX_ARCHIVE_ENTRIES, check_size
-from evalsvc.checkpoints.reading import Reading
-from evalsvc.checkpoints.structure.names import numbers
+from evalsvc.checkpoints.reading import SCALING_KEYS, Reading, either
 from evalsvc.checkpoints.tree import Array
+from evalsvc.spec.network import Activation
 from evalsvc.system.errors import BadInput
 
 HDF5_START = b"\x89HDF"
 _TO_ONNX = "Export the model to ONNX, and evaluate that."
-_ACTIVATIONS = {name: name for name in ("relu", "tanh", "sigmoid", "elu", "selu", "gelu", "silu")}
-_ACTIVATIONS |= {"linear": "none", "swish": "silu"}
-_PASSIVE = ("InputLayer", "Flatten", "Dropout", "GaussianNoise", "Identity")
-_DEFAULTS: dict[str, Any] = {
-    "padding": "valid",
-    "data_format": "channels_last",
-    "dilation_rate": [1, 1],
-    "groups": 1,
-    "max_value": None,
-    "negative_slope": 0,
-    "threshold": 0,
-}
+_ARRAYS = ("kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance", "mean", "variance")
+_LIKE_BARE_WEIGHTS = re.compile(
+    "InputLayer|Dense|Conv2D|Activation|Flatten|Dropout|Permute|Lambda|Add|Subtract"
+)
+_NORM_POSITION = Doubt(
+    'its weights do not show where its norms stand. In a spec, set norm_position = "after" if a '
+    'layer\'s activation comes first, as with Dense(activation=...), else "before".',
+    ("norm_position",),
+    either("norm_position", "after", "before"),
+)
+_LAMBDA = Doubt(
+    "it has a Lambda, which is code and is not run. If that only joins dueling streams, set "
+    'centring = "mean" (or "max") in a spec. If it only scales the input, set scaling or divisor. '
+    f"Otherwise: {_TO_ONNX}",
+    ("centring", *SCALING_KEYS),
+    either("centring", "mean", "max"),
+)
 
 Layers = dict[str, list[Array]]
 """The arrays of each layer that has any, in Keras's order: kernel, then bias."""
@@ -51,11 +54,15 @@ def read_keras(data: bytes, config: dict[str, Any] | None = None) -> Contents:
         if named := "model_config" in file.attrs:
             config = json.loads(file.attrs["model_config"])
         layers = _layers(_datasets(file))
-    listing = config and config["config"]
-    listing = listing.get("layers") if isinstance(listing, dict) else listing
-    if listing is None:  # weights alone, or a subclass, whose layers are made by its code
-        return Contents(format="keras", body=_state_dict(layers), stated=Reading(flatten="hwc"))
-    return _described(listing, layers, by_place=not named)
+    model = config["config"] if config else {}
+    model = {"layers": model} if isinstance(model, list) else model
+    if "layers" not in model:  # weights alone, or a subclass, whose layers are made by its code
+        return _bare(layers)
+    if any(layer["class_name"] == "Lambda" for layer in model["layers"]):
+        return _with_code(model["layers"], layers)
+    from evalsvc.checkpoints.graphs.keras_graph import read_listing
+
+    return read_listing(model, layers, by_place=not named)
 
 
 def _datasets(file: Any) -> dict[str, Array]:
@@ -71,8 +78,13 @@ def _datasets(file: Any) -> dict[str, Array]:
 
 def _layers(datasets: dict[str, Array]) -> Layers:
     """Keras 3 saves `layers/dense/vars/0`, and older files `dense/dense/kernel:0`."""
+
+    def order(path: str) -> tuple[int, str]:
+        name = path.rpartition("/")[2].partition(":")[0]
+        return _ARRAYS.index(name) if name in _ARRAYS else -datasets[path].ndim, name
+
     groups: dict[tuple[str, ...], list[Array]] = {}
-    for path in sorted(datasets, key=lambda path: -datasets[path].ndim):
+    for path in sorted(datasets, key=order):
         parts = re.split(r"[/\\]", path.removeprefix("model_weights/"))[:-1]
         owner = tuple(part for part in parts if part != "vars")
         groups.setdefault(owner, []).append(datasets[path])
@@ -82,68 +94,42 @@ def _layers(datasets: dict[str, Array]) -> Layers:
     return layers
 
 
-def _state_dict(layers: Layers) -> dict[str, Array]:
-    state = {}
-    for name, (kernel, *rest) in layers.items():
-        if kernel.ndim not in (2, 4) or [x.shape for x in rest] not in ([], [kernel.shape[-1:]]):
-            raise BadInput(f"its layer {name:.80} is neither Dense nor Conv2D. {_TO_ONNX}")
-        numbered = name if numbers(name) else f"{name}_0"  # Keras counts dense, dense_1, ...
-        state[f"{numbered}.weight"] = kernel if "embedding" in name else torch_layout(kernel)
-        state |= {f"{numbered}.bias": bias for bias in rest}
-    return dict(sorted(state.items()))
-
-
-def _described(listing: list[dict[str, Any]], layers: Layers, *, by_place: bool) -> Contents:
-    """A model whose layers each feed the next, so that its listing leaves nothing to assume.
-
-    With `by_place`, a layer's arrays go by its class and place, as in a `.keras` file.
-    """
-    chain, counts = Layers(), Counter[str]()
-    activations: list[str] = []
-    stated: dict[str, Any] = {"flatten": "hwc", "strides": []}
-    for layer in listing:
-        kind, settings = layer["class_name"], layer["config"]
-        odd = [key for key, usual in _DEFAULTS.items() if settings.get(key, usual) != usual]
-        if odd or len(set(settings.get("strides", ()))) > 1:
-            raise BadInput(f"its {kind:.40} has its own {(odd or ['strides'])[0]}. {_TO_ONNX}")
-        if kind in ("Dense", "Conv2D"):
-            place = kind.lower() + (f"_{counts[kind]}" if counts[kind] else "")
-            counts[kind] += 1
-            chain[f"layer_{len(chain)}"] = layers.pop(place if by_place else settings["name"])
-            activations.append(_activation(settings["activation"]))
-            stated["strides"] += settings.get("strides", [])[:1]
-        elif kind in ("Activation", "ReLU") and activations[-1:] == ["none"]:
-            activations[-1] = _activation(settings.get("activation", "relu"))
-        elif kind == "Rescaling" and not chain and "divisor" not in stated:
-            scale, offset = np.ravel(settings["scale"]), np.ravel(settings["offset"])
-            stated |= {"divisor": (1 / scale).tolist(), "offset": (-offset / scale).tolist()}
-        elif kind not in _PASSIVE:
-            raise BadInput(f"it has a {kind:.40} layer, which evalsvc does not read. {_TO_ONNX}")
-    if layers or any(map(_skips_a_layer, listing, listing[1:])):
-        raise BadInput(f"its layers do not form one chain. {_TO_ONNX}")
-    names = [*chain]
-    stated |= {"torso": names[:-1], "value_stream": [], "q_stream": names[-1:]}
-    stated |= {"activation": activations[:-1] or None, "output_activation": activations[-1]}
-    stated["strides"] = stated["strides"] or None
+def _bare(layers: Layers) -> Contents:
+    state, has_norms = {}, False
+    for name, (first, *rest) in layers.items():
+        numbered = name if name[-1:].isdigit() else f"{name}_0"  # Keras counts dense, dense_1, ...
+        shapes = [x.shape for x in rest]
+        if first.ndim in (2, 4) and shapes in ([], [first.shape[-1:]]):
+            weight = first if "embedding" in name else torch_layout(first)
+        elif first.ndim == 1 and len(rest) in (1, 3) and "group" not in name:
+            weight, has_norms = first, True
+        else:
+            raise BadInput(f"its layer {name:.80} is no Dense, Conv2D or norm. {_TO_ONNX}")
+        keys = ("weight", "bias", "running_mean", "running_var")
+        state[numbered] = dict(zip(keys, (weight, *rest), strict=False))
     return Contents(
         format="keras",
-        body=_state_dict(chain),
-        # Like an ONNX file, it does not say how pixels were scaled before they reached it.
-        describes_itself=not stated["strides"] or "divisor" in stated,
-        stated=Reading.checked(stated, "its layers"),
+        body=flattened(with_norms_placed(state)),
+        stated=Reading(flatten="hwc", norm_epsilon=1e-3 if has_norms else None),
+        doubts=(_NORM_POSITION,) * has_norms,
     )
 
 
-def _skips_a_layer(before: dict[str, Any], layer: dict[str, Any]) -> bool:
-    """A Functional model names each layer's source. A Sequential one has no need to."""
-    sources = layer.get("inbound_nodes")
-    return bool(sources) and (
-        len(layer["inbound_nodes"]) > 1
-        or json.dumps(before["config"]["name"]) not in json.dumps(sources)
-    )
-
-
-def _activation(name: Any) -> str:
-    if not isinstance(name, str) or name not in _ACTIVATIONS:
-        raise BadInput(f"its activation is {name!s:.60}, which evalsvc lacks. {_TO_ONNX}")
-    return _ACTIVATIONS[name]
+def _with_code(listing: list[dict[str, Any]], layers: Layers) -> Contents:
+    """A Lambda is code, so the model counts as bare weights. Most only join dueling streams."""
+    for layer in listing:
+        if not _LIKE_BARE_WEIGHTS.fullmatch(layer["class_name"]):
+            raise BadInput(
+                f"it has a Lambda, which is code, and a {layer['class_name']:.40}. {_TO_ONNX}"
+            )
+    settings = [layer["config"] for layer in listing]
+    used = {str(one["activation"]) for one in settings if "activation" in one} - {"linear"}
+    linear = [one for one in settings if one.get("activation") == "linear"]
+    linear = linear[sum(layer["class_name"] == "Activation" for layer in listing) :]
+    known = used <= {*get_args(Activation)} - {"leaky_relu"}  # whose slope differs from torch's
+    if len(used) > 1 or len(linear) > 2 or not known:
+        raise BadInput(f"it has a Lambda, which is code, and unusual activations. {_TO_ONNX}")
+    strides = [one["strides"][0] for one in settings if "strides" in one]
+    stated = Reading.checked({"activation": [*used] or None, "strides": strides or None}, "it")
+    bare = _bare(layers)
+    return replace(bare, stated=bare.stated.under(stated), doubts=(*bare.doubts, _LAMBDA))

@@ -14,20 +14,45 @@ _EPSILON, _CLIP = 1e-8, 5.0
 
 
 def is_skrl(tree: dict[str, Any]) -> bool:
-    return "q_network" in tree and "running_variance" in _scaler(tree)
+    scaled = bool(_scaler(tree, *_SCALERS, "value_preprocessor"))
+    has_critic = tree.keys() - {"optimizer"} == {"policy", "value"}
+    network = tree.get("q_network", tree.get("policy"))
+    is_flat = isinstance(network, dict) and all(isinstance(x, np.ndarray) for x in network.values())
+    return is_flat and (scaled or has_critic)
 
 
 def read_skrl(tree: dict[str, Any]) -> Contents:
-    scaler = _scaler(tree)
-    stated = {
-        "offset": scaler["running_mean"].tolist(),
-        "divisor": (np.sqrt(scaler["running_variance"]) + _EPSILON).tolist(),
-        "clip": _CLIP,
-    }
-    return Contents(
-        format="skrl", body=tree["q_network"], stated=Reading.checked(stated, "its scaler")
+    stated: dict[str, Any] = {}
+    if scaler := _scaler(tree, *_SCALERS):
+        stated = {
+            "offset": scaler["running_mean"].tolist(),
+            "divisor": (np.sqrt(scaler["running_variance"]) + _EPSILON).tolist(),
+            "clip": _CLIP,
+        }
+    if "q_network" not in tree:
+        stated["head"] = "policy"
+    body = tree.get("q_network") or _actor_critic(tree)
+    return Contents(format="skrl", body=body, stated=Reading.checked(stated, "its scaler"))
+
+
+def _actor_critic(tree: dict[str, Any]) -> dict[str, Any]:
+    """With V in units of reward. A model that both roles share is saved under each."""
+    policy, value = tree["policy"], dict(tree.get("value", {}))
+    shared = value.keys() == policy.keys() and all(
+        np.array_equal(value[k], policy[k]) for k in value
     )
+    if not shared and all(_scaler(tree, key) for key in _SCALERS):  # its critic saw other inputs
+        value = {}
+    if value and (scaler := _scaler(tree, "value_preprocessor")):
+        last = [name for name, x in value.items() if x.ndim == 2 and len(x) == 1][-1]
+        bias, gain = last.removesuffix("weight") + "bias", np.sqrt(scaler["running_variance"])
+        value |= {
+            last: value[last] * gain,
+            bias: value.get(bias, 0) * gain + scaler["running_mean"],
+        }
+    return value if shared else {"policy": policy, "value": value}
 
 
-def _scaler(tree: dict[str, Any]) -> dict[str, Any]:
-    return next((tree[key] for key in _SCALERS if isinstance(tree.get(key), dict)), {})
+def _scaler(tree: dict[str, Any], *keys: str) -> dict[str, Any]:
+    saved = (tree.get(key) for key in keys)
+    return next((x for x in saved if isinstance(x, dict) and "running_variance" in x), {})

@@ -6,18 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import helper
 
 from evalsvc.checkpoints.contents import Contents
 from evalsvc.checkpoints.formats.containers import read_member
 from evalsvc.checkpoints.formats.rebuild import strided
 from evalsvc.checkpoints.graphs.onnx_file import MAX_NODES, read_onnx
+from evalsvc.checkpoints.graphs.writer import GraphWriter
 from evalsvc.checkpoints.limits import SAVE_ALONE
 from evalsvc.checkpoints.structure.layers import check_parameters
 from evalsvc.checkpoints.tree import Array
 from evalsvc.system.errors import BadInput
 
-_OPSET, _IR_VERSION = 20, 9
 _TYPES = {1: "u1", 4: "<i4", 5: "<i8", 7: "<f4", 8: "<f8"}
 """By the numbers of torch's serialisation schema."""
 _UNARY = {"relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid", "selu": "Selu", "mish": "Mish"}
@@ -37,7 +37,7 @@ def read_pt2(archive: zipfile.ZipFile) -> Contents:
     program = json.loads(read_member(archive, f"{root}/models/model.json"))["graph_module"]
     if len(program["graph"]["nodes"]) > MAX_NODES:
         raise BadInput(f"it has over {MAX_NODES:,} operators. Check that this is the right file.")
-    writer = _GraphWriter(program["graph"]["tensor_values"])
+    writer = _AtenWriter(program["graph"]["tensor_values"])
     arrays, inputs = _arrays(archive, root), []
     for entry in program["signature"]["input_specs"]:
         ((kind, source),) = entry.items()
@@ -48,12 +48,7 @@ def read_pt2(archive: zipfile.ZipFile) -> Contents:
     for node in program["graph"]["nodes"]:
         writer.add(node)
     outputs = [writer.port(_value(output)) for output in program["graph"]["outputs"]]
-    model = helper.make_model(
-        helper.make_graph(writer.nodes, "exported", inputs, outputs, writer.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-    )
-    return replace(read_onnx(model.SerializeToString()), format="torch-export")
+    return replace(read_onnx(writer.model(inputs, outputs)), format="torch-export")
 
 
 def _arrays(archive: zipfile.ZipFile, root: str) -> dict[str, Array]:
@@ -88,19 +83,13 @@ def _value(argument: dict[str, Any]) -> Any:
     return value["name"] if kind == "as_tensor" else value
 
 
-class _GraphWriter:
+class _AtenWriter(GraphWriter):
     def __init__(self, tensors: dict[str, Any]) -> None:
+        super().__init__()
         self._tensors = tensors
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
 
     def port(self, name: str) -> Any:
         return helper.make_tensor_value_info(name, self._element(name), self._shape(name))
-
-    def constant(self, values: Any, name: str = "") -> str:
-        name = name or f"constant/{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(values), name))
-        return name
 
     def add(self, node: dict[str, Any]) -> None:
         kind = node["target"].removeprefix("torch.ops.aten.").partition(".")[0].removesuffix("_")
@@ -116,11 +105,11 @@ class _GraphWriter:
                 f"it uses {node['target']:.60} in a way that evalsvc does not read. Export it "
                 "with torch.onnx.export, and evaluate that."
             )
-        self.nodes.append(helper.make_node("Identity", [result], [name]))
+        self.op("Identity", result, name=name)
 
     def _write(self, kind: str, given: dict[str, Any], name: str) -> str | None:
         """None for an operator, or an argument, that has no counterpart here."""
-        op, (x, *_), get = self._op, given.values(), given.get
+        op, (x, *_), get = self.op, given.values(), given.get
         number = _type(self._tensors[name]).type
 
         def operand(value: Any) -> str:
@@ -143,6 +132,11 @@ class _GraphWriter:
                 return op("Expand", x, self.constant([1, *self._shape(name)[1:]]))
             case "to" | "_to_copy":
                 return op("Cast", x, to=self._element(name))
+            case "cat":
+                return op("Concat", *(one["name"] for one in x), axis=get("dim", 0))
+            case "slice" if get("step", 1) == 1:
+                ends = (get("start") or 0, 2**62 if get("end") is None else given["end"])
+                return op("Slice", x, *(self.constant([at]) for at in (*ends, get("dim", 0))))
             case "permute":
                 axes = given["dims"]
                 return op("Transpose", x, perm=[axis % len(axes) for axis in axes])
@@ -176,11 +170,6 @@ class _GraphWriter:
             case "clamp":
                 return op("Clip", x, operand(get("min")), operand(get("max")))
         return None
-
-    def _op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{kind}/{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
-        return name
 
     def _shape(self, name: str) -> list[int | None]:
         return [*map(_value, self._tensors[name]["sizes"])]

@@ -35,7 +35,7 @@ from evalsvc.checkpoints.structure.wiring import PARTS
 from evalsvc.checkpoints.tree import Array
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
-from evalsvc.spec.network import Layer, Network, Shape
+from evalsvc.spec.network import NORM_EPSILON, Layer, Network, Shape
 from evalsvc.system.errors import BadInput
 
 
@@ -143,17 +143,24 @@ def _with_norm(
         return [(layer, arrays)]
     given = {"weight": np.ones(norm.shape), "bias": np.zeros(norm.shape)} | norm.arrays
     scales = {f"norm.{key}": as_float32(norm.name, array) for key, array in given.items()}
-    kind = "batch" if "running_mean" in given else "layer"
-    if kind == "batch" and scales["norm.running_var"].min() < 0:
+    across = found.is_conv and geometry.reading.flatten == "hwc" and len(norm.shape) == 1
+    kind = "batch" if "running_mean" in given else "channel" if across else "layer"
+    epsilon, gain = geometry.reading.norm_epsilon or NORM_EPSILON, np.float32(1)
+    if kind != "batch":  # scaling a layer norm's input has the effect of another epsilon
+        gain = np.float32(math.sqrt(NORM_EPSILON / epsilon))
+    elif scales["norm.running_var"].min() < 0:
         raise ValueError(f"{norm.name} has a negative variance")
-    if not _norm_follows_activation(found, norm, geometry):
-        return [(layer.model_copy(update={"norm": kind}), arrays | scales)]
+    else:
+        scales["norm.running_var"] += epsilon - NORM_EPSILON
+    if not (_norm_follows_activation(found, norm, geometry) or (found.cell and gain != 1)):
+        scaled = {key: x if key == "slope" else x * gain for key, x in arrays.items()}
+        return [(layer.model_copy(update={"norm": kind}), scaled | scales)]
     check_parameters(found.units**2)
     kernel = (1, 1) if found.is_conv else ()
     identity = Layer(units=found.units, activation="none", kernel=kernel or None, norm=kind)
     weight = np.eye(found.units, dtype=np.float32).reshape(found.units, found.units, *kernel)
     bias = np.zeros(found.units, np.float32)
-    return [(layer, arrays), (identity, {"weight": weight, "bias": bias} | scales)]
+    return [(layer, arrays), (identity, {"weight": weight * gain, "bias": bias} | scales)]
 
 
 def _norm_follows_activation(found: FoundLayer, norm: FoundLayer, geometry: Geometry) -> bool:

@@ -119,7 +119,7 @@ def make_head(clues: HeadClues, width: int, reading: Reading) -> Head:
     if clues.kind == "policy":
         return Head(kind="policy", reward_scale=reading.reward_scale or 1.0)
     if clues.embedding:
-        taus = midpoints(reading.quantiles or IMPLICIT_QUANTILES)
+        taus = reading.taus or midpoints(reading.quantiles or IMPLICIT_QUANTILES)
         return Head(kind="implicit", taus=taus, cosines=clues.embedding.shape[1])
     if clues.kind == "scalar":
         return Head(value_rescaling=reading.value_rescaling or None)

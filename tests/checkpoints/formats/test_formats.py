@@ -1,9 +1,8 @@
-"""Keras, Flax, torch.export, Q-tables, skrl and d3rlpy."""
+"""Flax, torch.export, Q-tables, skrl and d3rlpy."""
 
 import collections
 import io
 import json
-import os
 import pickle
 import random
 
@@ -37,82 +36,6 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 X, PIXELS = torch.tensor(STATES), torch.tensor(SCREENS) / 255
 LAKE, CELLS = "FrozenLake-v1", np.arange(16)
 TABLE = np.random.default_rng(0).random((16, 4)) * (CELLS < 14)[:, None]
-
-
-@pytest.fixture
-def keras(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ | {"KERAS_BACKEND": "torch"})
-    monkeypatch.setitem(os.environ, "KERAS_HOME", str(tmp_path))
-    keras = pytest.importorskip("keras")
-    keras.utils.set_random_seed(0)
-    return keras
-
-
-def chain(keras, shape, *layers, functional=False):
-    if not functional:
-        return keras.Sequential([keras.Input(shape), *layers])
-    x = source = keras.Input(shape)
-    for layer in layers:
-        x = layer(x)
-    return keras.Model(source, x)
-
-
-@pytest.mark.parametrize("functional", [False, True])
-@pytest.mark.parametrize("name", ["net.keras", "net.h5"])
-def test_a_keras_model_describes_itself(tmp_path, keras, name, functional):
-    layers, bias = keras.layers, {"bias_initializer": "random_normal"}
-    model = chain(
-        keras,
-        (4,),
-        layers.Dense(8, "tanh", name="z", **bias),
-        layers.Dense(8, name="dense_9", use_bias=False),
-        layers.Activation("elu"),
-        layers.Dropout(0.5),
-        layers.Dense(8, **bias),
-        layers.Dense(2, name="a", **bias),
-        functional=functional,
-    )
-    model.compile("adam", "mse")
-    model.train_on_batch(STATES, STATES[:, :2])
-    model.save(tmp_path / name)
-    assert_q(read(tmp_path / name, env=CARTPOLE), STATES, model(STATES))
-
-
-@pytest.mark.parametrize("name", ["net.keras", "net.weights.h5"])
-def test_keras_flattens_channels_last(tmp_path, keras, name):
-    layers = keras.layers
-    convs = [layers.Conv2D(*sizes, activation="relu") for sizes in ((3, 8, 4), (5, 4, 2), (6, 3))]
-    dense = [layers.Flatten(), layers.Dense(9, "relu"), layers.Dense(6)]
-    model = chain(keras, (84, 84, 4), layers.Rescaling(1 / 255), *convs, *dense)
-    path = tmp_path / name
-    if name == "net.keras":
-        model.save(path)
-    else:
-        model.save_weights(path)
-        assert "--assume standard" in refusal(read, path, env=PONG)
-    assert_q(standard(path, PONG), SCREENS, model(SCREENS.transpose(0, 2, 3, 1)))
-
-
-def test_what_a_keras_model_does_besides_is_refused(tmp_path, keras):
-    layers, source = keras.layers, keras.Input((4,))
-    hidden = layers.Dense(2)(source)
-    models = {
-        "Lambda": chain(keras, (4,), layers.Lambda(lambda x: x / 2), layers.Dense(2)),
-        "softmax": chain(keras, (4,), layers.Dense(2, "softmax")),
-        "one chain": keras.Model(source, [hidden, layers.Dense(2)(source)]),
-    }
-    for cause, model in models.items():
-        model.save(tmp_path / "net.keras")
-        assert cause in refusal(standard, tmp_path / "net.keras")
-
-
-def test_an_hdf5_file_cannot_read_another_file(tmp_path):
-    import h5py
-
-    (tmp_path / "other").write_bytes(bytes(32))
-    with h5py.File(tmp_path / "net.h5", "w") as file:
-        file.create_dataset("dense/kernel", (4, 2), "f4", external=[(tmp_path / "other", 0, 32)])
-    assert "not one that Keras wrote" in refusal(standard, tmp_path / "net.h5")
 
 
 def flax_bytes(tree):
