@@ -59,8 +59,8 @@ def check_games(games: int, preset: dict[str, Any]) -> None:
 
 def _shares_state(protocol: Protocol, info: EnvInfo) -> bool:
     games = GamePool(protocol, info.maker, past_limit=False)
-    games.try_side_by_side(0)
-    return games.one_at_a_time
+    games.begin([0, 1])
+    return games.most_at_once == 1
 
 
 def _divisor(info: EnvInfo) -> tuple[float, ...]:

@@ -27,12 +27,12 @@ def hidden_tail_steps(gamma: float) -> float:
 
 def missing_facts(episode: Episode, facts: TrainingFacts) -> list[str]:
     """The facts of training that nobody has stated and that would change this episode's returns."""
-    matters = {
-        "gamma": True,
-        "reward_clip": np.any(episode.rewards != np.sign(episode.rewards)),
-        "life_loss_terminal": np.any(episode.life_lost & ~_game_over(episode)),
-    }
-    return [name for name in matters if matters[name] and getattr(facts, name) is None]
+    missing = ["gamma"] * (facts.gamma is None)
+    if facts.reward_clip is None and (episode.rewards != np.sign(episode.rewards)).any():
+        missing.append("reward_clip")
+    if facts.life_loss_terminal is None and (episode.life_lost & ~_game_over(episode)).any():
+        missing.append("life_loss_terminal")
+    return missing
 
 
 def training_rewards(episode: Episode, facts: TrainingFacts) -> Doubles:
@@ -44,7 +44,8 @@ def training_rewards(episode: Episode, facts: TrainingFacts) -> Doubles:
 
 def terminals(episode: Episode, facts: TrainingFacts) -> Flags:
     """The steps after which training counted no more value."""
-    return _game_over(episode) | (episode.life_lost & bool(facts.life_loss_terminal))
+    over = _game_over(episode)
+    return over | episode.life_lost if facts.life_loss_terminal else over
 
 
 def realised_returns(episode: Episode, facts: TrainingFacts, tail: float | None = None) -> Doubles:
@@ -96,8 +97,8 @@ def td_errors(episode: Episode, facts: TrainingFacts) -> Doubles:
     """r + gamma max Q(s') - Q(s, a), or the same of V; NaN at a cap and where a fact is missing."""
     if facts.gamma is None or missing_facts(episode, facts):
         return np.full(episode.steps, np.nan)
-    next_value = np.append(episode.best_return[1:], np.nan)
-    future = np.where(terminals(episode, facts), 0, facts.gamma * next_value)
+    future = facts.gamma * np.concatenate([episode.best_return[1:], [np.nan]])
+    future[terminals(episode, facts)] = 0
     return np.asarray(training_rewards(episode, facts) + future - episode.predicted_return)
 
 

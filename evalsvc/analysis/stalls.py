@@ -15,6 +15,8 @@ def stalled_states(episode: Episode) -> Flags:
     Not all need repeat: an idle Atari screen changes colour now and then.
     """
     stalled = np.zeros(episode.steps, np.bool_)
+    if episode.steps < MIN_STALL_STEPS_AT_CAP or not episode.repeated.any():
+        return stalled
     events = np.flatnonzero((episode.rewards != 0) | episode.life_lost)
     starts, stops = np.append(0, events + 1), np.append(events, episode.steps)
     shortest = np.full(len(starts), MIN_STALL_STEPS)

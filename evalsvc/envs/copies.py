@@ -34,8 +34,8 @@ class Copier:
         seconds = time.perf_counter() - started
         self._spent += seconds
         # Those generators are seeded by episode, so such a constructor differs between episodes.
-        self._tried = before != global_generators_state()
-        if self._tried or seconds < SLOW_SECONDS or self._spent < PATIENCE_SECONDS:
+        self._tried = seconds < SLOW_SECONDS or before != global_generators_state()
+        if self._tried or self._spent < PATIENCE_SECONDS:
             return env
         self._tried = True
         try:

@@ -12,31 +12,15 @@ import numpy as np
 
 GLOBAL_STREAM = 3
 
-_as_seeded: object = None
-_were_used = False
-
 
 def seed_global_generators(seed: int) -> None:
     """Makes their draws independent between episodes, and the same each time one is played."""
-    global _as_seeded, _were_used
-    _were_used |= _as_seeded is not None and _as_seeded != global_generators_state()
-    for_numpy, for_python, for_torch = np.random.SeedSequence([seed, GLOBAL_STREAM]).generate_state(
-        3
-    )
+    seeds = np.random.SeedSequence([seed, GLOBAL_STREAM]).generate_state(3)
+    for_numpy, for_python, for_torch = seeds.tolist()
     np.random.seed(for_numpy)
-    random.seed(int(for_python))
+    random.seed(for_python)
     if torch := _torch_generator():
-        torch.manual_seed(int(for_torch))
-    _as_seeded = global_generators_state()
-
-
-def global_generators_were_used() -> bool:
-    """Since the last time that this was asked, and after they were seeded."""
-    global _as_seeded, _were_used
-    now = global_generators_state()
-    used, _were_used = _were_used or _as_seeded not in (None, now), False
-    _as_seeded = now
-    return used
+        torch.manual_seed(for_torch)
 
 
 class LastingGenerators:

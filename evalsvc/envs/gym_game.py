@@ -31,6 +31,8 @@ class GymGame:
     """
 
     observation: NDArray[Any]
+    seeds_globals = True
+    """Of the user's own: each episode's seed also sets the global random generators."""
 
     def __init__(
         self,
@@ -60,12 +62,13 @@ class GymGame:
         try:
             if self._users_own:
                 self.close()
-                seed_global_generators(seed)
+                if self.seeds_globals:
+                    seed_global_generators(seed)
                 self._open()
                 self._position[SEED], self._position[STEP] = seed, -1  # making it may have played
-            observation, self._info = self._env.reset(seed=seed)
+            observation, self._info = self.env.reset(seed=seed)
             self._last_info = dict(self._info)
-            self._see(observation)
+            self.inputs["observation"] = self.observation = self._read(observation)
             self._lives = self._info.get("lives", 0)
         except (Exception, SystemExit) as error:
             raise self._fault(error, -1) from error
@@ -79,15 +82,16 @@ class GymGame:
         position, step = self._position, self._steps
         position[SEED], position[STEP] = self._seed, step
         try:
-            observation, reward, terminated, truncated, self._info = self._env.step(
+            observation, reward, terminated, truncated, info = self.env.step(
                 action + self._first_action
             )
-            self._last_info.update(self._info)
-            self._see(observation)
+            self._info = info
+            self._last_info.update(info)
+            self.inputs["observation"] = self.observation = self._read(observation)
             if not math.isfinite(reward := float(reward)):
                 raise episode_fault(f"paid a reward of {reward}", self._seed, step)
             self._steps = step + 1
-            lives, self._lives = self._lives, self._info.get("lives", 0)
+            lives, self._lives = self._lives, info.get("lives", 0)
             truncated = truncated or self._steps >= self._max_steps
             return reward, bool(terminated), bool(truncated), self._lives < lives
         except (Exception, SystemExit) as error:
@@ -102,7 +106,7 @@ class GymGame:
                 mask = self._ask_for_mask()
             if mask is None and self._mask_part:
                 mask = self.observation[self._mask_part.columns]
-            return None if mask is None else np.array(mask, np.bool_).reshape(self._actions)
+            return None if mask is None else self._as_flags(np.array(mask))
         except Exception as error:
             raise self._fault(error, self._steps - 1) from error
 
@@ -125,17 +129,17 @@ class GymGame:
             yield self.fingerprint(), reward
 
     def render(self) -> NDArray[np.uint8] | None:
-        if self._env.render_mode != "rgb_array":
+        if self.env.render_mode != "rgb_array":
             return None
-        return np.asarray(self._env.render(), np.uint8)
+        return np.asarray(self.env.render(), np.uint8)
 
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            self._env.close()
+            self.env.close()
 
     def _open(self) -> None:
-        self._env = env = self._build()
+        self.env = env = self._build()
         self._is_open = True
         if not hasattr(self, "_layout"):
             self._layout = observation_of(env.observation_space)
@@ -149,8 +153,13 @@ class GymGame:
         if self._past_limit:
             _lift_time_limits(env)
 
-    def _see(self, observation: Any) -> None:
-        self.inputs["observation"] = self.observation = self._read(observation)
+    def _as_flags(self, mask: NDArray[Any]) -> Flags:
+        """A list of allowed actions, or a mask of 0 and -inf, must not be read as flags."""
+        flags = mask.astype(np.bool_, copy=False)
+        if mask.size != self._actions or not (flags is mask or (flags == mask).all()):
+            what = f"gave the mask {mask!s:.200}, not 1 or 0 for each of {self._actions} actions,"
+            raise episode_fault(what, self._seed, self._steps - 1)
+        return flags.reshape(-1)
 
     def _fault(self, error: BaseException, step: int) -> EvalsvcError:
         if isinstance(error, EvalsvcError | MemoryError):

@@ -20,11 +20,11 @@ def play(playable: Playable, seeds: Sequence[int]) -> None:
     """See to it that the episode of each seed is on disk, playing only what is not."""
     costs, reuse = playable.costs, not playable.options.no_cache
     start = partial(start_of, playable.protocol, playable.deterministic)
-    missing = {
-        seed: start(seed)
-        for seed in seeds
-        if seed not in costs.seeds_played and not (reuse and is_whole(playable.folder, seed))
-    }
+    unseen = [
+        seed for seed in seeds if not (seed in costs.seeds_played or seed in costs.seeds_found)
+    ]
+    costs.seeds_found.update(seed for seed in unseen if reuse and is_whole(playable.folder, seed))
+    missing = {seed: start(seed) for seed in unseen if seed not in costs.seeds_found}
     if not missing:
         return
     on_disk = {start(seed): seed for seed in seeds if seed not in missing}

@@ -26,6 +26,8 @@ type Source = str | Path | nn.Module | SavedModel | Callable[..., Any] | Agent
 class Costs:
     clock: PhaseClock = field(default_factory=PhaseClock)
     seeds_played: set[int] = field(default_factory=set)
+    seeds_found: set[int] = field(default_factory=set)
+    """Whole on disk from an earlier run."""
     episodes_played: int = 0
     steps_played: int = 0
     repeats: bool | None = None

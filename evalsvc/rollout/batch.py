@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -45,11 +45,11 @@ class Batch:
         self.unfinished = self.steps = 0
         self.advance()
 
-    def add(self, seeds: Iterable[int]) -> None:
-        for seed in seeds:
-            self._games.try_side_by_side(seed)
-            self._waiting.append(seed)
-            self.unfinished += 1
+    def add(self, seeds: Sequence[int]) -> None:
+        if not self.unfinished:
+            self._games.begin(seeds)
+        self._waiting.extend(seeds)
+        self.unfinished += len(seeds)
 
     def advance(self) -> list[tuple[int, bytes]]:
         """Play each group on to its next call of the model; gives the ended seeds and shards."""
@@ -73,11 +73,9 @@ class Batch:
                 await pause()
 
     def _fill(self, live: list[LiveEpisode]) -> None:
-        while self._waiting:
-            if self._games.one_at_a_time or self._policy.one_at_a_time:
-                if any(self._groups):
-                    return
-            elif len(live) >= math.ceil(self.unfinished / len(self._groups)):
+        most = 1 if self._policy.one_at_a_time else self._games.most_at_once
+        while self._waiting and sum(map(len, self._groups)) < most:
+            if len(live) >= math.ceil(self.unfinished / len(self._groups)):
                 return
             live.append(LiveEpisode(self._rollout, self._games.take(), self._waiting.popleft()))
 

@@ -70,25 +70,30 @@ class LiveEpisode:
     def finish(self, layout: Layout) -> tuple[Episode, SampledStates]:
         keys, taken, rewards, lives, values, distributions = zip(*self.steps, strict=True)
         steps, ending = len(taken), end_reason(self._terminated)
-        repeated = np.ones(steps, np.bool_)
-        first_seen = dict(zip(reversed(keys), reversed(range(steps)), strict=True))
-        repeated[list(first_seen.values())] = False
+        repeated = np.zeros(steps, np.bool_)
+        if len(set(keys)) < steps:
+            first_seen = dict(zip(reversed(keys), reversed(range(steps)), strict=True))
+            repeated[:] = True
+            repeated[list(first_seen.values())] = False
         table = np.frombuffer(b"".join(values), np.float32).reshape(steps, -1)
-        columns = np.split(table, np.cumsum([math.prod(shape) for shape in layout.values()]), 1)
-        outputs: dict[str, Floats] = dict(zip(layout, columns, strict=False))
-        outputs["value"] = outputs.get("value", np.full((steps, 1), np.nan, np.float32))[:, 0]
+        outputs, start = dict[str, Floats](), 0
+        for name, shape in layout.items():
+            outputs[name] = table[:, start : (start := start + math.prod(shape))]
+        value = outputs.get("value")
+        outputs["value"] = np.full(steps, np.nan, np.float32) if value is None else value[:, 0]
         if distributions[0]:
             kept = np.frombuffer(b"".join(distributions), np.float32)
             if self._rollout.keep_distributions:
                 outputs["distribution"] = whole = kept.reshape(steps, self._actions, -1)
                 kept = whole[np.arange(steps), taken]
             outputs["taken_distribution"] = kept.reshape(steps, -1)
+        actions, paid = np.array(taken, np.int32), np.array(rewards, np.float64)
         episode = Episode(
             seed=self.seed,
             end_reason=ending,
-            trace_sha256=self._trace.sha256(taken, rewards, ending),
-            actions=np.array(taken, np.int32),
-            rewards=np.array(rewards, np.float64),
+            trace_sha256=self._trace.sha256(actions, paid, ending),
+            actions=actions,
+            rewards=paid,
             life_lost=np.array(lives, np.bool_),
             repeated=repeated,
             mask=np.array(self._masks) if self._masked else None,
@@ -108,9 +113,11 @@ class LiveEpisode:
         if len(self._samples) == self._most_samples:
             del self._samples[1::2]
             self._sample_every *= 2
-        inputs = self.game.inputs | self.state.inputs
-        inputs.pop("noise", None)  # sampled states are judged at the mean weights
-        self._samples.append({name: array.copy() for name, array in inputs.items()})
+        sample = self.game.inputs | self.state.inputs
+        sample.pop("noise", None)  # sampled states are judged at the mean weights
+        for name, array in sample.items():
+            sample[name] = array.copy()
+        self._samples.append(sample)
 
     def _read_mask(self) -> None:
         self._mask = mask = self.game.mask()

@@ -1,18 +1,26 @@
 """The games that a worker keeps for one protocol, and whether they can be played side by side."""
 
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 
 from evalsvc.envs.game import Game
-from evalsvc.envs.global_random import LastingGenerators, global_generators_were_used
+from evalsvc.envs.global_random import (
+    LastingGenerators,
+    global_generators_state,
+    seed_global_generators,
+)
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.make import make_game
 from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
 
-TRIAL_STEPS = 8
+FEWEST_TRIAL_STEPS, MOST_TRIAL_STEPS, TRIAL_SECONDS = 4, 200, 0.01
+MOST_GAMES, MOST_HEAVY_GAMES, HEAVY_SECONDS = 256, 16, 0.005
+"""A game that takes so long to make may hold much memory, or a process."""
 
 
 class GamePool:
@@ -25,36 +33,64 @@ class GamePool:
         self._make = partial(make_game, protocol, env_factory, past_limit=past_limit)
         self._own_env = self._untried = protocol.own_env
         self.idle: list[Game] = []
-        self.one_at_a_time = False
+        self.most_at_once = MOST_GAMES
         self._lasting: LastingGenerators | None = None
+        self._globals: object = None
 
     def load(self, count: int) -> None:
         self.idle += [self._make() for _ in range(count - len(self.idle))]
 
     def take(self) -> Game:
-        return self.idle.pop() if self.idle else self._make()
+        game = self.idle.pop() if self.idle else self._make()
+        if isinstance(game, GymGame):  # Side by side, any draw from them starts all again.
+            game.seeds_globals = self.most_at_once == 1
+        return game
 
-    def try_side_by_side(self, seed: int) -> None:
-        """Once: play a few steps alone, then the same steps while another game is played."""
-        if not self._untried:
+    def begin(self, seeds: Sequence[int]) -> None:
+        """Before these seeds are played, while no other is."""
+        if not self._own_env:
             return
-        self._untried, self.one_at_a_time = False, True
-        global_generators_were_used()  # by whatever this worker played before
-        first, second = self._make(), self._make()
-        assert isinstance(first, GymGame) and isinstance(second, GymGame)
-        with suppress(BadInput):  # if it is no clash between the two, it will come again
-            alone = list(islice(first.random_play(seed), TRIAL_STEPS))
-            both = zip(first.random_play(seed), second.random_play(seed), strict=False)
-            beside = [seen for seen, _ in islice(both, TRIAL_STEPS)]
-            self.one_at_a_time = alone != beside or global_generators_were_used()
-        for game in (second, first):
-            with suppress(Exception):
-                game.close()
-        self._lasting = LastingGenerators()  # only now, so that what is drawn once is alike for all
+        if self._lasting is None or (self._untried and len(seeds) > 1):
+            self._untried = len(seeds) == 1
+            most = self._trial(seeds[0], seeds[:2][-1])
+            self.most_at_once = 1 if self._untried else most
+            self._lasting = LastingGenerators()  # only now, so what is drawn once is alike for all
+        self._globals = global_generators_state()
 
     def were_mixed(self) -> bool:
         """Whether the episodes in play have drawn from the same generators, and must restart."""
-        if self._own_env and not self.one_at_a_time and global_generators_were_used():
-            self.one_at_a_time = True
+        if self._lasting is None:
+            return False
+        if self.most_at_once > 1 and self._globals != global_generators_state():
+            self.most_at_once = 1
             return True
-        return self._lasting is not None and self._lasting.reseed_used()
+        return self._lasting.reseed_used()
+
+    def _trial(self, seed: int, other_seed: int) -> int:
+        """Plays some steps alone, and then the same steps while another game is played."""
+        first, second, most = self._make(), self._make(), 1
+        assert isinstance(first, GymGame) and isinstance(second, GymGame)
+        with suppress(BadInput):  # if it is no clash between the two, it will come again
+            steps = first.random_play(seed)
+            alone, started = [next(steps)], time.perf_counter()
+            for step in islice(steps, MOST_TRIAL_STEPS):
+                alone.append(step)
+                late = time.perf_counter() - started > TRIAL_SECONDS
+                if late and len(alone) > FEWEST_TRIAL_STEPS:
+                    break
+            seed_global_generators(seed)
+            unused, second.seeds_globals = global_generators_state(), False
+            steps, others = first.random_play(seed), second.random_play(other_seed)
+            beside, started = [next(steps)], time.perf_counter()
+            next(others)
+            heavy = time.perf_counter() - started > HEAVY_SECONDS
+            for step in islice(steps, len(alone) - 1):
+                beside.append(step)
+                next(others, None)
+            apart = first.env.unwrapped is not second.env.unwrapped
+            if apart and alone == beside and unused == global_generators_state():
+                most = MOST_HEAVY_GAMES if heavy else MOST_GAMES
+        for game in (second, first):
+            with suppress(Exception):
+                game.close()
+        return most

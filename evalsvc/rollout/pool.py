@@ -59,7 +59,7 @@ class Rollout:
     def batch_size(self) -> int:
         """How many episodes one worker plays at once. It changes speed alone."""
         if self.protocol.atari is None:
-            most = 16 if self.protocol.own_env else 64
+            most = 128 if self.protocol.own_env else 64
         elif self.provider == CUDA_PROVIDER:
             most = GPU_ATARI_BATCH
         else:  # an emulator takes 0.1 s to load, and a batch only saves reading the weights again

@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load, save
 
 from evalsvc.spec.episode import Episode, SampledStates
-from evalsvc.spec.signature import Arrays, concatenate
+from evalsvc.spec.signature import concatenate
 from evalsvc.system.errors import MachineError
 from evalsvc.system.files import read_cached, write_cached
 
 FEWEST_SAMPLES_AN_EPISODE = 8
 SAMPLED = "sampled/"
+LARGEST_UNCOMPRESSED_BYTES = 4096
+FIELDS = [field.name for field in fields(Episode) if field.name != "seed"]
+"""The seed is the file's name, so that a copy serves another seed."""
 
 
 def shard_path(folder: Path, seed: int) -> Path:
@@ -25,21 +27,21 @@ def shard_path(folder: Path, seed: int) -> Path:
 
 
 def encode_shard(episode: Episode, samples: SampledStates) -> bytes:
-    values = {field.name: getattr(episode, field.name) for field in fields(episode)}
-    del values["seed"]  # it is the file's name, so that a copy serves another seed
-    arrays = {
-        name: np.ascontiguousarray(value)
-        for name, value in values.items()
-        if isinstance(value, np.ndarray)
-    }
-    header = {
-        "scalars": {name: value for name, value in values.items() if name not in arrays},
-        "steps": samples.steps.tolist(),
-        "inputs": {name: (one.dtype.name, one.shape) for name, one in samples.inputs.items()},
-    }
-    packed = {SAMPLED + name: zlib.compress(one.data, 1) for name, one in samples.inputs.items()}
-    packed["header"] = json.dumps(header).encode()
-    return save(arrays | {name: np.frombuffer(data, np.uint8) for name, data in packed.items()})
+    """A line of JSON, and then the bytes of the arrays that it lists."""
+    values = {name: getattr(episode, name) for name in FIELDS}
+    values |= {SAMPLED + name: one for name, one in samples.inputs.items()}
+    values[SAMPLED] = samples.steps
+    scalars, listed, contents = {}, {}, []
+    for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            content = value.tobytes()
+            if packed := name.startswith(SAMPLED) and len(content) > LARGEST_UNCOMPRESSED_BYTES:
+                content = zlib.compress(content, 1)
+            listed[name] = (value.dtype.char, value.shape, len(content), packed)
+            contents.append(content)
+        elif value is not None:
+            scalars[name] = value
+    return b"".join([json.dumps([scalars, listed]).encode(), b"\n", *contents])
 
 
 def write_shard(folder: Path, seed: int, shard: bytes) -> None:
@@ -63,11 +65,8 @@ def read_shard(folder: Path, seed: int) -> bytes:
 
 
 def read_episode(folder: Path, seed: int) -> Episode:
-    header, arrays = _opened(folder, seed)
-    columns: dict[str, Any] = {
-        name: array for name, array in arrays.items() if not name.startswith(SAMPLED)
-    }
-    return Episode(seed=seed, **header["scalars"], **columns)
+    scalars, arrays = _opened(folder, seed, sampled=False)
+    return Episode(seed=seed, **scalars, **arrays)
 
 
 def read_samples(folder: Path, seeds: Sequence[int], limit: int) -> SampledStates:
@@ -76,18 +75,12 @@ def read_samples(folder: Path, seeds: Sequence[int], limit: int) -> SampledState
     inputs, steps = [], []
     origins: list[int] = []
     for left, place in zip(range(len(chosen), 0, -1), chosen, strict=True):
-        header, arrays = _opened(folder, seeds[place])
-        rows = _spread(len(header["steps"]), (limit - len(origins)) // left)
-        inputs.append(
-            {
-                name: np.frombuffer(zlib.decompress(arrays[SAMPLED + name].data), dtype).reshape(
-                    shape
-                )[rows]
-                for name, (dtype, shape) in header["inputs"].items()
-            }
-        )
+        _, arrays = _opened(folder, seeds[place], sampled=True)
+        kept = arrays.pop(SAMPLED)
+        rows = _spread(len(kept), (limit - len(origins)) // left)
+        inputs.append({name.removeprefix(SAMPLED): one[rows] for name, one in arrays.items()})
         origins += [seeds[place]] * len(rows)
-        steps.append(np.array(header["steps"])[rows])
+        steps.append(kept[rows])
     return SampledStates(
         inputs=concatenate(inputs), seeds=np.array(origins), steps=np.concatenate(steps)
     )
@@ -98,6 +91,13 @@ def _spread(available: int, wanted: int) -> NDArray[np.int64]:
     return np.arange(count) * available // count
 
 
-def _opened(folder: Path, seed: int) -> tuple[dict[str, Any], Arrays]:
-    arrays = load(read_shard(folder, seed))
-    return json.loads(arrays.pop("header").tobytes()), arrays
+def _opened(folder: Path, seed: int, *, sampled: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its scalars, and either the sampled arrays or the others."""
+    header, _, rest = read_shard(folder, seed).partition(b"\n")
+    (scalars, listed), arrays, end = json.loads(header), {}, 0
+    for name, (dtype, shape, size, packed) in listed.items():
+        end += size
+        if name.startswith(SAMPLED) == sampled:
+            content = rest[end - size : end]
+            arrays[name] = np.ndarray(shape, dtype, zlib.decompress(content) if packed else content)
+    return scalars, arrays

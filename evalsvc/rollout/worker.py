@@ -22,7 +22,8 @@ from evalsvc.runtime.model import ModelKey, OpenModel, finish
 from evalsvc.spec.signature import MAIN_GRAPH, Arrays, split
 from evalsvc.system.child_process import Channel, Target
 
-REPORT_SECONDS = 0.25
+REPORT_SECONDS, ENDED_SECONDS = 0.25, 0.01
+"""Steps are reported this often, and ended episodes no more often than this."""
 
 
 def worker_targets(workers: int, served_provider: str | None) -> list[Target]:
@@ -83,7 +84,7 @@ class Worker:
     def serve(self, parent: Channel) -> None:
         inbox = select.poll()
         inbox.register(parent, select.POLLIN)
-        batch, folder, reported_at = None, Path(), 0.0
+        batch, folder, reported_at, ended = None, Path(), 0.0, []
         while True:
             while not (batch and batch.unfinished) or inbox.poll(0):
                 order, details = parent.receive()
@@ -96,12 +97,13 @@ class Worker:
                     batch = Batch(rollout, model, self.games(rollout), groups)
                 elif batch:
                     batch.add(details)
-            ended = batch.advance()
-            for seed, shard in ended:
+            for seed, shard in batch.advance():
                 write_shard(folder, seed, shard)
-            if ended or time.monotonic() - reported_at > REPORT_SECONDS:
-                parent.send_bytes(pickle.dumps(([seed for seed, _ in ended], batch.steps)))
-                batch.steps, reported_at = 0, time.monotonic()
+                ended.append(seed)
+            wait = ENDED_SECONDS if ended else REPORT_SECONDS
+            if not batch.unfinished or time.monotonic() - reported_at > wait:
+                parent.send_bytes(pickle.dumps((ended, batch.steps)))
+                batch.steps, reported_at, ended = 0, time.monotonic(), []
 
     def _open(self, key: ModelKey) -> OpenModel | ServedModel:
         if self._link and key.provider == self._served_provider:

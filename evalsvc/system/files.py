@@ -74,8 +74,13 @@ def file_sha256(path: Path) -> str:
 
 def write_cached(path: Path, content: bytes) -> None:
     """For what can be made again: `read_cached` notices any damage, so nothing is flushed."""
-    with atomic_path(path, durable=False) as partial:
-        partial.write_bytes(_checksum(path, content) + content)
+    whole = _checksum(path, content) + content
+    try:
+        with path.open("xb") as file:
+            file.write(whole)
+    except (FileExistsError, FileNotFoundError):  # Someone may be reading the old one.
+        with atomic_path(path, durable=False) as partial:
+            partial.write_bytes(whole)
 
 
 def read_cached(path: Path) -> bytes | None:
@@ -88,6 +93,6 @@ def read_cached(path: Path) -> bytes | None:
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    sha = hashlib.sha256(f"{path.parent.name}/{path.name}".encode())
+    sha = hashlib.sha256(ascii(str(path).split("/")[-2:]).encode())
     sha.update(content)
     return sha.digest()

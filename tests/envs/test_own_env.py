@@ -209,3 +209,21 @@ def test_what_native_code_prints_stays_out_of_the_output(agent, warm, capfd):
     options = {"env_kwargs": {"fault": "prints"}, "diagnostics": True}
     evaluated(agent, warm, env_factory=shops.faulty, **options)
     assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("mask", "cause"),
+    [
+        ([0, 0], "allowed no action"),
+        (None, "gave no action mask"),
+        ([0, -np.inf], "not 1 or 0 for each of 2"),
+        ([1], "not 1 or 0 for each of 2"),
+    ],
+)
+def test_a_mask_that_cannot_be_followed_is_bad_input(agent, warm, mask, cause):
+    def factory():
+        (env := shops.Shop()).action_masks = lambda: [1, 1] if env.steps < 3 else mask
+        return env
+
+    with pytest.raises(evalsvc.BadInput, match=f"{cause}.* at step 2 .* seed 0"):
+        evaluated(agent, warm, env_factory=factory, action_mask=True, episodes=1)

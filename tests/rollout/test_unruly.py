@@ -59,7 +59,7 @@ def test_global_draws_are_independent_and_the_same_alone(agent, warm, name):
         assert alone.trace_sha256 == episode.trace_sha256
 
 
-@pytest.mark.parametrize("name", ["SeedsGlobally", "shares_a_simulator"])
+@pytest.mark.parametrize("name", ["SeedsGlobally", "shares_a_simulator", "KeepsAGoalInItsClass"])
 def test_shared_state_gives_the_rewards_of_a_plain_loop(agent, warm, name):
     for episode in played(agent, warm, name, range(6)):
         env = getattr(unruly, name)()

@@ -124,3 +124,20 @@ _generator = np.random.default_rng(0)
 
 def draws_from_its_module():
     return Altered(lambda _, transition: transition.__setitem__(1, _generator.normal()))
+
+
+class KeepsAGoalInItsClass(gym.Wrapper):
+    """Every instance reads the goal of whichever was reset last, and only at the end."""
+
+    goal = 0
+
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1", max_episode_steps=7))
+
+    def reset(self, *, seed=None, options=None):
+        KeepsAGoalInItsClass.goal = seed
+        return self.env.reset(seed=seed)
+
+    def step(self, action):
+        observation, _, terminated, truncated, info = self.env.step(action)
+        return observation, float(self.goal * truncated), terminated, truncated, info
