@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from evalsvc.envs.game import Step, digest, episode_fault
 from evalsvc.envs.global_random import seed_global_generators
 from evalsvc.envs.open_env import Env
-from evalsvc.envs.spaces import features, mask_part, observation_of, reader
+from evalsvc.envs.spaces import as_given, features, mask_part, observation_of, reader
 from evalsvc.envs.whole_game import layers
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.signature import Arrays
@@ -112,6 +112,10 @@ class GymGame:
 
     def features(self) -> dict[str, slice] | None:
         return features(self._layout)
+
+    def as_given(self) -> Any:
+        """A copy of the observation, nested as the environment gave it."""
+        return as_given(self._layout, self.observation.copy())
 
     def figures(self) -> dict[str, float]:
         return dict(_numbers(self._last_info))

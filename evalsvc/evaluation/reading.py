@@ -9,7 +9,8 @@ from evalsvc.envs.catalog import describe_env, import_watched
 from evalsvc.envs.protocols import named_protocol, protocol_on
 from evalsvc.envs.watched import run_watched
 from evalsvc.evaluation.prepared import Source
-from evalsvc.live.model import SavedModel, read_saved_model
+from evalsvc.live.agent import read_saved_model
+from evalsvc.live.model import SavedModel
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.agent import Agent
 from evalsvc.spec.atari import Pixels

@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,19 +13,27 @@ import numpy as np
 from evalsvc.checkpoints.formats.detect import blaming
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.export.model import ExportedModel
-from evalsvc.gating.golden_file import OBSERVATION_KEYS, Row, read_bytes, read_rows
+from evalsvc.gating.golden_file import (
+    ACTION,
+    EXPECTED,
+    FORBIDDEN,
+    OBSERVATION,
+    RULES,
+    Row,
+    plain_key,
+    read_bytes,
+    read_rows,
+)
 from evalsvc.live.predictor import Predictor
+from evalsvc.spec.network import Observation
 from evalsvc.spec.results.verdict import RuleResult
 from evalsvc.system.errors import BadInput
 
-EXPECTED = (
-    *("expected", "expect", "expected_action", "expected_actions"),
-    *("allowed", "allowed_actions", "action", "actions"),
-)
-FORBIDDEN = ("forbidden", "forbid", "forbidden_action", "forbidden_actions", "never")
 NAMES = ("name", "names", "description", "note", "comment", "id")
 MASKS = ("mask", "action_mask")
-KEYS = (*OBSERVATION_KEYS, *EXPECTED, *FORBIDDEN, *NAMES, *MASKS, "history")
+PREVIOUS = ("previous_action", "previous_reward")
+KEYS = (*OBSERVATION, *RULES, *NAMES, *MASKS, *PREVIOUS, "history")
+_LIKE_A_RULE = re.compile(r"forbid|expect|allow|avoid|never|prohibit|banned|must|should|illegal")
 MOST_NAMED = 5
 
 
@@ -38,17 +47,16 @@ class GoldenCheck:
 def check_golden(path: Path, candidate: PreparedAgent) -> GoldenCheck:
     """On the model that the gate plays, at its precision."""
     model = ExportedModel(candidate.rollout.model.read_bytes())
-    names, one_hot = candidate.env.action_names, candidate.agent.observation.one_hot
-    predictor, faults = Predictor(model, candidate.protocol, names, one_hot), []
+    predictor, faults = Predictor(candidate.agent, candidate.protocol, candidate.env, model), []
     with blaming(path):
         rows = read_rows(data := read_bytes(path), path)
         if not rows:
             raise BadInput("it holds no states. Add one, or leave out --golden.")
         for number, row in enumerate(rows, 1):
             name = _first(row, NAMES)
-            label = f"state {number}" + (f" ({name!s:.60})" if name not in (None, "") else "")
+            label = f"state {number}" + (f" ({name!s:.60})" if name is not None else "")
             try:
-                if fault := _fault(row, predictor):
+                if fault := _fault(row, predictor, candidate.env.observation):
                     faults.append(f"{label} {fault}")
             except BadInput as error:
                 raise BadInput(f"in {label}: {error}") from None
@@ -64,24 +72,19 @@ def check_golden(path: Path, candidate: PreparedAgent) -> GoldenCheck:
     return GoldenCheck(hashlib.sha256(data).hexdigest(), result)
 
 
-def _fault(row: Row, predictor: Predictor) -> str | None:
-    names, others = predictor.action_names, [key for key in row if key not in KEYS]
-    for key in others:  # a slip must not drop a rule
-        if near := difflib.get_close_matches(key, ("expected", "forbidden", "history"), 1, 0.8):
-            raise BadInput(f"{key!r} is no key. Did you mean {near[0]!r}?")
-    expected, forbidden = (_actions(_first(row, keys), names) for keys in (EXPECTED, FORBIDDEN))
+def _fault(row: Row, predictor: Predictor, space: Observation) -> str | None:
+    names, (observation, others) = predictor.action_names, _observation(row, space)
+    expected, forbidden = _rules(row, others, names)
     if not expected and not forbidden:
         raise BadInput("it has no rule. Give it an expected or a forbidden action.")
     if not (expected or set(range(len(names)))) - forbidden:
         raise BadInput("every action is ruled out. Check expected and forbidden.")
-    observation = _first(row, OBSERVATION_KEYS)
-    if observation is None:  # each of its numbers has a column
-        observation = [row[key] for key in others]
-    history = row.get("history")
-    steps = [*(history if isinstance(history, list | np.ndarray) else ()), observation]
-    mask = _first(row, MASKS)
-    mask = None if isinstance(mask, str) and not mask else mask
-    action = int(predictor.predict(steps, mask=mask, sequence=True)["action"][-1])
+    history = _first(row, ("history",))
+    if not isinstance(history, list | tuple | np.ndarray | None):
+        raise BadInput("its history is no list. Give the earlier observations, oldest first.")
+    steps = [*(() if history is None else history), observation]
+    given = {"mask": _first(row, MASKS)} | {key: _first(row, (key,)) for key in PREVIOUS}
+    action = int(predictor.predict(steps, sequence=True, **given)["action"][-1])
     if action in forbidden:
         return f"gets {names[action]}, which is forbidden"
     if expected and action not in expected:
@@ -89,8 +92,49 @@ def _fault(row: Row, predictor: Predictor) -> str | None:
     return None
 
 
+def _observation(row: Row, space: Observation) -> tuple[Any, list[str]]:
+    """With the keys of the row that mean nothing here."""
+    others, whole = [key for key in row if key not in KEYS], _first(row, OBSERVATION)
+    parts = {part.keys[0]: plain_key(part.keys[0]) for part in space.parts if part.keys}
+    if parts and not isinstance(whole, Mapping) and row.keys() >= {*parts.values()}:
+        left = [key for key in others if key not in parts.values()]
+        return {key: row[column] for key, column in parts.items()}, left
+    if whole is not None:
+        return whole, others
+    # Each of its numbers has a column.
+    left = [key for key in others if isinstance(row[key], str) or _LIKE_A_RULE.search(key)]
+    numbers = [row[key] for key in others if key not in left]
+    if not numbers:
+        raise BadInput("it has no observation. Give it one, under the key observation.")
+    return numbers[0] if len(numbers) == 1 and space.one_hot else numbers, left
+
+
+def _rules(row: Row, others: list[str], names: tuple[str, ...]) -> tuple[set[int], set[int]]:
+    """The expected and the forbidden actions. A slip must not drop a rule, or reverse it."""
+    for key in others:
+        near = difflib.get_close_matches(key, ("expected", "forbidden", "history"), 1, 0.8)
+        if near or _LIKE_A_RULE.search(key):
+            wanted = repr(near[0]) if near else "'expected' or 'forbidden'"
+            raise BadInput(f"{key!r} is no key. Did you mean {wanted}?")
+    expected: tuple[str, ...] = EXPECTED
+    if not row.keys() & {*EXPECTED, *FORBIDDEN}:
+        if others and row.keys() & {*ACTION}:
+            raise BadInput(
+                f"its {others[0]!r:.60} may change what its action means. Put the action under "
+                "expected or forbidden."
+            )
+        expected = ACTION
+
+    def under(keys: tuple[str, ...]) -> set[int]:
+        return {action for key in keys for action in _actions(row.get(key), names)}
+
+    return under(expected), under(FORBIDDEN)
+
+
 def _first(row: Row, keys: tuple[str, ...]) -> Any:
-    return next((row[key] for key in keys if key in row), None)
+    """None where it is absent or blank."""
+    found = next((row[key] for key in keys if key in row), None)
+    return None if isinstance(found, str) and not found else found
 
 
 def _actions(given: Any, names: tuple[str, ...]) -> set[int]:
@@ -98,7 +142,7 @@ def _actions(given: Any, names: tuple[str, ...]) -> set[int]:
     by_name = {name.lower(): number for number, name in enumerate(names)}
     given = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
     if isinstance(given, str):
-        given = re.split(r"[,;|]", given)
+        given = re.split(r"[,;|]|(?<=\d) +(?=\d)", given)
     listed = list(given) if isinstance(given, list | tuple) else [given]
     if len(listed) == len(names) and all(isinstance(one, bool) for one in listed):
         return set(np.flatnonzero(listed).tolist())
@@ -109,7 +153,7 @@ def _actions(given: Any, names: tuple[str, ...]) -> set[int]:
             actions.add(by_name[word])
         elif re.fullmatch(r"[0-9]{1,9}", word) and int(word) < len(names):
             actions.add(int(word))
-        elif word not in ("", "none", "nan", "-1"):
+        elif word not in ("", "none", "nan", "null", "na", "n/a", "-", "-1"):
             raise BadInput(
                 f"{one!r:.40} is no action. Use 0 to {len(names) - 1}, or {', '.join(names):.200}."
             )

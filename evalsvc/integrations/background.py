@@ -1,7 +1,9 @@
 """Evaluates saved models in another process, so that a training loop shares no lock with it."""
 
 import gc
+import os
 import pickle
+import select
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -12,18 +14,14 @@ from tempfile import TemporaryDirectory
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from evalsvc.evaluation.play import preload_reference
-from evalsvc.evaluation.prepare import prepare
-from evalsvc.evaluation.reading import read_agent
-from evalsvc.evaluation.record import record
 from evalsvc.live.model import SavedModel
-from evalsvc.rollout.open_pool import open_pool
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.results.run import Run
-from evalsvc.store.store import Store
 from evalsvc.system.child_process import Channel, pickled, start_child
 
 MOST_WAITING = 16
+NICENESS = 5
+"""Training comes first, and once it waits, evaluation has every core."""
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -32,11 +30,12 @@ class BackgroundEvaluator:
 
     def __init__(self, options: EvaluateOptions, first: SavedModel) -> None:
         """`first` is only read, so that bad settings are refused before much has been trained."""
-        Store(options.db, options.evidence).check()
         self._waiting, self._count, self._open = deque[Path](), 0, ExitStack()
         self._folder = Path(self._open.enter_context(TemporaryDirectory()))
         serve = partial(_serve, options, gym.registry.get(options.env or ""))
         self._child = self._open.enter_context(start_child(serve, ONE_THREAD)).children[0]
+        self._ready = select.poll()  # asked at each step; a connection's own poll is far slower
+        self._ready.register(self._child)
         self.submit(first, None)
 
     def submit(self, model: SavedModel, step: int | None) -> None:
@@ -47,9 +46,7 @@ class BackgroundEvaluator:
 
     def results(self, *, wait: bool = False) -> Iterator[tuple[Run, SavedModel]]:
         """Those that are ready, or with `wait` all. It also waits once it is far behind."""
-        while self._waiting and (
-            wait or len(self._waiting) > MOST_WAITING or self._child.connection.poll()
-        ):
+        while self._waiting and (wait or len(self._waiting) > MOST_WAITING or self._ready.poll(0)):
             file, run = self._waiting.popleft(), self._child.receive()
             model = pickle.loads(file.read_bytes())
             file.unlink()
@@ -61,10 +58,19 @@ class BackgroundEvaluator:
 
 
 def _serve(options: EvaluateOptions, env: EnvSpec | None, parent: Channel) -> None:
+    """Does its own importing, which would cost the training process most of a second."""
+    os.nice(NICENESS)
     gc.set_threshold(100_000)  # at the default, collecting is a fifth of importing torch
+    from evalsvc.evaluation.play import preload_reference
+    from evalsvc.evaluation.prepare import prepare
+    from evalsvc.evaluation.reading import read_agent
+    from evalsvc.evaluation.record import record
+    from evalsvc.rollout.open_pool import open_pool
+    from evalsvc.store.store import Store
+
     if env:  # the training script may have registered it
         gym.registry[env.id] = env
-    store = Store(options.db, options.evidence)
+    (store := Store(options.db, options.evidence)).check()
     with open_pool(options) as pool:
         while True:
             file, step = parent.receive()

@@ -1,6 +1,7 @@
 """Stable-Baselines3's `EvalCallback`, in the background and stored."""
 
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,15 @@ from evalsvc.api.notebook.evaluated_run import EvaluatedRun
 from evalsvc.integrations.background import BackgroundEvaluator
 from evalsvc.live.env import is_live_env
 from evalsvc.live.model import SavedModel, save_model, with_live_env
-from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import atomic_path
 
-SB3_NAMES = {"score_mean": "mean_reward", "episode_steps_mean": "mean_ep_length"}
+SB3_NAMES = {
+    "score_mean": "mean_reward",
+    "episode_steps_mean": "mean_ep_length",
+    "info/is_success": "success_rate",
+}
 LOGGED = ("score_ci_", "overestimation_gap", "gap_ci_", "episodes_cut_short", "info/", *SB3_NAMES)
 
 
@@ -53,6 +57,7 @@ class EvalCallback(EventCallback):
         self.runs: list[EvaluatedRun] = []
         self.best_run: EvaluatedRun | None = None
         self.best_mean_reward = self.last_mean_reward = -np.inf
+        self._close: Callable[[], object] = lambda: None
         env = "env_factory" if callable(eval_env) and not is_live_env(eval_env) else "env"
         self._given = {
             env: eval_env,
@@ -64,11 +69,14 @@ class EvalCallback(EventCallback):
         if self.callback_on_new_best:
             self.callback_on_new_best.init_callback(self.model)
 
+    def update_child_locals(self, locals_: dict[str, Any]) -> None:
+        if self.callback:
+            self.callback.update_locals(locals_)
+
     def _on_training_start(self) -> None:
         given, self._rules = with_live_env(self.model, self._given)
-        options = EvaluateOptions.checked(given, "EvalCallback")
-        spare_cores = max(1, min(usable_cores() - 1, options.episodes))
-        self._options = options.model_copy(update={"workers": options.workers or spare_cores})
+        self._options = EvaluateOptions.checked(given, "EvalCallback")
+        self._close()  # that of a `learn` which an error ended
         self._evaluator = BackgroundEvaluator(self._options, save_model(self.model, self._rules))
         self._close = weakref.finalize(self, self._evaluator.close)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from evalsvc.envs.global_random import keeping_global_generators
@@ -17,7 +18,7 @@ from evalsvc.envs.registry import is_atari
 from evalsvc.envs.whole_game import Env
 from evalsvc.system.content_hash import content_hash
 from evalsvc.system.errors import BadInput
-from evalsvc.system.user_code import Code, running
+from evalsvc.system.user_code import running
 
 ONLY_WATCH = {"Monitor", "RecordEpisodeStatistics", "RecordVideo"}
 VEC_ONLY_WATCH = {"VecMonitor", "VecCheckNan", "VecVideoRecorder"}
@@ -32,7 +33,7 @@ USE_A_FACTORY = "Give env_factory=, a function that returns one environment as t
 @dataclass(frozen=True, slots=True)
 class LiveEnv:
     env_id: str | None
-    factory: Code | None = None
+    factory: Callable[[], Env] | None = None
     """Set where the id alone would make another environment."""
     rules: dict[str, Any] = field(default_factory=dict)
     """Atari's, as the keys of a spec."""
@@ -58,11 +59,34 @@ def read_live_env(env: Any) -> LiveEnv:
     local, attribute, around = _first_env(env)
     spec: EnvSpec | None = attribute("spec")
     on_atari = spec is not None and _has_sb3_atari_wrappers(spec)
-    allowed = VEC_ONLY_WATCH | VEC_IN_THE_MODEL | ({"VecFrameStack"} if on_atari else set())
-    if unknown := sorted(around - allowed):
+    acting = [one for one in around if type(one).__name__ not in VEC_ONLY_WATCH]
+    names = [type(one).__name__ for one in acting]
+    if unknown := [name for name in names if name not in (*VEC_IN_THE_MODEL, "VecFrameStack")]:
         raise BadInput(f"evalsvc cannot copy what {unknown[0]} does. {USE_A_FACTORY}")
     if spec and on_atari:
         return LiveEnv(spec.id, rules=_atari_rules(spec, attribute))
+    single = _single_env(local, spec)
+    if "VecFrameStack" not in names:
+        return single
+    stack = acting[at := names.index("VecFrameStack")].stacked_obs
+    if names[at + 1 :] or not isinstance(stack.observation_space, gym.spaces.Box):
+        what = names[at + 1] if names[at + 1 :] else "a Dict"
+        raise BadInput(f"evalsvc cannot copy a VecFrameStack around {what}. {USE_A_FACTORY}")
+    make = single.factory or partial(gym.make, gym.spec(single.env_id or ""))
+    axis = 0 if stack.channels_first else -1
+    return LiveEnv(single.env_id, partial(_stacked, make, stack.n_stack, axis))
+
+
+def _stacked(make: Callable[[], Env], frames: int, axis: int) -> Env:
+    """As `VecFrameStack` does it, with no import of torch."""
+    env: Env = gym.wrappers.FrameStackObservation(make(), frames, padding_type="zero")
+    space: Any = env.observation_space
+    join = partial(np.concatenate, axis=axis)
+    joined = gym.spaces.Box(join(space.low), join(space.high), dtype=space.dtype)
+    return gym.wrappers.TransformObservation(env, join, joined)
+
+
+def _single_env(local: Env | None, spec: EnvSpec | None) -> LiveEnv:
     if local is not None:
         fresh = _fresh_copy(local)
         if spec and _is_as_registered(spec) and _same_attributes(fresh, spec):
@@ -89,11 +113,11 @@ def atari_training(env: Any) -> dict[str, Any]:
     }
 
 
-def _first_env(env: Any) -> tuple[Env | None, Callable[[str], Any], set[str]]:
+def _first_env(env: Any) -> tuple[Env | None, Callable[[str], Any], list[Any]]:
     """The env if it is in this process, a reader of its attributes, and the vector's wrappers."""
-    around = set()
+    around = []
     while "venv" in vars(env):
-        around.add(type(env).__name__)
+        around.append(env)
         env = env.venv
     local = env if isinstance(env, gym.Env) else vars(env).get("envs", [None])[0]
     if local is None:

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 from pandas import DataFrame, Series
 
+from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.make import make_game
 from evalsvc.playback.rerun import checked_steps
 from evalsvc.playback.stored_run import PREDICTED_RETURN, StoredRun
@@ -58,16 +59,9 @@ def _observations(stored: StoredRun, frame: DataFrame) -> Iterator[Any]:
         for number, actions in frame.groupby("episode")["action"]:
             episode = run.episodes[number]
             for step, _ in checked_steps(Replay(game, episode.seed, actions), run, episode):
-                arrays = {
-                    name.removeprefix("observation."): array.copy()[()]
-                    for name, array in game.inputs.items()
-                }
-                if (
-                    not step
-                    and (size := len(frame) * sum(a.nbytes for a in arrays.values())) > room
-                ):
+                if not step and (size := len(frame) * game.observation.nbytes) > room:
                     raise BadInput(
                         f"These observations take {size / 1e9:.1f} GB, and {room / 1e9:.1f} GB "
                         "of memory is free. Choose some episodes, as with episodes=[0, 1]."
                     )
-                yield arrays["observation"] if [*game.inputs] == ["observation"] else arrays
+                yield game.as_given() if isinstance(game, GymGame) else game.observation.copy()

@@ -1,6 +1,7 @@
 import json
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +31,14 @@ RULES = {"expected": [1, None, None], "forbidden": [None, "RIGHT", 1]}
 TOML = "".join(
     "[[state]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in row.items()) for row in ROWS
 )
+TITLED = {
+    "expected": [{"state": SEEN[0].tolist(), "action": 1}],
+    "forbidden": [{"state": seen.tolist(), "action": 1} for seen in SEEN[1:]],
+}
+SHEET = (
+    "Règles de sécurité\r\n\r\nx;v;angle;spin;Expected Action;Forbidden;Why\r\n"
+    "0;0;0,1;0;Right;;penché\r\n;;;;;;\r\n0;0;-0,1;0;;1;\r\n0;1,00E-06;0,2;0;;1\r\n"
+)
 WRITERS = {
     "rows.json": lambda path: path.write_text(json.dumps({"version": 1, "cases": ROWS})),
     "rows.jsonl": lambda path: path.write_text("\n".join(map(json.dumps, ROWS))),
@@ -37,6 +46,13 @@ WRITERS = {
     "tables.toml": lambda path: path.write_text(TOML),
     "cells.csv": lambda path: pd.DataFrame({"obs": list(SEEN)} | RULES).to_csv(path),
     "wide.csv": lambda path: pd.DataFrame(SEEN, columns=[*"wxyz"]).assign(**RULES).to_csv(path),
+    "columns.json": lambda path: pd.DataFrame(ROWS).to_json(path),
+    "titled.json": lambda path: path.write_text(json.dumps(TITLED), "utf-16"),
+    "sheet.csv": lambda path: path.write_bytes(SHEET.encode("cp1252")),
+    "small.yml": lambda path: path.write_text(
+        json.dumps(ROWS).replace("9.999999974752427e-07", "1e-6")
+    ),
+    "frame.csv": lambda path: pd.DataFrame(ROWS).assign(action=1, step=4).to_csv(path),
     "arrays.npz": lambda path: np.savez(path, **COLUMNS),
     "tensors.pt": lambda path: torch.save({k: torch.tensor(v) for k, v in COLUMNS.items()}, path),
     "rows.pkl": lambda path: path.write_bytes(pickle.dumps(ROWS)),
@@ -73,6 +89,9 @@ def test_a_gate_follows_the_content_of_the_file(candidate, warm, tmp_path):
         ([], "no states"),
         ([{"observation": [0, 0, 0, 0]}], "no rule"),
         ([ROWS[0] | {"forbiden": 1}], "Did you mean 'forbidden'"),
+        ([ROWS[0] | {"must_not": 1}], "Did you mean 'expected' or 'forbidden'"),
+        ([{"observation": [0] * 4, "action": 1, "kind": "forbidden"}], "what its action means"),
+        ([ROWS[1] | {"Forbidden": 0}], "'forbidden' twice"),
         ([ROWS[0] | {"expected": 2}], "no action"),
         ([ROWS[0] | {"observation": [0, 0]}], "state 1: observation has shape"),
     ],
@@ -81,3 +100,21 @@ def test_a_rule_that_cannot_be_checked_is_refused(candidate, tmp_path, rows, mes
     (tmp_path / "golden.json").write_text(json.dumps(rows))
     with pytest.raises(BadInput, match=message):
         check_golden(tmp_path / "golden.json", candidate)
+
+
+def test_a_function_on_a_dict_is_checked_under_its_mask(warm, tmp_path):
+    def make():
+        space = gym.spaces.Dict(light=gym.spaces.Discrete(2), mask=gym.spaces.MultiBinary(2))
+        seen = {"light": 0, "mask": np.ones(2, np.int8)}
+        return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: seen, space)
+
+    def agent(seen, mask):
+        return seen["light"] if mask.all() else mask.argmax()
+
+    candidate = prepare(agent, EvaluateOptions(env_factory=make, action_mask=True), *warm)
+    rules = {"light": [0, 1, 1], "mask": [[1, 1], [1, 0], [1, 1]]}
+    np.savez(tmp_path / "flat.npz", forbidden=1, **rules)
+    (tmp_path / "nested.json").write_text(json.dumps({"observations": rules, "forbidden": 1}))
+    for name in ("flat.npz", "nested.json"):
+        result = check_golden(tmp_path / name, candidate).result
+        assert result.value == 1 and "state 3 gets" in result.reason

@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from evalsvc.spec.results.run import Run
-from evalsvc.store.store import Store
 from evalsvc.system.child_process import pickled
 from evalsvc.system.files import DEFAULT_DB
 from evalsvc.system.user_code import Code
@@ -94,6 +93,7 @@ class EvaluatedRun(Run):
 
     def _stored(self) -> "StoredRun":
         from evalsvc.playback.stored_run import StoredRun
+        from evalsvc.store.store import Store
 
         return StoredRun(Store(self._db), self, self._where()["env_factory"])
 
@@ -102,4 +102,6 @@ def open_run(
     run: str = "latest", *, db: Path | str = DEFAULT_DB, env_factory: Code | None = None
 ) -> EvaluatedRun:
     """A stored run, by its id or the start of one. A run of a factory needs it to replay."""
+    from evalsvc.store.store import Store
+
     return EvaluatedRun.of(Store(Path(db)).run(run), db, env_factory)

@@ -16,5 +16,4 @@ def load(path: Any, **options: Any) -> Predictor:
     settings = EvaluateOptions.checked(options, "Options")
     if settings.device == "cuda":
         raise BadInput("predict runs on the CPU. Leave out device.")
-    agent, protocol, env, model = exported(fetched(source), settings)
-    return Predictor(model, protocol, env.action_names, agent.observation.one_hot)
+    return Predictor(*exported(fetched(source), settings))
