@@ -12,13 +12,20 @@ from evalsvc.checkpoints.hub import fetched
 from evalsvc.comparison.groups import compare_groups
 from evalsvc.comparison.pair import compare_pair, entry
 from evalsvc.envs.catalog import import_watched
+from evalsvc.envs.data_files import were_edited
 from evalsvc.envs.starts import possible_episodes
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.reading import Describer
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.repeat import actions_still_hold
-from evalsvc.evaluation.sources import open_side, reading_for, refuse_unlike, refuse_wrong_export
+from evalsvc.evaluation.sources import (
+    open_side,
+    reading_for,
+    refuse_other_data,
+    refuse_unlike,
+    refuse_wrong_export,
+)
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
 from evalsvc.spec.atari import Pixels
@@ -143,9 +150,11 @@ def _alike_runs(
             side = SavedRun(record(prepared, options.seeds, store), store)
         saved.append(side)
     is_at_hand = options.env_factory or options.env_module or len(stored) < len(sides)
-    if is_at_hand:
-        for one in stored:
+    for one in stored:
+        if is_at_hand:
             _refuse_outdated(one, options)
+        else:
+            refuse_other_data(stored[0].run, one.run)
     return saved
 
 
@@ -158,7 +167,7 @@ def _refuse_outdated(saved: SavedRun, options: EvaluateOptions) -> None:
     check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
     if options.env_module:
         import_watched(options.env_module)
-    if not actions_still_hold(saved, factory):
+    if not actions_still_hold(saved, factory, every=were_edited(run.data_files)):
         raise BadInput(
             f"The environment no longer plays the episodes of run {run.run_id}, so its score is "
             f"of another task. Name its checkpoint instead: {run.checkpoint.path}"

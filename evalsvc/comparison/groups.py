@@ -10,7 +10,7 @@ from evalsvc.analysis.scores import aggregate
 from evalsvc.analysis.scores.aggregate import RESAMPLES, stratified_estimate
 from evalsvc.analysis.scores.summary import reference_scores
 from evalsvc.evaluation.prepared import Playable
-from evalsvc.evaluation.sources import refuse_unlike
+from evalsvc.evaluation.sources import refuse_other_data, refuse_unlike
 from evalsvc.spec.episode import Doubles
 from evalsvc.spec.protocol import ENV_IDENTITY
 from evalsvc.spec.results.comparison import Estimate, Group, GroupComparison, Improvement
@@ -31,6 +31,7 @@ def compare_groups(
     runs = [run for members in groups.values() for run in members]
     first_of_game = {game_of(run): run for run in reversed(runs)}
     for run in runs:
+        refuse_other_data(first_of_game[game_of(run)], run)
         for other, ignore in ((first_of_game[game_of(run)], ()), (runs[0], OF_THE_GAME)):
             if bool(other.protocol.atari) == bool(run.protocol.atari):
                 names = (other.checkpoint.path, run.checkpoint.path)

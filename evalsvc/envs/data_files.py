@@ -43,6 +43,18 @@ def are_unchanged(files: Mapping[str, str | None]) -> bool:
     return all(_content(path) == sha256 for path, sha256 in files.items())
 
 
+def portable(files: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Those under this folder by their relative paths, which another checkout shares."""
+    here = f"{Path.cwd()}{os.sep}"
+    return {path.removeprefix(here): files[path] for path in sorted(files)}
+
+
+def were_edited(files: Mapping[str, str | None]) -> bool:
+    """A file that is gone shows nothing, since another machine may keep it elsewhere."""
+    edited = (_content(path) not in (None, sha256) for path, sha256 in files.items())
+    return "" in files or any(edited)
+
+
 def _on_event(event: str, details: tuple[Any, ...]) -> None:
     if event in ("open", "sqlite3.connect") and _in_the_environment():
         writes = event == "open" and details[2] & (os.O_WRONLY | os.O_CREAT)

@@ -11,6 +11,7 @@ from evalsvc.analysis.gap import GapTally
 from evalsvc.analysis.scores.info import SUCCESS, check_reported, summarise_info
 from evalsvc.analysis.scores.summary import is_cut_short, summarise_scores
 from evalsvc.analysis.states import analyse
+from evalsvc.envs.data_files import portable
 from evalsvc.evaluation.command import evaluate_command
 from evalsvc.evaluation.diagnose import Diagnosis
 from evalsvc.evaluation.exact_gap import exact_gap
@@ -52,6 +53,7 @@ def _measured(
     summaries: list[EpisodeSummary] = []
     reproducible, keys = is_reproducible(prepared, seeds), {*prepared.options.info, SUCCESS}
     reported: set[str] = set()
+    data_files: dict[str, str | None] = {}
 
     def counted() -> Iterator[AnalysedEpisode]:
         first_with_trace: dict[str, int] = {}
@@ -64,6 +66,7 @@ def _measured(
             first = first_with_trace.setdefault(episode.trace_sha256, index)
             cut_short = is_cut_short(episode, protocol, prepared.env.step_limit)
             reported.update(episode.info)
+            data_files.update(episode.data_files)
             summaries.append(_summary(analysed, first, cut_short, tails.get(episode.seed), keys))
             yield analysed
 
@@ -109,6 +112,7 @@ def _measured(
         info=summarise_info(summaries),
         reproducible=reproducible,
         sample_actions=sample_actions(prepared, summaries),
+        data_files=portable(data_files),
         tags=prepared.options.tags,
         command=command or evaluate_command(agent.checkpoint.path, prepared.options, seeds),
     )

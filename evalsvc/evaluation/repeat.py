@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evalsvc.envs.data_files import were_edited
 from evalsvc.envs.maker import env_maker
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepared import Playable
@@ -28,6 +29,10 @@ def needs_replay(run: Run, now: Playable) -> bool:
     return now.protocol.own_env or run.engine != now.engine
 
 
+def env_was_edited(run: Run, now: Protocol) -> bool:
+    return run.protocol.env_identity != now.env_identity or were_edited(run.data_files)
+
+
 def still_holds(run: Run, player: Playable) -> bool:
     """`player` has the run's model. A sample decides only where no change is known."""
     if not needs_replay(run, player):
@@ -36,11 +41,14 @@ def still_holds(run: Run, player: Playable) -> bool:
         return False
     if run.engine.device != player.engine.device:
         return False  # Devices round a near tie differently, which a sample could miss.
-    if run.protocol.env_identity != player.protocol.env_identity:
+    if env_was_edited(run, player.protocol):
         return False
     sample = _sample(run.episodes)
     again = episodes(player, [episode.seed for episode in sample])
-    return [one.trace_sha256 for one in again] == [one.trace_sha256 for one in sample]
+    return all(
+        now.trace_sha256 == then.trace_sha256 and then.info.items() <= now.info.items()
+        for then, now in zip(sample, again, strict=True)
+    )
 
 
 def actions_still_hold(saved: SavedRun, env_factory: Code | None, *, every: bool = False) -> bool:

@@ -14,6 +14,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from evalsvc.analysis.scores.info import SUCCESS
 from evalsvc.envs.data_files import are_unchanged
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.rollout.shards import is_whole, read_episode
@@ -31,7 +32,8 @@ class _Played(NamedTuple):
     seed: int
     score: float
     steps: int
-    outcome: object
+    trace_sha256: str
+    figures: list[float | None]
 
 
 def in_current_edition(playable: Playable, store: Store) -> Playable:
@@ -69,13 +71,16 @@ def _still_holds(playable: Playable) -> bool:
         return False
     wanted = [seed for seed in kept if seed in playable.options.seeds]
     with suppress(BadInput):  # If the environment now fails, playing will say so.
-        return _repeat(playable, wanted or kept, fewest=4)
+        return _repeat(playable, wanted or kept, 4, (*playable.options.info, SUCCESS))
     return False
 
 
-def _repeat(playable: Playable, seeds: Sequence[int], fewest: int) -> bool:
+def _repeat(
+    playable: Playable, seeds: Sequence[int], fewest: int, keys: Sequence[str] = ()
+) -> bool:
+    """Of `info`, only `keys` count: it often holds a time as well."""
     spread = {*seeds[:: -(-len(seeds) // CANDIDATES)], seeds[-1]}
-    before = [_read(playable.folder, seed) for seed in sorted(spread)]
+    before = [_read(playable.folder, seed, keys) for seed in sorted(spread)]
     score = attrgetter("score")
     ordered = [max(before, key=score), min(before, key=score), before[0], before[-1], *before]
     budget = max(FEWEST_STEPS, REPLAYED_SHARE * sum(one.steps for one in before))
@@ -87,9 +92,10 @@ def _repeat(playable: Playable, seeds: Sequence[int], fewest: int) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         again = [one.seed for one in sample]
         playable.pool.play(playable.rollout, again, Path(scratch), lambda *_: None)
-        return sample == [_read(Path(scratch), seed) for seed in again]
+        return sample == [_read(Path(scratch), seed, keys) for seed in again]
 
 
-def _read(folder: Path, seed: int) -> _Played:
+def _read(folder: Path, seed: int, keys: Sequence[str]) -> _Played:
     episode = read_episode(folder, seed)
-    return _Played(seed, episode.score, episode.steps, episode.trace_sha256)
+    figures = [episode.info.get(key) for key in keys]
+    return _Played(seed, episode.score, episode.steps, episode.trace_sha256, figures)

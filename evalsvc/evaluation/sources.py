@@ -75,6 +75,14 @@ def refuse_unlike(
         )
 
 
+def refuse_other_data(first: Run, second: Run) -> None:
+    if path := first.changed_data(second):
+        raise BadInput(
+            f"Cannot compare run {first.run_id} with run {second.run_id}: their environment read "
+            f"{path}, which changed between them. Name the checkpoints instead."
+        )
+
+
 def refuse_wrong_export(run: Run) -> None:
     """The first release stored a score however far the export was from the network."""
     error, largest = run.parity.max_abs_error, run.parity.max_abs_q

@@ -8,7 +8,7 @@ from pathlib import Path
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.prepared import Playable, PreparedAgent, Source
-from evalsvc.evaluation.repeat import actions_still_hold, needs_replay, still_holds
+from evalsvc.evaluation.repeat import actions_still_hold, env_was_edited, needs_replay, still_holds
 from evalsvc.evaluation.sources import reading_for, refuse_unlike, refuse_wrong_export
 from evalsvc.gating.score_rule import Played
 from evalsvc.spec.base import MAX_STEPS
@@ -125,12 +125,12 @@ def _doubt(saved: SavedRun, candidate: PreparedAgent) -> str | None:
     run, device = saved.run, candidate.engine.device
     if run.engine.device != device:
         return f"it was played on {run.engine.device}, and the candidate plays on {device}"
-    edited = run.protocol.env_identity != candidate.protocol.env_identity
+    edited = env_was_edited(run, candidate.protocol)
     try:
         holds = actions_still_hold(saved, candidate.options.env_factory, every=edited)
     except NotFound as error:
         why = (
-            "the environment's code may have changed"
+            "the environment may have changed"
             if edited
             else "it is from another machine or version"
         )

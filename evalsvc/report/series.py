@@ -35,8 +35,8 @@ def comparable_groups(runs: Sequence[Run]) -> list[list[Run]]:
     groups: list[list[Run]] = []
     for run in (run for run in runs if not run.stopped_early):
         for group in groups:
-            same_task = not group[0].protocol.differences(run.protocol)
-            if same_task and group[0].model.precision == run.model.precision:
+            unlike = group[0].protocol.differences(run.protocol) or group[0].changed_data(run)
+            if not unlike and group[0].model.precision == run.model.precision:
                 group.append(run)
                 break
         else:

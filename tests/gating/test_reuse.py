@@ -15,6 +15,7 @@ from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.record import record
 from evalsvc.gating.inputs import read_inputs
 from evalsvc.gating.run import run_gate
+from evalsvc.report.series import comparable_groups
 from evalsvc.spec.gate import gate_options
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.store.store import Store
@@ -105,6 +106,47 @@ def test_evidence_without_its_model_must_replay_or_is_refused(
         gate(elsewhere, weak, baseline=file, env_factory=after)
     monkeypatch.chdir(tmp_path)  # Its checkpoint is now at hand.
     assert 30 < gate(elsewhere, weak, baseline=file, env_factory=after).baseline.score_mean < 31
+
+
+class Bonus(Wage):
+    """A file names the seeds that pay more, and another, which is never opened, decides success."""
+
+    def __init__(self, file):
+        super().__init__()
+        self.lucky, self.wins = file.read_text().split(), file.with_suffix(".wins").exists()
+
+    def reset(self, *, seed=None, options=None):
+        self.rate = 15 if str(seed) in self.lucky else 5
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"is_success": self.wins}
+
+
+def test_a_change_of_data_counts_though_it_misses_the_sample(warm, agents, rate):
+    rate.write_text("")
+    own, where = {"env_factory": partial(Bonus, rate)}, {"db": warm[0].db, "workers": 1}
+    run = evaluate(warm, agents[0], **own)
+    verdict = gate(warm, agents[1], baseline=run.run_id, **own)
+    sampled = {*run.sample_actions, *warm[0].run(verdict.run_id).sample_actions}
+    rate.write_text(" ".join(str(seed) for seed in range(40) if seed not in sampled))
+    rules = gate_options(None, RULES | own | {"baseline": run.run_id})
+    inputs = read_inputs(agents[1], rules, *warm)
+    assert inputs.baseline.outdated and not inputs.gave(verdict, warm[0])
+    later = evaluate(warm, agents[1], **own)
+    assert len(comparable_groups([run, later])) == 2
+    for options in (own, {}):
+        with pytest.raises(BadInput, match=r"Name (its|the) checkpoint"):
+            compare([run.run_id, later.run_id], **options, **where)
+
+
+def test_a_figure_of_info_is_not_reused_once_it_has_changed(warm, agents, rate):
+    (wins := rate.with_suffix(".wins")).touch()
+    rules = {"env_factory": partial(Bonus, rate), "min_info": {"is_success": 0.5}, "episodes": 9}
+    verdict = run_gate(agents[0], options := gate_options(None, rules), *warm)
+    wins.unlink()
+    assert not read_inputs(agents[0], options, *warm).gave(verdict, warm[0])
+    assert (verdict.outcome, run_gate(agents[0], options, *warm).outcome) == ("pass", "fail")
 
 
 def test_a_factorys_run_in_format_1_is_played_again_and_then_stands(warm, agents):
@@ -236,7 +278,7 @@ def test_a_run_that_a_gate_stopped_is_in_no_ranking(warm, tmp_path, agents):
     assert every_run(session[0].db) == [*full, lucky.run_id]
 
     report([*stopped, *full], tmp_path / "report.html", db=session[0].db, env_factory=Wage)
-    assert "strong.pt has the highest mean of 2 runs" in (tmp_path / "report.html").read_text()
+    assert "strong.pt</a> has the highest mean of 2 runs" in (tmp_path / "report.html").read_text()
     ranking = compare([*full, lucky.run_id], env_factory=Wage, **where)
     assert [entry.run_id for entry in ranking.entries] == full
     groups = compare(groups={"a": [full[0], lucky.run_id], "b": [full[1]]}, **where)

@@ -61,6 +61,9 @@ class Run(Frozen):
     sample_actions: dict[int, str] = added(
         {}, "Of a few episodes by number, to replay them: little-endian int32, zlib, then base64"
     )
+    data_files: dict[str, str | None] = added(
+        {}, "The hash of each file that the user's environment read; null if it was not there"
+    )
     tags: dict[str, str] = added({}, "The user's own labels")
     command: str = Field(description="A command that makes this run again")
     states_sha256: str | None = Field(
@@ -110,6 +113,11 @@ class Run(Frozen):
         return "\n".join(f"{name:<12}{text}" for name, text in self.summary().items())
 
     __str__ = __repr__
+
+    def changed_data(self, other: "Run") -> str | None:
+        """A file that the environment read in both runs, with other content."""
+        theirs = other.data_files
+        return next((at for at, sha in self.data_files.items() if theirs.get(at, sha) != sha), None)
 
     def label(self, key: str) -> str | None:
         """What it is grouped by: its tag, or for `algorithm` with no such tag, the file's own."""
