@@ -60,11 +60,17 @@ def evaluate_many(
         found = find_checkpoints([Path(fetched(path)) for path in paths])
         if settings.step is not None and len(found) > 1:
             raise BadInput(f"--step is one checkpoint's, but there are {len(found)}. Leave it out.")
-        for path in found:
-            try:
-                yield _evaluate(path, settings, pool)
-            except BadInput as error:
-                yield Failure(path, error)
+        from evalsvc.api.notebook.evaluated_run import EvaluatedRun
+        from evalsvc.evaluation.series import evaluate_series
+        from evalsvc.store.store import Store
+
+        for path, outcome in evaluate_series(
+            found, settings, Store(settings.db, settings.evidence), pool
+        ):
+            if isinstance(outcome, BadInput):
+                yield Failure(path, outcome)
+            else:
+                yield EvaluatedRun.of(outcome, settings.db, settings.env_factory)
 
 
 def _evaluate(source: Source, options: EvaluateOptions, pool: Pool) -> "EvaluatedRun":

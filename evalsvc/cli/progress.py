@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evalsvc.rollout.pool import Progress
 
+FOLLOW_SECONDS = 5
+
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[["Progress"], None] | None]:
@@ -31,18 +33,23 @@ def progress_bar() -> Iterator[Callable[["Progress"], None] | None]:
         redirect_stdout=False,
         refresh_per_second=4,
     )
-    task, started = bar.add_task("", rate=0), 0.0
+    task, started, shown, earlier_steps = bar.add_task("", rate=0), 0.0, None, 0
 
     def show(progress: "Progress") -> None:
-        nonlocal started
-        if progress.steps == 0:
-            started = time.monotonic()
+        """Where several checkpoints play at once, it follows one for a while."""
+        nonlocal started, shown, earlier_steps
+        if shown not in (None, progress.name) and time.monotonic() - started < FOLLOW_SECONDS:
+            return
+        if shown != progress.name or progress.steps == 0:
+            started, shown, earlier_steps = time.monotonic(), progress.name, progress.steps
             name = Path(progress.name).name
             bar.reset(task, description=name, completed=progress.episodes_done, rate=0)
             bar.start()
-        rate = progress.steps and progress.steps / (time.monotonic() - started)
+        steps = progress.steps - earlier_steps
+        rate = steps and steps / (time.monotonic() - started)
         bar.update(task, completed=progress.episodes_done, total=progress.episodes, rate=rate)
         if progress.episodes_done == progress.episodes:
+            shown = None
             bar.stop()
 
     try:

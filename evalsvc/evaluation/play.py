@@ -76,6 +76,8 @@ def _roll_out(playable: Playable, seeds: Sequence[int], done: int) -> None:
         preload_reference(playable.agent, pool)
     with playable.costs.clock.phase("rollout"):
         on_progress((), 0)
-        pool.play(playable.rollout, seeds, playable.folder, on_progress)
+        playable.costs.worker_seconds += pool.play(
+            playable.rollout, seeds, playable.folder, on_progress
+        )
     playable.costs.episodes_played += len(seeds)
     playable.costs.steps_played += progress.steps

@@ -30,6 +30,7 @@ class Costs:
     """Whole on disk from an earlier run."""
     episodes_played: int = 0
     steps_played: int = 0
+    worker_seconds: float = 0.0
     repeats: bool | None = None
     """What playing some episodes a second time has shown, once that has been paid for."""
 

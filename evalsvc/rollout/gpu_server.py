@@ -30,7 +30,8 @@ from evalsvc.spec.signature import (
 from evalsvc.system.errors import BadInput, EvalsvcError
 
 GROUPS = 2
-"""Each worker has a buffer for each of its groups of games."""
+BUFFERS = GROUPS + 1
+"""Each worker has one for each of its groups of games, and one for a call meanwhile."""
 BUFFER_BYTES, ALIGNMENT = 4 * BATCH_BYTES, 64
 MODELS_KEPT = 2
 """A gate alternates between a candidate and its baseline."""
@@ -63,8 +64,8 @@ class Link:
 
     def __init__(self) -> None:
         self.worker_end, self.server_end = Pipe()
-        self.buffers = [mmap.mmap(-1, BUFFER_BYTES) for _ in range(GROUPS)]
-        self.free, self._answered = list(range(GROUPS)), set[int]()
+        self.buffers = [mmap.mmap(-1, BUFFER_BYTES) for _ in range(BUFFERS)]
+        self.free, self._answered = list(range(BUFFERS)), set[int]()
 
     def ask(self, question: str, *arguments: object) -> None:
         self.worker_end.send_bytes(pickle.dumps((question, *arguments)))

@@ -41,7 +41,7 @@ class LocalPool(Pool):
         folder: Path,
         on_progress: OnProgress,
         on_started: Callable[[], None] = lambda: None,
-    ) -> None:
+    ) -> float:
         """`on_started` is called whenever no seed is left waiting for a worker."""
         work = self._scheduler.play(rollout, seeds, folder, self._workers_for(rollout))
         unfinished = len(seeds)
@@ -55,18 +55,26 @@ class LocalPool(Pool):
         finally:
             if unfinished:
                 self._scheduler.cancel(work)
+        return work.worker_seconds
 
     def call(self, method: str, rollout: Rollout, *arguments: object) -> Any:
-        return self.each([methodcaller(method, rollout, *arguments)], rollout.step_timeout)[0]
+        return self.each(
+            [methodcaller(method, rollout, *arguments)],
+            rollout.step_timeout,
+            interrupts=not rollout.protocol.own_env,
+        )[0]
 
     def run(self, job: Callable[[], Any], step_timeout: float) -> Any:
         return self.each([lambda _: job()], step_timeout)[0]
 
     def each[Result](
-        self, calls: Sequence[Callable[["Worker"], Result]], step_timeout: float
+        self,
+        calls: Sequence[Callable[["Worker"], Result]],
+        step_timeout: float,
+        interrupts: bool = False,
     ) -> list[Result]:
         """Make pure calls on whichever workers are free; the results are in the calls' order."""
-        submitted = [self._scheduler.call(call, step_timeout) for call in calls]
+        submitted = [self._scheduler.call(call, step_timeout, interrupts) for call in calls]
         try:
             return [work.next_event() for work in submitted]
         except BaseException:

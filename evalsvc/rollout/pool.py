@@ -23,6 +23,8 @@ from evalsvc.system.user_code import Code
 OnProgress = Callable[[Sequence[int], int], None]
 """Told the seeds that have ended, and how many more steps have been played."""
 GPU_ATARI_BATCH = 8
+READY = "ready"
+"""A worker's word that it now waits for a call."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,8 +123,11 @@ class Pool(ABC):
     @abstractmethod
     def play(
         self, rollout: Rollout, seeds: Sequence[int], folder: Path, on_progress: OnProgress
-    ) -> None:
-        """Leave one shard a seed in `folder`, each as its episode ends, over any older one."""
+    ) -> float:
+        """Leave one shard a seed in `folder`, each as its episode ends, over any older one.
+
+        Gives the seconds that the workers spent on it, in all. Any thread may call it.
+        """
 
     @abstractmethod
     def call(self, method: str, rollout: Rollout, *arguments: object) -> Any:

@@ -8,6 +8,7 @@ import logging
 import math
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from evalsvc.envs.game import episode_fault
-from evalsvc.rollout.pool import Rollout
+from evalsvc.rollout.pool import READY, Rollout
 from evalsvc.system.child_process import (
     IDLE,
     SEED,
@@ -57,6 +58,9 @@ class Work:
     """Those that no worker has."""
     batch_size: int = 0
     workers: int = 0
+    interrupts: bool = False
+    """The call touches no game, so a worker may take it between two rounds of play."""
+    worker_seconds: float = 0.0
     losses: int = 0
     events: SimpleQueue[Any] = field(default_factory=SimpleQueue)
 
@@ -75,10 +79,15 @@ class Assignment:
     folder: Path | None = None
     seeds: dict[int, Work] = field(default_factory=dict)
     call: Work | None = None
+    in_call: bool = False
+    heard_at: float = 0.0
 
     @property
     def work(self) -> list[Work]:
-        return [self.call] if self.call else list(dict.fromkeys(self.seeds.values()))
+        """What it is doing now, and so what a failure is blamed on."""
+        if self.call and (self.in_call or not self.seeds):
+            return [self.call]
+        return list(dict.fromkeys(self.seeds.values()))
 
 
 class Scheduler:
@@ -107,9 +116,11 @@ class Scheduler:
         )
         return self._submit(work)
 
-    def call(self, function: Callable[[Any], Any], step_timeout: float) -> Work:
+    def call(self, function: Callable[[Any], Any], step_timeout: float, interrupts: bool) -> Work:
         """`function` is given a `Worker`."""
-        return self._submit(Work(message=pickled(function), step_timeout=step_timeout))
+        return self._submit(
+            Work(message=pickled(function), step_timeout=step_timeout, interrupts=interrupts)
+        )
 
     def cancel(self, work: Work) -> None:
         self._order(lambda: self._fail([work], MachineError("It was cancelled.")))
@@ -158,10 +169,16 @@ class Scheduler:
         for work in list(self._queue):
             if work.folder:
                 self._hand_out_seeds(work)
-            elif idle := next((one for one in self._workers if not (one.call or one.seeds)), None):
+                continue
+            able = [
+                one for one in self._workers if not one.call and (work.interrupts or not one.seeds)
+            ]
+            if able:
                 self._queue.remove(work)
-                idle.call = work
-                idle.child.send(("call", work.message))
+                worker = min(able, key=lambda one: bool(one.seeds))
+                worker.call = work
+                # The call follows once it listens: a long message to a hung worker would block.
+                worker.child.send(("call", None))
 
     def _hand_out_seeds(self, work: Work) -> None:
         free = [worker for worker in self._workers[: work.workers] if not worker.call]
@@ -177,8 +194,8 @@ class Scheduler:
             worker.seeds[seed := work.seeds.popleft()] = work
             given.setdefault(worker, []).append(seed)
         for worker, seeds in given.items():
-            if worker.folder != work.folder or len(worker.seeds) == len(seeds):
-                worker.folder = work.folder
+            if len(worker.seeds) == len(seeds):
+                worker.folder, worker.heard_at = work.folder, time.monotonic()
                 worker.child.send(("rollout", work.message))
             worker.child.send(("seeds", seeds))
         if not work.seeds:
@@ -235,7 +252,8 @@ class Scheduler:
             work.events.put(error)
 
     def _in_hand(self) -> list[Work]:
-        return list(dict.fromkeys(work for worker in self._workers for work in worker.work))
+        held = (work for one in self._workers for work in (one.call, *one.seeds.values()))
+        return list(dict.fromkeys(work for work in held if work))
 
     def _start(self) -> None:
         targets = partial(_targets, self._size, self._served_provider)
@@ -254,17 +272,22 @@ class Scheduler:
 
 
 def _take_in(worker: Assignment, reply: Any) -> None:
-    if worker.call:
-        worker.call.events.put(reply)
-        worker.call = None
-        return
-    ended, steps = reply
-    for work in worker.work:
-        own = [seed for seed in ended if worker.seeds.get(seed) is work]
-        for seed in own:
-            del worker.seeds[seed]
-        work.events.put((own, steps))
-        steps = 0
+    kind, content = reply
+    if kind == READY and worker.call:
+        worker.in_call = True
+        worker.child.send_bytes(worker.call.message)
+    elif worker.in_call and worker.call:
+        worker.call.events.put(content)
+        worker.call, worker.in_call, worker.heard_at = None, False, time.monotonic()
+    else:
+        (ended, steps), since, worker.heard_at = content, worker.heard_at, time.monotonic()
+        for work in worker.work:
+            own = [seed for seed in ended if worker.seeds.get(seed) is work]
+            for seed in own:
+                del worker.seeds[seed]
+            work.worker_seconds += worker.heard_at - since
+            work.events.put((own, steps))
+            steps = 0
 
 
 def _targets(workers: int, served_provider: str | None) -> list[Target]:

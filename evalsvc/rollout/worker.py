@@ -16,7 +16,7 @@ from evalsvc.agents.search import unrolled
 from evalsvc.rollout.batch import Batch
 from evalsvc.rollout.games import GamePool
 from evalsvc.rollout.gpu_server import GROUPS, MODELS_KEPT, GpuServer, Link, ServedModel
-from evalsvc.rollout.pool import Rollout
+from evalsvc.rollout.pool import READY, Rollout
 from evalsvc.rollout.shards import write_shard
 from evalsvc.runtime.model import ModelKey, OpenModel, finish
 from evalsvc.spec.signature import MAIN_GRAPH, Arrays, split
@@ -89,7 +89,8 @@ class Worker:
             while not (batch and batch.unfinished) or inbox.poll(0):
                 order, details = parent.receive()
                 if order == "call":
-                    parent.send(pickle.loads(details)(self))
+                    parent.send((READY, None))
+                    parent.send(("result", parent.receive()(self)))
                 elif order == "rollout":
                     rollout, folder = pickle.loads(details)
                     model = self.model(rollout)

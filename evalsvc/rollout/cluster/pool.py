@@ -26,11 +26,11 @@ from evalsvc.runtime.engine import ChosenEngine, choose_engine
 from evalsvc.spec.options import Device
 from evalsvc.spec.results.measurements import Engine, Precision
 from evalsvc.system.child_process import pickled
-from evalsvc.system.errors import EvalsvcError, MachineError
+from evalsvc.system.errors import BadInput, EvalsvcError, MachineError
 
 from evalsvc.rollout.cluster import tasks  # isort: skip (after the import that explains no Dask)
 
-TASKS_A_BATCH, WATCH_SECONDS = 4, 2
+TASKS_A_BATCH, WATCH_SECONDS, MODELS_KEPT = 4, 2, 8
 log = logging.getLogger("evalsvc")
 
 
@@ -46,21 +46,24 @@ class ClusterPool(Pool):
         self._engines: dict[tuple[str, Precision], Engine] = {}
         self._left_out: dict[str, set[str]] = {}
         """By provider."""
-        self._model = lru_cache(tasks.MODELS_KEPT)(self._send_model)
+        self._model = lru_cache(MODELS_KEPT)(self._send_model)
         self.workers = sum(self._cluster.threads().values())
 
     def play(
         self, rollout: Rollout, seeds: Sequence[int], folder: Path, on_progress: OnProgress
-    ) -> None:
+    ) -> float:
+        worker_seconds = 0.0
         size = math.ceil(min(rollout.batch_size, len(seeds) / self.workers) / TASKS_A_BATCH)
         parts = (list(seeds[at : at + size]) for at in range(0, len(seeds), size))
         modules = module_hashes(rollout.env_factory) if rollout.env_factory else {}
-        for shards, steps in self._results(
+        for shards, steps, seconds in self._results(
             rollout, [(tasks.play, one, folder.name, modules) for one in parts]
         ):
             for seed, shard in shards.items():
                 write_shard(folder, seed, shard)
             on_progress(list(shards), steps)
+            worker_seconds += seconds
+        return worker_seconds
 
     def call(self, method: str, rollout: Rollout, *arguments: object) -> Any:
         [result] = self._results(rollout, [(tasks.call, method, *arguments)])
@@ -131,10 +134,11 @@ class ClusterPool(Pool):
                         submit(task)
                     else:
                         yield result
-        except BaseException:
+        except BaseException as error:
             for future in running:
                 future.release()
-            self._dismiss()
+            if not isinstance(error, BadInput):  # other checkpoints may be in play
+                self._dismiss()
             raise
 
     def _able(self, engine: Engine, left_out: set[str]) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 import pickle
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -21,9 +22,10 @@ from evalsvc.spec.results.measurements import Engine
 from evalsvc.system.errors import MachineError
 from evalsvc.system.files import atomic_path
 
-MODELS_KEPT = 8
 _pools: dict[Path, LocalPool] = {}
 """By the folder that a worker keeps for a client."""
+_in_use: Counter[Path] = Counter()
+"""How many tasks need each model's file."""
 _lock = threading.Lock()
 
 
@@ -48,11 +50,15 @@ def run_task(client: str, onnx: bytes, engine: Engine, task: bytes) -> Any:
         if not model.exists():
             with atomic_path(model, durable=False) as draft:
                 draft.write_bytes(onnx)
-        model.touch()
-        by_use = sorted(model.parent.iterdir(), key=lambda path: path.stat().st_mtime_ns)
-        for old in by_use[:-MODELS_KEPT]:
-            old.unlink()
-    return function(pool, home, replace(rollout, model=model), *arguments)
+        _in_use[model] += 1
+    try:
+        return function(pool, home, replace(rollout, model=model), *arguments)
+    finally:
+        with _lock:
+            _in_use[model] -= 1
+            if not _in_use[model]:
+                del _in_use[model]
+                model.unlink(missing_ok=True)
 
 
 def play(
@@ -62,8 +68,8 @@ def play(
     seeds: Sequence[int],
     name: str,
     modules: dict[str, str],
-) -> tuple[dict[int, bytes], int]:
-    """The shards, and the steps played. The next task starts once all these episodes have."""
+) -> tuple[dict[int, bytes], int, float]:
+    """The shards, steps and workers' seconds. The next task starts once all these episodes have."""
     folder, steps = home / name, []
     if rollout.env_factory and not folder.exists():
         check = partial(differing_modules, rollout.env_factory, modules)
@@ -72,11 +78,13 @@ def play(
                 f"Worker {get_worker().address} has another {differing[0]} than this machine, so "
                 "it would play another environment. Give it the same copy of your code."
             )
-    pool.play(rollout, seeds, folder, lambda _, played: steps.append(played), cache(secede))
+    seconds = pool.play(
+        rollout, seeds, folder, lambda _, played: steps.append(played), cache(secede)
+    )
     shards = {seed: read_shard(folder, seed) for seed in seeds}
     for seed in seeds:
         shard_path(folder, seed).unlink()
-    return shards, sum(steps)
+    return shards, sum(steps), seconds
 
 
 def call(pool: LocalPool, _: Path, rollout: Rollout, method: str, *arguments: object) -> Any:
