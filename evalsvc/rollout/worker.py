@@ -103,7 +103,7 @@ class Worker:
                 ended.append(seed)
             wait = ENDED_SECONDS if ended else REPORT_SECONDS
             if not batch.unfinished or time.monotonic() - reported_at > wait:
-                parent.send_bytes(pickle.dumps((ended, batch.steps)))
+                parent.send_bytes(pickle.dumps(("played", (ended, batch.steps))))
                 batch.steps, reported_at, ended = 0, time.monotonic(), []
 
     def _open(self, key: ModelKey) -> OpenModel | ServedModel:
