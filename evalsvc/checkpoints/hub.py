@@ -16,6 +16,8 @@ from evalsvc.system.errors import BadInput, MachineError
 SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", re.DOTALL)
 _ZOO_FILES = ("args.yml", "config.yml", "vecnormalize.pkl", "vec_normalize.pkl")
+LONGEST_WAIT_SECONDS = 86_400
+"""Users write a huge timeout for "never", and the Hub's client overflows past 24 days."""
 
 
 def fetched[Given](source: Given) -> Given | Path:
@@ -57,6 +59,8 @@ def _download(source: str, repo: str, revision: str | None, patterns: list[str])
     except ImportError:
         raise BadInput(f'{source} needs huggingface_hub: pip install "evalsvc[hub]".') from None
     constants.HF_HUB_DISABLE_TELEMETRY = True  # the caller may have imported it already
+    for timeout in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, timeout, min(getattr(constants, timeout), LONGEST_WAIT_SECONDS))
     try:
         return Path(snapshot_download(repo, revision=revision, allow_patterns=patterns))
     except errors.HFValidationError as error:
@@ -67,7 +71,7 @@ def _download(source: str, repo: str, revision: str | None, patterns: list[str])
             "private or gated repository, set HF_TOKEN."
         ) from None
     except Exception as error:  # its HTTP client has errors of its own
-        cause = str(error).partition("\n")[0]
+        cause = str(error).partition("\n")[0].rstrip(".")
         raise MachineError(
-            f"Cannot download {source}: {cause:.300} Check the network and the space in HF_HOME."
+            f"Cannot download {source}: {cause:.300}. Check the network and the space in HF_HOME."
         ) from None
