@@ -20,7 +20,7 @@ OWN_INPUTS = (
 )
 TRAINED_AGENTS = (
     *("atari_pong", "other_tasks", "overheads"),
-    *("gate_pong", "report_speed", "cluster_overhead"),
+    *("planning", "gate_pong", "report_speed", "cluster_overhead"),
 )
 
 

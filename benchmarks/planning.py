@@ -1,6 +1,7 @@
 """MuZero with search, beside a jitted and batched mctx search on the same weights."""
 
 import json
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -49,6 +50,9 @@ def row(name: str, episodes: int, simulations: int, rounds: int, python: str) ->
 @click.option("--rounds", default=3)
 @click.option("--python", default=sys.executable, help="One with mctx and Gymnasium installed.")
 def main(names: tuple[str, ...], episodes: int, simulations: int, rounds: int, python: str) -> None:
+    if subprocess.run([python, "-c", "import mctx"], capture_output=True).returncode:
+        print("Skipped: install mctx, or name a Python that has it with --python.")
+        return
     print_table(
         ("Task", "Score (ours, mctx)", "Seconds", "Steps/s", "Ratio"),
         (row(name, episodes, simulations, rounds, python) for name in names or AGENTS),
