@@ -84,7 +84,7 @@ def _measured(
         exact = exact_gap(protocol, agent.training.gamma, episodes(prepared, seeds))
         gap = gap.model_copy(update={"exact": exact})
         if spares_tails and gap.coverage == 0:
-            reason = f"{gap.null_reason} With --diagnostics, a search plays on past a time limit."
+            reason = "No state's return is known. Add --diagnostics to search on past a time limit."
             gap = gap.model_copy(update={"null_reason": reason})
         diagnostics, findings = diagnosis.finish(store, seeds, states, score, gap, summaries)
     with clock.phase("parity"):

@@ -5,7 +5,7 @@ import math
 
 from evalsvc.export.builder import Builder
 from evalsvc.export.graph import NetworkWriter, add_derived_value
-from evalsvc.export.muzero import write_muzero
+from evalsvc.export.muzero import state_search, write_muzero
 from evalsvc.spec.agent import Agent, OnnxGraph, UserFunction, Weights
 from evalsvc.spec.muzero import MuZeroWeights
 from evalsvc.spec.protocol import Protocol
@@ -64,6 +64,8 @@ def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
         graph = _naming_function(body, agent.checkpoint.checkpoint_id)
     elif isinstance(body, OnnxGraph):
         graph = Builder(body.serialized)
+        if search := graph.signature().search:  # --gamma goes over an exported planner's
+            state_search(graph, search.rule, agent.training.gamma)
     else:
         from evalsvc.export.foreign import module_to_onnx
 

@@ -18,17 +18,23 @@ from evalsvc.spec.muzero import (
     MuZeroLayer,
     MuZeroWeights,
 )
-from evalsvc.spec.network import Shape
-from evalsvc.spec.search import Search
+from evalsvc.spec.network import Layer, Shape
+from evalsvc.spec.search import Search, SearchRule
+
+VECTOR_WIDTH = 16
+"""The most float32 numbers that a CPU takes in one instruction."""
 
 
 def write_muzero(weights: MuZeroWeights, gamma: float | None) -> Builder:
     graph = MuZeroWriter(weights).main()
     graph.attach(DYNAMICS_GRAPH, MuZeroWriter(weights).dynamics())
     graph.annotate("evalsvc.kind", "search")
-    search = Search(rule=weights.network.search_rule, gamma=gamma)
-    graph.annotate("evalsvc.search", search.model_dump_json())
+    state_search(graph, weights.network.search_rule, gamma)
     return graph
+
+
+def state_search(graph: Builder, rule: SearchRule, gamma: float | None) -> None:
+    graph.annotate("evalsvc.search", Search(rule=rule, gamma=gamma).model_dump_json())
 
 
 class MuZeroWriter(LayerWriter):
@@ -98,6 +104,12 @@ class MuZeroWriter(LayerWriter):
             y = self._activated(prefix, layer, graph.op("Add", y, earlier) if layer.residual else y)
             earlier, x = x, graph.op("Identity", self._averaged(layer, y, shape), name=prefix)
         return x
+
+    def _activated(self, prefix: str, layer: Layer, y: str) -> str:
+        """Elu itself, in place of five nodes, where a batch leaves it no odd entries to round."""
+        if layer.activation == "elu" and layer.units % VECTOR_WIDTH == 0:
+            return self._graph.op("Elu", y)
+        return super()._activated(prefix, layer, y)
 
     def _averaged(self, layer: MuZeroLayer, y: str, input_shape: Shape) -> str:
         graph = self._graph

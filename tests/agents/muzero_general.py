@@ -34,10 +34,10 @@ class Dense(nn.Module):
         super().__init__()
         self.actions = actions
         self.representation_network = nn.DataParallel(mlp(inputs, 7, 6))
-        self.dynamics_encoded_state_network = nn.DataParallel(mlp(6 + actions, 9, 9, 6))
+        self.dynamics_encoded_state_network = nn.DataParallel(mlp(6 + actions, 9, 16, 6))
         self.dynamics_reward_network = nn.DataParallel(mlp(6, 8, ATOMS))
         self.prediction_policy_network = nn.DataParallel(mlp(6, actions))
-        self.prediction_value_network = nn.DataParallel(mlp(6, 8, ATOMS))
+        self.prediction_value_network = nn.DataParallel(mlp(6, 32, ATOMS))
 
     def represent(self, observation):
         return scaled(self.representation_network.module(observation.flatten(1)))

@@ -20,8 +20,8 @@ from evalsvc.search.run import search
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
 from tests.agents.muzero_general import Dense, Residual, save
-from tests.rollout.test_rollout import assert_identical
-from tests.support import SHARED, random_checkpoint
+from tests.rollout.test_rollout import assert_identical, play
+from tests.support import SHARED, random_checkpoint, run_cli
 
 CARTPOLE = {"env": "CartPole-v1", "gamma": 0.9}
 
@@ -110,6 +110,46 @@ def test_an_episode_is_the_same_alone_and_in_a_batch(dense, warm):
         return list(episodes(prepared(dense[1], warm, **options), seeds))
 
     assert_identical(played(range(7)), [played([seed])[0] for seed in range(7)])
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("network", [Dense, lambda *_: Residual((1, 1, 4), 2)])
+def test_on_cuda_parity_holds_and_a_search_depends_on_its_seed_alone(network, tmp_path, db):
+    path = save(network(4, 2), tmp_path / "model.checkpoint")
+    options = CARTPOLE | {"device": "cuda", "simulations": 6, "max_steps": 12}
+    run = evalsvc.evaluate(path, episodes=3, workers=1, db=db, **options)
+    assert run.engine.device == "cuda" and run.parity.max_abs_error < 1e-4
+    together = play(path, db, episodes=9, workers=2, **options)
+    assert_identical(together[7:8], play(path, db, episodes=1, seed=7, workers=1, **options))
+
+
+def exported(path, *flags):
+    assert run_cli("export", path, "--env", "CartPole-v1", *flags).exit_code == 0
+    return path.with_suffix(".onnx")
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (("--gamma", 0.9, "--simulations", 7), {}),
+        (("--gamma", 0.5), {"gamma": 0.9, "simulations": 7}),
+        ((), {"gamma": 0.9, "simulations": 7}),
+    ],
+)
+def test_an_exported_planner_searches_as_its_checkpoint_does(flags, options, dense, warm):
+    ours = prepared(dense[1], warm, simulations=7, **CARTPOLE)
+    theirs = prepared(exported(dense[1], *flags), warm, **options)
+    assert (theirs.model, theirs.protocol) == (ours.model, ours.protocol)
+
+
+def test_a_files_dynamics_graph_is_checked_like_its_main_one(dense, warm):
+    whole = Builder((path := exported(dense[1], "--gamma", 0.9)).read_bytes())
+    dynamics = Builder(whole.attached()["dynamics"])
+    dynamics.op("RandomNormalLike", "latent")
+    whole.attach("dynamics", dynamics)
+    path.write_bytes(whole.serialize())
+    with pytest.raises(BadInput, match="draws random numbers"):
+        prepared(path, warm)
 
 
 def test_a_mask_binds_the_root(tmp_path, warm):

@@ -1,5 +1,6 @@
 """Opens an ONNX file, refusing one that could read other files, run for ever or act at random."""
 
+import base64
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32, check_parameters
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.protocol import PlaySettings, Protocol
+from evalsvc.spec.signature import GRAPH_KEY
 from evalsvc.system.errors import BadInput
 
 MAX_NODES = 10_000
@@ -98,10 +100,13 @@ def graphs(graph: GraphProto) -> Iterator[GraphProto]:
 def _read_own(model: ModelProto, notes: dict[str, str], parameters: int) -> Contents:
     protocol = Protocol.model_validate_json(notes["evalsvc.protocol"])
     rules = protocol.atari.model_dump(exclude={"game"}) if protocol.atari else {}
-    rules |= protocol.model_dump(include={"epsilon", "max_steps", "risk", "noisy"})
+    rules |= protocol.model_dump(include={"epsilon", "max_steps", "risk", "noisy", "simulations"})
     rules["sample"] = protocol.sample or None
     rules |= {"action_mask": protocol.action_mask, "env_kwargs": protocol.env_kwargs or None}
     training = TrainingFacts.model_validate_json(notes["evalsvc.training"])
+    for key in [key for key in notes if key.startswith(GRAPH_KEY)]:
+        parameters += _check(attached := ModelProto.FromString(base64.b64decode(notes[key])))
+        check_sizes(attached)
     # Without its notes it is byte for byte the model that was exported, and shares its episodes.
     for entry in [entry for entry in model.metadata_props if entry.key in _OWN_KEYS]:
         model.metadata_props.remove(entry)
