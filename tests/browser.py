@@ -26,6 +26,7 @@ QUIET = [
 TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll(".card, .scroll, nav")]
     .filter(box => box.scrollWidth > box.clientWidth + 1 && !box.querySelector("#answer"))
     .map(box => box.tagName + " " + box.innerText.slice(0, 60))"""
+BRIGHTNESS = "Math.max(...getComputedStyle(document.body).backgroundColor.match(/[0-9]+/g))"
 
 
 def assert_usable(page, name):
@@ -36,6 +37,7 @@ def assert_usable(page, name):
         if folder := os.environ.get("EVALSVC_SCREENSHOTS"):
             page.evaluate("scrollTo(0, 0)")
             page.screenshot(path=f"{folder}/{name}-{width}-{scheme}.png", full_page=True)
+        assert (page.evaluate(BRIGHTNESS) < 128) == (scheme == "dark")
         assert not (wide := page.evaluate(TOO_WIDE)), wide
         if (width, scheme) in [(390, "dark"), (1280, "light")]:
             found = Axe().run(page)

@@ -26,7 +26,7 @@ def create_app(context: ServerContext) -> FastAPI:
     app = FastAPI(
         title="evalsvc",
         version=__version__,
-        summary="Evaluate and gate DQN-family checkpoints, and query the evidence.",
+        summary="Evaluate, gate and race RL checkpoints, and query the evidence.",
         docs_url=None,  # both of FastAPI's viewers load scripts from other hosts
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,

@@ -30,6 +30,8 @@ DATA_FILE = re.compile(
     r"|safetensors|tar|toml|yml|zip)",
     re.IGNORECASE,
 )
+MAX_FILES = 500
+"""Of one field. Starlette takes twice as many in a request."""
 OPTION_OF = {
     "protocol_file": "protocol",
     "baseline_run": "baseline",
@@ -40,10 +42,10 @@ OPTION_OF = {
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    checkpoint: str
+    checkpoints: tuple[str, ...]
     options: dict[str, Any]
     files: dict[str, BinaryIO]
-    """By the names, relative to the job's folder, that the checkpoint and the options give."""
+    """By the names, relative to the job's folder, that the checkpoints and the options give."""
 
 
 class JobForm(RequestFields):
@@ -64,7 +66,7 @@ class JobForm(RequestFields):
             files[name] = upload.file
             return name
 
-        checkpoint = keep(self.checkpoint, "checkpoint")
+        checkpoints = tuple(keep(one, "checkpoint", folder) for one, folder in self._checkpoints())
         for field, value in self:
             option = OPTION_OF.get(field, field)
             if value is None or field == "checkpoint":
@@ -78,14 +80,21 @@ class JobForm(RequestFields):
             else:
                 is_file = hasattr(value, "file")
                 options[option] = keep(value, field, f"{option}/") if is_file else value
-        if (episodes := self._episodes(options)) > max_episodes:
+        allowed = max(1, max_episodes // len(checkpoints))
+        if (episodes := self._episodes(options)) > allowed:
             if "episodes" in options:
+                each = f" for each of {len(checkpoints)} checkpoints" * (len(checkpoints) > 1)
                 raise BadInput(
-                    f"--episodes is {episodes:,}, over this server's limit of {max_episodes:,} a "
-                    "job. Ask for fewer, or have the server started with a higher limit."
+                    f"--episodes is {episodes:,}{each}, over this server's limit of "
+                    f"{max_episodes:,} a job. Ask for fewer, or have the server started with a "
+                    "higher limit."
                 )
-            options["episodes"] = max_episodes
-        return Submission(checkpoint, options, files)
+            options["episodes"] = allowed
+        return Submission(checkpoints, options, files)
+
+    def _checkpoints(self) -> list[tuple[UploadFile, str]]:
+        """Each with its folder."""
+        return [(self.checkpoint, "")]
 
     def _episodes(self, options: dict[str, Any]) -> int:
         evaluation = {name: value for name, value in options.items() if name != "robustness"}
@@ -95,6 +104,16 @@ class JobForm(RequestFields):
 class _RuledForm(JobForm):
     def _episodes(self, options: dict[str, Any]) -> int:
         return GateOptions.checked(options, "The request").budget
+
+
+class _RaceForm(JobForm):
+    checkpoint: Annotated[list[UploadFile], Field(min_length=1, max_length=MAX_FILES)]  # type: ignore[assignment]
+
+    def _checkpoints(self) -> list[tuple[UploadFile, str]]:
+        """Folders tell files of one name apart, unless that would part them from companions."""
+        names = {plain_name(upload.filename or "") for upload in self.checkpoint}
+        apart = len(names) < len(self.checkpoint) and not dict(self)["companion"]
+        return [(upload, f"{n}/" * apart) for n, upload in enumerate(self.checkpoint, 1)]
 
 
 def _pairs(parse: Callable[[list[str]], dict[str, Any]]) -> Any:
@@ -115,7 +134,7 @@ def _plain_kwargs(texts: list[str]) -> dict[str, Any]:
 
 
 _WRITTEN_OUT: dict[str, Any] = {
-    "companion": Annotated[list[UploadFile], Field(max_length=20)],
+    "companion": Annotated[list[UploadFile], Field(max_length=MAX_FILES)],
     "spec": UploadFile,
     "protocol": Annotated[Literal[*NAMED], AnyCase],
     "protocol_file": UploadFile,
@@ -160,11 +179,12 @@ def _form(name: str, base: type[JobForm], kinds: dict[str, Any]) -> type[JobForm
 _EVERY = _WRITTEN_OUT | _plain_options()
 _UNRULED = {field: kind for field, kind in _EVERY.items() if field not in GATE_ONLY}
 if TYPE_CHECKING:
-    InspectionForm = EvaluationForm = GateForm = JobForm
+    InspectionForm = EvaluationForm = GateForm = SelectionForm = JobForm
 else:
     InspectionForm = _form("InspectionForm", JobForm, _UNRULED)
     EvaluationForm = _form("EvaluationForm", JobForm, _UNRULED | {"robustness": bool})
     GateForm = _form("GateForm", _RuledForm, _EVERY)
+    SelectionForm = _form("SelectionForm", _RaceForm, _UNRULED)
 
 
 def plain_name(filename: str) -> str:

@@ -15,7 +15,7 @@ from evalsvc.service.errors import problem
 from evalsvc.service.html import PAGE_HEADER, wants_page
 
 OPEN_PATHS = frozenset({"/health", "/login", "/static/login.js", "/static/server.js"})
-UPLOAD_PATHS = frozenset({"/api/evaluations", "/api/gates", "/api/inspections"})
+UPLOAD_PATHS = frozenset({"/api/evaluations", "/api/gates", "/api/inspections", "/api/selections"})
 MAX_OTHER_BODY_BYTES = 1 << 20
 PROGRESS_BYTES = 16 << 10
 """A body earns more time by this much, so that a trickle counts as a stall."""

@@ -10,7 +10,7 @@ SERVER_DECIDES = ("db", "evidence", "device", "workers", "cluster")
 FIRST, OTHER, GATE = "", "More options", "Gate: pass or fail it"
 SECTIONS: dict[str, dict[str, str]] = {
     FIRST: {
-        "checkpoint": "One file or several; each is a job",
+        "checkpoint": "One file or several",
         "env": "Where the file does not name it",
         "episodes": "30; for a score gate, up to 500",
         "tag": "KEY=VALUE, one a line, to tell runs apart",

@@ -33,44 +33,52 @@ READINGS_TOLD = 5
 _server: Channel
 
 
-def evaluation(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
+def evaluation(upload: str, options: dict[str, Any]) -> dict[str, Any]:
     if options.pop("robustness", False):
-        return _robustness(checkpoint, options)
+        return _robustness(upload, options)
     from evalsvc.api.evaluate import evaluate
 
     progress = EpisodeCounter(EvaluateOptions.checked(options, "Options").episodes, _tell_progress)
-    run = evaluate(Path(checkpoint), progress=progress, **options)
+    run = evaluate(Path(upload), progress=progress, **options)
     unknown = run.gap.null_reason and f"The gap is not known. {run.gap.null_reason}"
     return {"run_id": run.run_id, "message": unknown}
 
 
-def _robustness(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
+def _robustness(upload: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.robustness import robustness
 
     most = MOST_CONDITIONS * EvaluateOptions.checked(options, "Options").episodes
-    found = robustness(Path(checkpoint), progress=EpisodeCounter(most, _tell_progress), **options)
+    found = robustness(Path(upload), progress=EpisodeCounter(most, _tell_progress), **options)
     lines = [f"{one.name}: {number(one.score.mean)}, run {one.run_id}" for one in found.conditions]
     lines += [finding.message for finding in found.findings]
     return {"run_id": found.run_id, "message": "\n".join(lines)}
 
 
-def gate(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
+def gate(upload: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.gate import gate
 
     rules = GateOptions.checked(options, "The gate")
     progress = EpisodeCounter(rules.budget * (2 if rules.max_drop else 1), _tell_progress)
-    verdict = gate(Path(checkpoint), progress=progress, **options)
+    verdict = gate(Path(upload), progress=progress, **options)
     reasons = "\n".join(f"{rule.rule}: {rule.reason}" for rule in verdict.rules)
     return verdict.model_dump(include={"run_id", "verdict_id", "outcome"}) | {"message": reasons}
 
 
-def inspection(checkpoint: str, options: dict[str, Any]) -> dict[str, Any]:
+def selection(upload: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    from evalsvc.api.select import select
+
+    best = select(upload, progress=EpisodeCounter(None, _tell_progress), **options)
+    whole = best.model_dump(mode="json")
+    return {"checkpoint": best.winner, "run_id": best.run_id, "selection": whole}
+
+
+def inspection(upload: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.inspect import inspect
     from evalsvc.checkpoints.reading import as_toml
 
-    found = inspect(Path(checkpoint), **options)
+    found = inspect(Path(upload), **options)
     if found.open and ("env" in options or "env" in found.stated):
-        found = inspect(Path(checkpoint), probe=True, **options)
+        found = inspect(Path(upload), probe=True, **options)
     lines = [f"Format: {found.format}, with {found.parameters:,} parameters."]
     lines += [f"It does not state: {', '.join(found.open)}."] * bool(found.open)
     lines += [
@@ -148,7 +156,7 @@ def _tell(**message: Any) -> None:
     _server.send_bytes(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
 
 
-def _tell_progress(done: int, total: int) -> None:
+def _tell_progress(done: int, total: int | None) -> None:
     _tell(progress={"done": done, "total": total})
 
 

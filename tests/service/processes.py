@@ -92,7 +92,12 @@ class Server:
         self.process.wait()
 
     def post(self, route, files, **fields):
-        uploads = {field: (path.name, path.read_bytes()) for field, path in files.items()}
+        """Each of `files` is a path, or a list of them."""
+        uploads = [
+            (field, (path.name, path.read_bytes()))
+            for field, given in files.items()
+            for path in (given if isinstance(given, list) else [given])
+        ]
         return self.http.post(f"/api/{route}", files=uploads, data=fields)
 
     def start(self, checkpoint, route="evaluations", files=None, **fields):

@@ -10,10 +10,12 @@ import torch
 from PIL import Image
 
 import evalsvc
+from evalsvc.service.jobs.folders import JobFolders
 from evalsvc.store.evidence import Evidence
 from evalsvc.store.store import Store
 from tests.service.processes import all_gone, descendants, until
 from tests.store import samples
+from tests.support import random_checkpoint
 
 
 def test_an_upload_gives_the_episodes_of_the_python_api(server, run_id, agent, db):
@@ -76,6 +78,38 @@ def test_a_second_try_against_latest_is_refused(server, run_id, agent):
     again = server.post("gates", {"checkpoint": agent}, **fields)
     assert again.status_code == 400
     assert "did not pass" in again.json()["message"]
+
+
+def test_a_selection_is_that_of_the_python_api(server, agent, db, tmp_path):
+    weak = random_checkpoint(tmp_path / "other" / agent.name)
+    (broken := tmp_path / "broken.pt").write_text("no checkpoint")
+    paths, options = [weak, agent, broken], {"episodes": 4, "max_steps": 60, "epsilon": 0.1}
+    job = server.finished(server.start(paths, "selections", **options))
+    assert job["candidates"] == ["1/cartpole.pt", "2/cartpole.pt", "3/broken.pt"]
+    assert (job["state"], job["checkpoint"]) == ("done", "2/cartpole.pt"), job
+    served, local = job["selection"], evalsvc.select(paths, db=db, workers=1, **options)
+    assert served["score"] == local.score.model_dump(mode="json")
+    assert [one["score_mean"] for one in served["race"]] == [one.score_mean for one in local.race]
+    assert list(served["failures"]) == ["3/broken.pt"]
+    assert job["progress"] == {"done": served["episodes_played"], "total": None}
+    assert server.http.get(f"/api/runs/{job['run_id']}").json()["score"] == served["score"]
+    kept = {one.job_id: one for one in JobFolders(Store(server.db).files / "jobs").load()}
+    assert kept[job["job_id"]].selection.winner == "2/cartpole.pt"
+
+
+@pytest.mark.parametrize(
+    ("route", "fields", "cause"),
+    [
+        ("evaluations", {}, "takes one checkpoint"),
+        ("gates", {"min_score": 1}, "takes one checkpoint"),
+        ("selections", {"min_score": 1}, "min_score does not apply"),
+        ("selections", {"episodes": 2501}, "each of 2 checkpoints"),
+    ],
+)
+def test_what_several_checkpoints_cannot_ask_for(server, agent, route, fields, cause):
+    response = server.post(route, {"checkpoint": [agent, agent]}, **fields)
+    assert response.status_code == 400
+    assert cause in response.json()["message"]
 
 
 def test_progress_a_full_queue_and_cancelling(server, run_id, slow_job):

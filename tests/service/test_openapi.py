@@ -22,6 +22,6 @@ def test_no_request_is_a_server_error(db, tmp_path, agent):
         command += ["--generation-deterministic", "--request-timeout", "120"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
-        assert "Tested: 19" in result.stdout, result.stdout
+        assert "Tested: 20" in result.stdout, result.stdout
         print(result.stdout)
         assert "Traceback" not in server.log.read_text()

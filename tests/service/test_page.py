@@ -19,7 +19,7 @@ from evalsvc.service.jobs.folders import JobFolders
 from evalsvc.service.jobs.job import Job
 from evalsvc.store.store import Store
 from tests.agents.muzero_general import Dense, save
-from tests.browser import assert_usable, browser, tab  # noqa: F401
+from tests.browser import TOO_WIDE, assert_usable, browser, tab  # noqa: F401
 from tests.service.processes import Server, until
 from tests.service.visitor import downloaded, fill, page, run_of, sign_in, start  # noqa: F401
 from tests.store import samples
@@ -199,6 +199,24 @@ def test_several_files_with_tags_are_compared_and_explored(page, server, run_id,
     assert hashlib.sha256(files["Model"]).hexdigest() == run["model"]["sha256"]
 
 
+def test_the_best_of_several_files_is_picked(page, server, agent, tmp_path):
+    (broken := tmp_path / LONG_NAME).write_text("no checkpoint")
+    files = [random_checkpoint(tmp_path / "untrained.pt"), agent, broken]
+    sign_in(page, server)
+    row = start(page, "text=Pick the best", checkpoint=files, episodes=2, max_steps=60)
+    expect(row).to_contain_text("The best is cartpole.pt. It scores 60 on fresh seeds")
+    assert f"took no part {LONG_NAME}" in row.inner_text()
+    row.get_by_text("The race").click()
+    assert [line.split(":")[0] for line in row.locator("li").all_inner_texts()] == [
+        "cartpole.pt",
+        "untrained.pt",
+    ]
+    assert run_of(server, row)["checkpoint"]["path"] == "cartpole.pt"
+    assert page.evaluate(TOO_WIDE) == []
+    row.get_by_role("button", name="Change and resend").click()
+    assert page.eval_on_selector("[name=checkpoint]", "field => field.files.length") == 3
+
+
 def test_runs_of_other_programs_appear_and_markup_stays_text(page, server):
     sign_in(page, server)
     page.fill("[name=path]", MARKUP)
@@ -241,7 +259,7 @@ def test_many_rows_come_in_pages_and_as_a_file(page, server, run_id):
     )
 
 
-def test_a_gates_progress_only_rises_and_keeps_the_focus(page, server, slow_job):
+def test_a_gates_progress_only_rises_and_keeps_focus_and_scroll(page, server, slow_job):
     sign_in(page, server)
     fill(page)
     for end, value in enumerate(["0", "1000000"]):  # so wide that no batch can decide
@@ -249,6 +267,9 @@ def test_a_gates_progress_only_rises_and_keeps_the_focus(page, server, slow_job)
     row = start(page, checkpoint=slow_job[0], min_score=10, max_steps=60)
     cancel = row.get_by_role("button", name="Cancel")
     cancel.focus()
+    page.add_style_tag(content="#jobs .scroll { max-height: 50px }")
+    box = page.locator("#jobs .scroll")
+    box.evaluate("box => box.scrollTop = 20")
     seen = []
 
     def moved_twice():
@@ -259,8 +280,18 @@ def test_a_gates_progress_only_rises_and_keeps_the_focus(page, server, slow_job)
     assert seen == sorted(seen)
     assert "of at most 500 episodes" in row.inner_text()
     assert cancel.evaluate("button => button === document.activeElement")
+    assert box.evaluate("box => box.scrollTop") == 20
     page.keyboard.press("Enter")
     expect(row).to_contain_text("cancelled")
+
+
+def test_a_timeout_states_its_limit(page, db):
+    Store(db).commit(samples.run(1), samples.episodes())
+    with Server(db, "--sql-seconds", 0.25) as server:
+        sign_in(page, server)
+        page.fill("[name=sql]", "SELECT sum(range) FROM range(1000000000000000)")
+        page.get_by_role("button", name="Run", exact=True).click()
+        expect(page.locator("#sql-error")).to_contain_text("0.25 s")
 
 
 @pytest.fixture

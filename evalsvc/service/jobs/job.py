@@ -6,22 +6,28 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evalsvc.spec.base import Frozen
+from evalsvc.spec.results.selection import Selection
 from evalsvc.spec.results.verdict import Outcome
 
-JobKind = Literal["evaluation", "gate", "inspection"]
+JobKind = Literal["evaluation", "gate", "inspection", "selection"]
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
 class JobProgress(Frozen):
     done: int = Field(description="Episodes finished")
-    total: int = Field(description="The most that it may play; a gate stops once it knows")
+    total: int | None = Field(
+        description="The most that it may play; a gate stops once it knows. Null for a selection"
+    )
 
 
 class Job(Frozen):
     format_version: Literal[1, 2] = 2
     job_id: str
     kind: JobKind
-    checkpoint: str = Field(description="The upload, named as its run will name it")
+    checkpoint: str | None = Field(
+        description="The upload, named as its run will name it. A selection's is its winner"
+    )
+    candidates: tuple[str, ...] = Field(default=(), description="The uploads of a selection")
     options: dict[str, Any]
     state: JobState = "queued"
     created_at: datetime
@@ -35,6 +41,7 @@ class Job(Frozen):
     draft_spec: str | None = Field(
         default=None, description="An inspection's best reading, as TOML"
     )
+    selection: Selection | None = Field(default=None, description="As `evalsvc select --json`")
 
     @property
     def finished(self) -> bool:

@@ -86,9 +86,13 @@ class JobQueue:
             )
 
     def submit(
-        self, kind: JobKind, checkpoint: str, options: dict[str, Any], files: Mapping[str, BinaryIO]
+        self,
+        kind: JobKind,
+        checkpoints: tuple[str, ...],
+        options: dict[str, Any],
+        files: Mapping[str, BinaryIO],
     ) -> Job:
-        job_id = uuid.uuid4().hex
+        job_id, is_race = uuid.uuid4().hex, kind == "selection"
         try:
             self._folders.add_uploads(job_id, files)
             with self._changed:
@@ -96,7 +100,8 @@ class JobQueue:
                 job = Job(
                     job_id=job_id,
                     kind=kind,
-                    checkpoint=checkpoint,
+                    checkpoint=None if is_race else checkpoints[0],
+                    candidates=checkpoints if is_race else (),
                     options=options,
                     created_at=datetime.now(UTC),
                 )
@@ -148,7 +153,7 @@ class JobQueue:
                     return {}
                 process = self._processes[job.job_id] = TaskProcess(
                     job.kind,
-                    {"checkpoint": job.checkpoint, "options": options},
+                    {"upload": job.candidates or job.checkpoint, "options": options},
                     self._folders.uploads(job.job_id),
                 )
             result = process.answer(show)
@@ -183,5 +188,5 @@ class JobQueue:
         return not self._stopping and job is not None and job.state == "running"
 
     def _change(self, job_id: str, **changes: Any) -> Job:
-        job = self._jobs[job_id] = self._jobs[job_id].model_copy(update=changes)
+        job = self._jobs[job_id] = Job.model_validate(dict(self._jobs[job_id]) | changes)
         return job

@@ -47,15 +47,17 @@ function markFieldsNamedIn(message) {
 async function send(route) {
   const values = new Map(controls.map((control) => [control, valuesOf(control)]));
   const files = values.get(checkpoint);
-  for (const [index, file] of files.entries()) {
-    const own = new Map(values).set(checkpoint, [file]), body = new FormData();
+  const jobs = route === "selections" ? [files] : files.map((file) => [file]);
+  for (const [index, uploads] of jobs.entries()) {
+    const own = new Map(values).set(checkpoint, uploads), body = new FormData();
+    const name = uploads.length > 1 ? `${uploads.length} files` : uploads[0].name;
     for (const [control, given] of own) for (const value of given) body.append(control.name, value);
-    form.querySelector("[role=status]").textContent = `Sending ${file.name}`;
+    form.querySelector("[role=status]").textContent = `Sending ${name}`;
     const response = await request(`/api/${route}`, { method: "POST", body }).catch((error) => {
-      throw files.length > 1 ? new Error(`${file.name}: ${error.message}`) : error;
+      throw jobs.length > 1 ? new Error(`${name}: ${error.message}`) : error;
     });
     sent.set((await response.json()).job_id, own);
-    setValues(checkpoint, files.slice(index + 1)); // a second try sends only what is left
+    setValues(checkpoint, jobs.slice(index + 1).flat()); // a second try sends only what is left
   }
   form.reset();
 }
