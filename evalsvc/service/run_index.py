@@ -87,6 +87,7 @@ class RunIndex:
         self._complaint = ""
         self._orders: dict[str, list[Searchable]] = {}
         self.verdicts: dict[str, VerdictRow] = {}
+        self.rows: dict[str, RunRow] = {}
         self._replace([])
 
     @contextmanager
@@ -143,6 +144,7 @@ class RunIndex:
         }
         orders["score"] = [entry for entry in orders["score"] if not entry.row.stopped_early]
         self._orders = dict(orders.items())
+        self.rows = {row.run_id: row for row in rows}
 
     def _searchable(self, row: RunRow) -> Searchable:
         tags = "\n".join(map("=".join, row.tags.items()))

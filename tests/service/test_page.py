@@ -333,6 +333,7 @@ def test_jobs_and_verdicts_are_found_through_a_crash_and_a_restart(page, db, his
         expect(page.locator("#jobs tbody tr")).to_have_count(6)
         for told in ("2026-01-01 00:00:00", "after 3 s", "fail", "against out/step-00000001.pt"):
             assert told in page.inner_text("#job-0")
+        assert "It scores 1.1" in page.inner_text("#job-1")
         assert_usable(page, "jobs")
         row = page.locator(f"#job-{server.start(agent, episodes=10_000)}")
         expect(row).to_contain_text("running", use_inner_text=True)
