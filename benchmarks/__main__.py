@@ -10,6 +10,7 @@ from evalsvc.runtime.hardware import host_facts
 
 OWN_INPUTS = (
     "own_env",
+    "sb3_policies",
     "interfaces",
     "train_breakout",
     "service_latency",

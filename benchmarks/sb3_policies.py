@@ -1,6 +1,6 @@
 """PPO on Atari and RecurrentPPO, beside `evaluate_policy` on the same zip.
 
-The policies are SB3's defaults, untrained. Both sides sample actions, so no episode repeats another.
+The policies are SB3's defaults, untrained. Both sides sample actions, so no two episodes match.
 """
 
 import json
@@ -12,18 +12,16 @@ from pathlib import Path
 from statistics import median
 
 import click
-from sb3_contrib import RecurrentPPO
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.vec_env import VecFrameStack
 
+from benchmarks.sb3_peer import algorithm, games
 from benchmarks.timing import EVALSVC, print_table, timed
 
 TASKS = {
-    "ppo": ("PongNoFrameskip-v4", 12, (6, 12)),
-    "recurrent": ("Acrobot-v1", 100, (25, 100)),
+    "ppo": ("CnnPolicy", "PongNoFrameskip-v4", 30, (10, 30)),
+    "recurrent-atari": ("CnnLstmPolicy", "PongNoFrameskip-v4", 30, (10, 30)),
+    "recurrent": ("MlpLstmPolicy", "Acrobot-v1", 100, (25, 100)),
 }
-"""The environment, the episodes, and the env counts that the peer tries."""
+"""The policy, the environment, the episodes, and the env counts that the peer tries."""
 
 
 def by_evalsvc(path: Path, env: str, episodes: int) -> tuple[int, float]:
@@ -39,11 +37,8 @@ def by_sb3(path: Path, env: str, episodes: int, envs: int) -> tuple[int, float]:
 
 
 def rows(name: str, folder: Path, scale: float, rounds: int) -> Iterator[list[object]]:
-    (env, episodes, env_counts), path = TASKS[name], folder / f"{name}.zip"
-    if name == "ppo":
-        PPO("CnnPolicy", VecFrameStack(make_atari_env(env), 4), n_steps=64, seed=0).save(path)
-    else:
-        RecurrentPPO("MlpLstmPolicy", env, seed=0).save(path)
+    (policy, env, episodes, env_counts), path = TASKS[name], folder / f"{name}.zip"
+    algorithm(path)(policy, games(env, 1), n_steps=128, seed=0).save(path)
     task = (path, env, max(1, round(episodes * scale)))
     drivers = {"evalsvc": partial(by_evalsvc, *task)}
     drivers |= {f"SB3, {envs} envs": partial(by_sb3, *task, envs) for envs in env_counts}
