@@ -4,12 +4,14 @@ import copy
 import inspect
 import operator
 import pickle
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from evalsvc.agents.policy import Choice, Model, Policy, PolicyState
+from evalsvc.agents.policy import SAMPLE_STREAM, Choice, Model, Policy, PolicyState
 from evalsvc.envs.global_random import seed_global_generators
 from evalsvc.spec.agent import UserFunction
 from evalsvc.spec.protocol import Protocol
@@ -19,6 +21,8 @@ from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import code_name, load_code, running
 
 Act = Callable[[Arrays], int]
+Generator = np.random.Generator | np.random.RandomState | random.Random
+_SEARCH_DEPTH = 3
 
 
 class FunctionPolicy(Policy):
@@ -39,7 +43,7 @@ class FunctionPolicy(Policy):
     def begin(self, seed: int) -> PolicyState:
         seed_global_generators(seed)
         state = super().begin(seed)
-        state.carried["act"] = np.array(self._fresh_copy())
+        state.carried["act"] = np.array(self._fresh_copy(state))
         return state
 
     async def decide(self, model: Model, inputs: Arrays, states: list[PolicyState]) -> Choice:
@@ -48,16 +52,19 @@ class FunctionPolicy(Policy):
         return actions, {"policy": np.eye(self.signature.actions, dtype=np.float32)[actions]}
 
     async def outputs(self, model: Model, inputs: Arrays) -> Arrays:
-        states = [PolicyState(0, carried={"act": np.array(self._fresh_copy())})]
+        states = [self.begin(0)]
         return (await self.decide(model, inputs, states * len(inputs["observation"])))[1]
 
-    def _fresh_copy(self) -> Act:
+    def _fresh_copy(self, state: PolicyState) -> Act:
         """So that what a closure or an object remembers ends with the episode."""
         name = f"The agent {code_name(self._body.code)}"
         with running(name):
             function = pickle.loads(pickled(load_code(self._body.code)))
             function = function() if inspect.isclass(function) else function
             wants_mask = "mask" in inspect.signature(function).parameters
+        # Left alone, a seeded generator would give each copy the same draws.
+        for generator in _generators(function, _SEARCH_DEPTH):
+            _reseed(generator, int(state.generator(SAMPLE_STREAM).integers(2**32)))
 
         def act(row: Arrays) -> int:
             mask = {"mask": row["mask"][0]} if wants_mask and "mask" in row else {}
@@ -79,6 +86,28 @@ class FunctionPolicy(Policy):
             f"{name} returned {answer!r:.80}. It must return one action, a whole number from "
             f"{first} to {first + count - 1}."
         )
+
+
+def _generators(holder: Any, depth: int) -> Iterator[Generator]:
+    """Among its attributes, its arguments and the variables that its code uses."""
+    if isinstance(holder, Generator):
+        yield holder
+    elif depth and not (inspect.ismodule(holder) or inspect.isclass(holder)):
+        held = [*getattr(holder, "__dict__", {}).values(), getattr(holder, "__self__", None)]
+        if inspect.isfunction(holder):
+            used = inspect.getclosurevars(holder)
+            held += [*used.nonlocals.values(), *used.globals.values(), *(holder.__defaults__ or ())]
+        elif isinstance(holder, partial):
+            held += [holder.func, *holder.args, *holder.keywords.values()]
+        for one in held:
+            yield from _generators(one, depth - 1)
+
+
+def _reseed(generator: Generator, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        generator.seed(seed)
 
 
 POLICY = FunctionPolicy

@@ -83,6 +83,8 @@ def _changed_states(
     """Both models are asked about states from the play of each."""
     if runs[0].protocol.pixels != runs[1].protocol.pixels:
         raise BadInput("The agents see the screen through different pixel pipelines.")
+    if any(run.model.kind == "function" for run in runs):
+        raise BadInput("A function may keep state, so it has no one action for a state.")
     if any(run.model.recurrent for run in runs):
         raise BadInput("An agent with a memory has no one action for a state of the other's play.")
     players = [resume(run, options, store, pool) for run in runs]

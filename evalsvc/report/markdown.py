@@ -23,7 +23,7 @@ FIGURES: dict[str, Callable[[Contender], str]] = {
         f"{side.score_mean:.5g} over {side.episodes:,} episode{'s' * (side.episodes > 1)}"
         f"{cut_short(side.cut_short)}"
     ),
-    "Largest Q error": lambda side: f"{side.parity.max_abs_error:.3g}",
+    "Largest error": lambda side: f"{side.parity.max_abs_error:.3g}",
     "Actions changed": _changed_actions,
     "Median action gap": lambda side: f"{side.parity.median_action_gap:.3g}",
     "Size": lambda side: f"{side.size_bytes / 1e3:,.0f} kB",
@@ -32,13 +32,18 @@ FIGURES: dict[str, Callable[[Contender], str]] = {
     ),
     "Run": lambda side: side.run_id + ", its model played again" * side.played_again,
 }
+_OF_A_MODEL = ("Precision", "Largest error", "Actions changed", "Median action gap", "Size")
 
 
 def side_by_side(verdict: Verdict) -> list[list[str]]:
     """The candidate's and the baseline's figures, under a header row."""
     sides = [verdict.candidate, *([verdict.baseline] if verdict.baseline else [])]
     header = ["", "Candidate", "Baseline"][: len(sides) + 1]
-    return [header, *([name, *map(figure, sides)] for name, figure in FIGURES.items())]
+
+    def shown(name: str, side: Contender) -> str:
+        return FIGURES[name](side) if side.parity.states or name not in _OF_A_MODEL else "no model"
+
+    return [header, *([name, *(shown(name, side) for side in sides)] for name in FIGURES)]
 
 
 def markdown_summary(verdict: Verdict) -> str:

@@ -3,6 +3,7 @@
 import random
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import evalsvc
@@ -70,6 +71,22 @@ def test_its_draws_follow_the_seed_and_it_may_take_the_mask(warm):
     options = {"env": "Taxi-v4", "action_mask": True, "max_steps": 20, "no_cache": True}
     together, [alone] = (played(wander, warm, seeds, **options) for seeds in (range(4), [3]))
     assert together[3].trace_sha256 == alone.trace_sha256 and len(set(alone.actions)) > 2
+
+
+class Seeded:
+    def __init__(self):
+        self.generator = np.random.default_rng(0)
+
+    def __call__(self, observation):
+        return self.generator.integers(4)
+
+
+def test_a_generator_of_its_own_draws_anew_for_each_seed(warm):
+    generator, options = random.Random(0), {"env": "CliffWalking-v1", "max_steps": 20}
+    for agent in (Seeded(), lambda _: generator.randrange(4)):
+        first, second = played(agent, warm, [0, 1], **options)
+        [again] = played(agent, warm, [1], no_cache=True, **options)
+        assert first.trace_sha256 != second.trace_sha256 == again.trace_sha256
 
 
 @pytest.mark.parametrize("answer", [2, 0.5, None])

@@ -26,7 +26,9 @@ X = torch.tensor(STATES)
 
 @pytest.fixture
 def nn():
-    return pytest.importorskip("flax.linen")
+    return pytest.importorskip(
+        "flax.linen", reason="it brings uvloop, which would change our server"
+    )
 
 
 def flax_model(nn, forward, x):
