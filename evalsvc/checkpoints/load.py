@@ -12,7 +12,7 @@ from evalsvc.checkpoints.contents import Contents, OnnxModel
 from evalsvc.checkpoints.doubts import check_pixels, check_settled
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
 from evalsvc.checkpoints.formats.muzero import MUZERO_GENERAL, muzero_weights
-from evalsvc.checkpoints.formats.tables import with_all_states
+from evalsvc.checkpoints.formats.tables import table_as_layers
 from evalsvc.checkpoints.functions import function_named
 from evalsvc.checkpoints.parts import first_that_fits, with_stated_parts
 from evalsvc.checkpoints.reading import (
@@ -131,8 +131,9 @@ def make_agent(
     else:
         with parsing():
             tree = contents.body
-            if contents.lists_only_visited and isinstance(tree, dict):
-                tree = with_all_states(tree, env.observation.one_hot or 0)
+            if contents.format == "q-table" and isinstance(tree, dict):
+                [table], visited = tree.values(), contents.lists_only_visited
+                tree = table_as_layers(table, env.observation, partial=visited)
             fit = partial(_weights, tree, reading=reading, library=options.assume)
             if contents.parts:
                 body, parameters = with_stated_parts(env, contents.parts, fit)

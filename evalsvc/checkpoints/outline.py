@@ -16,6 +16,8 @@ def outline(contents: Contents, reading: Reading) -> tuple[InspectedLayer, ...]:
     body = contents.body
     if isinstance(body, OnnxModel):
         return tuple(_onnx_layers(body))
+    if contents.format == "q-table" and isinstance(body, dict):
+        return tuple(_row("table", "array", table.shape) for table in body.values())
     tree = body.arrays if isinstance(body, Described) else body
     try:
         parts = find_parts(online_state(tree, reading))

@@ -14,10 +14,11 @@ from evalsvc.checkpoints.reading import Reading
 from evalsvc.checkpoints.structure.layers import as_float32, check_parameters
 from evalsvc.checkpoints.structure.names import listed, words
 from evalsvc.checkpoints.tree import Array
+from evalsvc.spec.network import Observation
 from evalsvc.system.errors import BadInput
 
 NPY_START = b"\x93NUMPY"
-_STATE_AND_ACTION = re.compile(r"(\d{1,9})|\((\d{1,9}), (\d{1,4})\)")
+_STATE_AND_ACTION = re.compile(r"\d{1,9}|\(\d{1,9}(, \d{1,9}){1,7}\)")
 _MAX_ENTRIES = 1_000_000
 
 
@@ -53,23 +54,45 @@ def read_table(saved: Any) -> Contents | None:
         table = _from_dict({str(state): row for state, row in enumerate(table)})
     if not isinstance(table, np.ndarray):
         return None
-    if table.ndim != 2 or not table.size:
-        raise BadInput(
-            f"it is an array of shape {list(table.shape)}, and a Q-table is [states, actions]. "
-            "If its states are bins, flatten them, and give the bin's index from --env-factory."
-        )
+    if table.ndim < 2 or not table.size:
+        raise BadInput(_no_table(table))
+    rows = _narrowed(table.reshape(-1, table.shape[-1]))
     return Contents(
         format="q-table",
-        body={"table.weight": _narrowed(table)},
+        body={"table.weight": rows.reshape(table.shape)},
         describes_itself=True,
-        stated=Reading(lookup=True),
+        stated=Reading(lookup=table.ndim == 2),
         lists_only_visited=by_state,
-        actions=table.shape[1],
+        actions=table.shape[-1],
     )
 
 
-def with_all_states(tree: dict[str, Array], states: int) -> dict[str, Array]:
-    return {name: np.pad(x, ((0, max(states - len(x), 0)), (0, 0))) for name, x in tree.items()}
+def table_as_layers(table: Array, seen: Observation, *, partial: bool) -> dict[str, Array]:
+    """A `partial` table may leave out states, whose Q is then 0."""
+    if table.ndim == 2:
+        missing = max((seen.one_hot or 0) - len(table), 0) * partial
+        return {"table.weight": np.pad(table, ((0, missing), (0, 0)))}
+    sizes = np.array([count for part in seen.parts for count in part.choices])
+    from_zero = all(part.choices and not any(part.firsts) for part in seen.parts)
+    fits = np.less_equal if partial else np.equal
+    if not (from_zero and len(sizes) == table.ndim - 1 and fits(table.shape[:-1], sizes).all()):
+        raise BadInput(_no_table(table))
+    # A unit for each state, which gives 1 where all the one-hot codes are that state's.
+    rows = table.reshape(-1, table.shape[-1])
+    check_parameters(len(rows) * int(sizes.sum()))
+    codes = np.indices(table.shape[:-1]).reshape(len(sizes), -1).T + sizes.cumsum() - sizes
+    matches = np.zeros((len(rows), sizes.sum()), np.float32)
+    np.put_along_axis(matches, codes, 1, axis=1)
+    needed = np.full(len(rows), 1.0 - len(sizes))
+    return {"match.weight": matches, "match.bias": needed, "table.weight": rows.T}
+
+
+def _no_table(array: Array) -> str:
+    return (
+        f"it is an array of shape {list(array.shape)}. A Q-table has an axis for each discrete "
+        "part of the state, then one for the actions. If its states are bins, give their indices "
+        "from --env-factory."
+    )
 
 
 def _is_by_state(saved: Any) -> bool:
@@ -78,12 +101,14 @@ def _is_by_state(saved: Any) -> bool:
 
 def _from_dict(saved: dict[str, Any]) -> Array:
     """From {state: row}, {state: {action: Q}} or {(state, action): Q}. What is absent is 0."""
-    entries: dict[tuple[int, int], float] = {}
+    entries: dict[tuple[int, ...], float] = {}
     for key, value in saved.items():
-        state, *action = map(int, re.findall(r"\d+", key))
-        values = [value] if action else value
-        row = values.items() if isinstance(values, dict) else enumerate(values)
-        entries |= {(state, int((action or [index])[0])): float(q) for index, q in row}
+        place = tuple(map(int, re.findall(r"\d+", key)))
+        if isinstance(value, dict | list) or np.ndim(value):
+            row = value.items() if isinstance(value, dict) else enumerate(value)
+            entries |= {(*place, int(action)): float(q) for action, q in row}
+        else:
+            entries[place] = float(value)
         if len(entries) > _MAX_ENTRIES:
             raise BadInput(f"its table has over {_MAX_ENTRIES:,} entries. Save it as an array.")
     places = np.array([*entries])

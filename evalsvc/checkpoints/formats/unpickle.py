@@ -31,6 +31,7 @@ _LITERALS = {
     *("STRING", "BINSTRING", "SHORT_BINSTRING", "UNICODE", "BINUNICODE", "BINUNICODE8"),
     *("SHORT_BINUNICODE", "BINBYTES", "BINBYTES8", "SHORT_BINBYTES", "BYTEARRAY8"),
 }
+_MAX_KEY = 8
 
 
 def unpickle(stream: IO[bytes], persistent: Callable[[Any], Any] = lambda _: None) -> Any:
@@ -108,8 +109,10 @@ def unpickle(stream: IO[bytes], persistent: Callable[[Any], Any] = lambda _: Non
 
 def as_key(key: Any) -> str:
     """Text for a key, without hashing or printing a structure of unknown depth."""
-    if isinstance(key, tuple) and len(key) == 2 and not any(isinstance(x, tuple) for x in key):
-        return f"({as_key(key[0])}, {as_key(key[1])})"  # a Q-table's state and action
+    if isinstance(key, tuple) and 1 < len(key) <= _MAX_KEY:  # a Q-table's state, and its action
+        flat = (*key[0][: _MAX_KEY + 1], *key[1:]) if isinstance(key[0], tuple) else key
+        if len(flat) <= _MAX_KEY and not any(isinstance(x, tuple) for x in flat):
+            return f"({', '.join(as_key(int(x) if type(x) is bool else x) for x in flat)})"
     match key:
         case Call(Name(_, "scalar"), (Call(_, ("i8" | "i4", *_)), bytes(value))):  # from numpy
             return str(int.from_bytes(value[:8], "little", signed=True))

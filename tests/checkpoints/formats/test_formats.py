@@ -121,6 +121,19 @@ def test_q_tables(tmp_path, kind):
     assert_q(read(tmp_path / "table", env=LAKE), CELLS, TABLE)
 
 
+@pytest.mark.parametrize("kind", ["array", "rows", "pairs"])
+def test_a_table_by_tuples(tmp_path, kind):
+    table = np.random.default_rng(0).standard_normal((32, 11, 2, 2))
+    table[22:] = 0
+    rows = {(*at[:2], bool(at[2])): table[at] for at in np.ndindex(22, 11, 2)}
+    pairs = {(hand, action): float(row[action]) for hand, row in rows.items() for action in (0, 1)}
+    path = tmp_path / "q.pkl"
+    path.write_bytes(pickle.dumps({"array": table, "rows": rows, "pairs": pairs}[kind]))
+    hands = np.array([[4, 1, 0], [21, 10, 1], [14, 1, 1], [25, 3, 0]])
+    assert_q(read(path, env="Blackjack-v1"), hands.astype("f4"), table[tuple(hands.T)])
+    assert "--env-factory" in refusal(read, path, env=CARTPOLE)
+
+
 def test_a_table_keeps_a_lead_too_small_for_float32(tmp_path):
     np.save(tmp_path / "q.npy", np.ones((16, 4)) + np.eye(4)[2] * 1e-12)
     assert set(q_of(read(tmp_path / "q.npy", env=LAKE), CELLS).argmax(axis=1)) == {2}
