@@ -7,20 +7,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-FEATURES, ACTIONS, MEAN_STEPS = 16, 4, 40
+FEATURES, ACTIONS = 16, 4
 
 
 class Busy(gym.Env[Any, int]):
     """Each step does `loops` of arithmetic. Episodes are of uneven length, as real ones are."""
 
-    def __init__(self, loops: int) -> None:
-        self.loops = loops
+    def __init__(self, loops: int, steps: int = 40) -> None:
+        self.loops, self.mean_steps = loops, steps
         self.observation_space = gym.spaces.Box(-1, 1, (FEATURES,), np.float32)
         self.action_space = gym.spaces.Discrete(ACTIONS)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.left = int(self.np_random.integers(MEAN_STEPS // 2, MEAN_STEPS * 3 // 2 + 1))
+        self.left = int(self.np_random.integers(self.mean_steps // 2, self.mean_steps * 3 // 2 + 1))
         self.state = self.np_random.uniform(-1, 1, FEATURES).astype(np.float32)
         return self.state.copy(), {}
 
@@ -32,12 +32,16 @@ class Busy(gym.Env[Any, int]):
         return self.state.copy(), x, self.left == 0, False, {}
 
 
-def by_sb3(model: str, loops: int, episodes: int, kind: str, envs: int) -> None:
+def by_sb3(model: str, loops: int, steps: int, episodes: int, kind: str, envs: int) -> None:
+    """`kind` is dummy or subproc, with one thread of torch, or threads: dummy with all of them."""
+    import torch
     from stable_baselines3 import DQN
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-    makers: list[Any] = [lambda: Busy(loops)] * envs
+    if kind != "threads":
+        torch.set_num_threads(1)
+    makers: list[Any] = [lambda: Busy(loops, steps)] * envs
     # Forking spares each process the import of torch.
     games = SubprocVecEnv(makers, "fork") if kind == "subproc" else DummyVecEnv(makers)
     games.seed(0)
@@ -48,5 +52,5 @@ def by_sb3(model: str, loops: int, episodes: int, kind: str, envs: int) -> None:
 
 
 if __name__ == "__main__":
-    model, loops, episodes, kind, envs = sys.argv[1:]
-    by_sb3(model, int(loops), int(episodes), kind, int(envs))
+    model, loops, steps, episodes, kind, envs = sys.argv[1:]
+    by_sb3(model, int(loops), int(steps), int(episodes), kind, int(envs))

@@ -15,10 +15,11 @@ from stable_baselines3 import DQN
 from benchmarks.busy_env import Busy
 from benchmarks.timing import EVALSVC, print_table, timed
 
-TASKS = {  # seconds a step, hidden layers, episodes, and the settings of SB3 to try
-    "10 us a step": (10e-6, [64, 64], 5000, ("dummy 50", "dummy 250", "subproc 8")),
-    "5 ms a step": (5e-3, [64, 64], 30, ("subproc 2", "subproc 6", "subproc 10")),
-    "a large network": (10e-6, [1024] * 3, 500, ("dummy 50", "dummy 125", "dummy 500")),
+TASKS = {  # seconds a step, mean steps, hidden layers, episodes, and the settings of SB3 to try
+    "10us": (10e-6, 500, [64, 64], 1000, ("dummy 50", "dummy 125", "subproc 8")),
+    "10us-short": (10e-6, 40, [64, 64], 5000, ("dummy 50", "dummy 250", "subproc 8")),
+    "5ms": (5e-3, 40, [64, 64], 30, ("subproc 2", "subproc 6", "subproc 10")),
+    "large-network": (10e-6, 200, [1024] * 3, 250, ("threads 25", "threads 50", "threads 250")),
 }
 
 
@@ -32,18 +33,18 @@ def loops_for(seconds: float) -> int:
 
 
 def row(name: str, folder: Path, rounds: int, share: float) -> tuple[object, ...]:
-    seconds, hidden, episodes, settings = TASKS[name]
+    seconds, steps, hidden, episodes, settings = TASKS[name]
     loops, episodes, model = loops_for(seconds), max(2, int(episodes * share)), folder / "dqn.zip"
     DQN("MlpPolicy", Busy(1), buffer_size=1, policy_kwargs={"net_arch": hidden}, seed=0).save(model)
 
     def ours(db: str) -> float:
         env = ("--env-factory", "benchmarks.busy_env:Busy", "--env-kwarg", f"loops={loops}")
-        flags = ("--episodes", episodes, "--device", "cpu", "--db", folder / db, "--json")
-        timing = timed(*EVALSVC, "evaluate", model, *env, *flags)
+        flags = ("--env-kwarg", f"steps={steps}", "--episodes", episodes, "--device", "cpu")
+        timing = timed(*EVALSVC, "evaluate", model, *env, *flags, "--db", folder / db, "--json")
         return float(json.loads(timing.output)["steps"] / timing.seconds)
 
     def theirs(setting: str) -> float:
-        peer = (sys.executable, "-m", "benchmarks.busy_env", model, loops, episodes)
+        peer = (sys.executable, "-m", "benchmarks.busy_env", model, loops, steps, episodes)
         timing = timed(*peer, *setting.split())
         return float(json.loads(timing.output)["steps"] / timing.seconds)
 
@@ -59,11 +60,12 @@ def row(name: str, folder: Path, rounds: int, share: float) -> tuple[object, ...
 
 
 @click.command(help=__doc__)
+@click.argument("tasks", nargs=-1, type=click.Choice(list(TASKS)))
 @click.option("--rounds", default=3)
 @click.option("--share", default=1.0, help="Of each task's episodes.")
-def main(rounds: int, share: float) -> None:
+def main(tasks: tuple[str, ...], rounds: int, share: float) -> None:
     def rows() -> Iterator[tuple[object, ...]]:
-        for name in TASKS:
+        for name in tasks or TASKS:
             with tempfile.TemporaryDirectory() as folder:
                 yield row(name, Path(folder), rounds, share)
 

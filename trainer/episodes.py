@@ -1,7 +1,6 @@
 """A game as training plays it: episode after episode, and able to return to any moment."""
 
 from array import array
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from evalsvc.envs.game import episode_fault
 from evalsvc.envs.make import make_game
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.protocol import Protocol
-from evalsvc.system.user_code import Code, prints_to_stderr
+from evalsvc.system.user_code import Code
 
 # Far from the small seeds that people evaluate on, so no evaluation replays a training episode.
 SEEDS = (2**40, 2**62)
@@ -25,7 +24,6 @@ def draw_seed(rng: np.random.Generator) -> int:
 class TrainingEpisode:
     def __init__(self, protocol: Protocol, maker: Code | None = None) -> None:
         self.game, self._own_env = make_game(protocol, maker), protocol.own_env
-        self._quietly = prints_to_stderr if protocol.own_env else nullcontext
         self.score = 0.0
         self._seed = 0
         self._choices = array("i")
@@ -43,16 +41,14 @@ class TrainingEpisode:
         raise episode_fault(what, self._seed, len(self._choices) - 1)
 
     def _begin(self, seed: int) -> None:
-        with self._quietly():
-            self.game.reset(seed)
+        self.game.reset(seed)
         self.score, self._seed, self._choices = 0.0, seed, array("i")
 
     def step(self, choice: int) -> tuple[int, float, bool, bool, bool, float]:
         """The executed action, the raw reward, terminated, truncated, life lost, and the score."""
         self._choices.append(choice)
         action = self.game.executed(choice)
-        with self._quietly():
-            reward, terminated, truncated, life_lost = self.game.step(action)
+        reward, terminated, truncated, life_lost = self.game.step(action)
         self.score += reward
         return action, reward, terminated, truncated, life_lost, self.score
 

@@ -1,10 +1,13 @@
 """Q-learning (Watkins 1989) and Double Q-learning (van Hasselt 2010) on a table."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from evalsvc_trainer.episodes import TrainingEpisode, draw_seed
+from evalsvc_trainer.games import Games, open_games
 from evalsvc_trainer.method import Round, next_multiple, round_generators
 from evalsvc_trainer.settings import TabularSettings
 from numpy.typing import NDArray
@@ -30,10 +33,20 @@ def greedy(values: Doubles, rng: np.random.Generator, mask: Flags | None = None)
     return choices
 
 
+@contextmanager
+def tabular_method(
+    settings: TabularSettings, protocol: Protocol, info: EnvInfo
+) -> Iterator["TabularQ"]:
+    with open_games(protocol, 1, 0, settings.step_timeout) as games:
+        yield TabularQ(settings, protocol, info, games)
+
+
 class TabularQ:
     """Double Q-learning has two tables. It acts on their mean, and saves that."""
 
-    def __init__(self, settings: TabularSettings, protocol: Protocol, info: EnvInfo) -> None:
+    def __init__(
+        self, settings: TabularSettings, protocol: Protocol, info: EnvInfo, games: Games
+    ) -> None:
         states, actions = info.observation.one_hot, len(info.action_names)
         if not states:
             raise BadInput(
@@ -56,26 +69,27 @@ class TabularQ:
         self.tables = np.zeros((1 + settings.double, states, actions))
         self._updates = np.zeros_like(self.tables)
         self._visits = np.zeros(states)
-        self._episode = TrainingEpisode(protocol, info.maker)
-        self._episode.reset(draw_seed(*round_generators(settings.seed, -1, 1)))
+        self._games = games
+        self._call(TrainingEpisode.reset, draw_seed(*round_generators(settings.seed, -1, 1)))
 
     def play_round(self, start: int, limit: int) -> Round:
-        settings, episode = self.settings, self._episode
+        settings = self.settings
         end = min(limit, next_multiple(start, ROUND_STEPS))
         (rng,) = round_generators(settings.seed, start, 1)
         scores, totals = [], np.zeros(2)
         for step in range(start, end):
-            state = self._state()
-            action, reward, terminated, truncated, *_ = episode.step(self._choose(state, step, rng))
-            experience = (state, action, reward, self._state(), terminated)
+            state = self._state
+            played = self._call(TrainingEpisode.step, self._choose(state, step, rng))
+            action, reward, terminated, truncated, _, score = played
+            experience = (state, action, reward, self._state, terminated)
             if settings.synchronous:
                 totals += self._update(rng, *self._every_transition(rng))
             else:
-                mask = episode.mask(terminated or truncated) if settings.action_mask else None
+                mask = self._mask(over=terminated or truncated)
                 totals += self._update(rng, *map(np.atleast_1d, experience), mask=mask)
             if terminated or truncated:
-                scores.append(episode.score)
-                episode.reset(draw_seed(rng))
+                scores.append(score)
+                self._call(TrainingEpisode.reset, draw_seed(rng))
         return Round(
             end=end,
             scores=scores,
@@ -92,21 +106,29 @@ class TabularQ:
 
     def state(self) -> dict[str, Any]:
         arrays = (self.tables, self._updates, self._visits)
-        return {"arrays": [*map(torch.from_numpy, arrays)], "episode": self._episode.state()}
+        return {
+            "arrays": [*map(torch.from_numpy, arrays)],
+            "episode": self._call(TrainingEpisode.state),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.tables, self._updates, self._visits = (a.numpy().copy() for a in state["arrays"])
-        self._episode.restore(state["episode"])
+        self._call(TrainingEpisode.restore, state["episode"])
 
-    def _state(self) -> int:
-        return int(self._episode.game.observation) - self._network.observation.first
+    def _call(self, method: Callable[..., Any], *arguments: object) -> Any:
+        result, observation = self._games(method, {0: arguments})[0]
+        self._state = int(observation) - self._network.observation.first
+        return result
+
+    def _mask(self, *, over: bool = False) -> Flags | None:
+        return self._call(TrainingEpisode.mask, over) if self.settings.action_mask else None
 
     def _choose(self, state: int, step: int, rng: np.random.Generator) -> int:
         self._visits[state] += 1
         epsilon = (
             self.settings.epsilon_at(step) / self._visits[state] ** self.settings.epsilon_power
         )
-        mask = self._episode.mask() if self.settings.action_mask else None
+        mask = self._mask()
         if rng.random() < epsilon:
             allowed = np.arange(self._network.actions) if mask is None else np.flatnonzero(mask)
             return int(allowed[rng.integers(len(allowed))])

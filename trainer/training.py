@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +21,7 @@ from evalsvc_trainer.muzero.settings import MuZeroSettings
 from evalsvc_trainer.plan import Plan, make_plan
 from evalsvc_trainer.run_folder import RunFolder
 from evalsvc_trainer.settings import DeepSettings, TabularSettings
-from evalsvc_trainer.tabular import TabularQ
+from evalsvc_trainer.tabular import tabular_method
 
 from evalsvc.checkpoints.native import write_checkpoint
 from evalsvc.runtime.gpu import first_gpu
@@ -105,7 +105,7 @@ def _method(plan: Plan, device: str) -> AbstractContextManager[Method]:
         return deep_method(plan.settings, plan.protocol, plan.info, device)
     if isinstance(plan.settings, MuZeroSettings):
         return muzero_method(plan.settings, plan.protocol, plan.info, device)
-    return nullcontext(TabularQ(plan.settings, plan.protocol, plan.info))
+    return tabular_method(plan.settings, plan.protocol, plan.info)
 
 
 class _Session:

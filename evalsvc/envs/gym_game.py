@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsvc.envs.game import Step, digest, episode_fault
+from evalsvc.envs.game import NO_SEED, Step, digest, episode_fault
 from evalsvc.envs.global_random import seed_global_generators
 from evalsvc.envs.open_env import Env
 from evalsvc.envs.spaces import as_given, features, mask_part, observation_of, reader
@@ -45,6 +45,7 @@ class GymGame:
         self._build, self._max_steps = build, max_steps
         self._users_own, self._past_limit = users_own, past_limit
         self._position, self._is_open = child_process.position, False
+        self._seed, self._steps = NO_SEED, 0
         self.inputs: Arrays = {}
         if not users_own:
             self._open()
@@ -57,11 +58,12 @@ class GymGame:
         return digest(self.observation)
 
     def reset(self, seed: int) -> None:
+        if self._users_own:
+            self.close()
         self._seed, self._steps = seed, 0
         self._position[SEED], self._position[STEP] = seed, -1
         try:
             if self._users_own:
-                self.close()
                 if self.seeds_globals:
                     seed_global_generators(seed)
                 self._open()
@@ -138,9 +140,17 @@ class GymGame:
         return np.asarray(self.env.render(), np.uint8)
 
     def close(self) -> None:
-        if self._is_open:
-            self._is_open = False
+        if not self._is_open:
+            return
+        self._is_open, step = False, self._steps - 1
+        self._position[SEED], self._position[STEP] = self._seed, step
+        try:
             self.env.close()
+        except (Exception, SystemExit) as error:
+            what = f"raised {type(error).__name__}: {error!s:.500} as it was closed"
+            raise episode_fault(what, self._seed, step) from error
+        finally:
+            self._position[STEP] = IDLE
 
     def _open(self) -> None:
         self.env = env = self._build()

@@ -126,7 +126,7 @@ class Batch:
                 ended.append(episode)
         for episode in ended:
             live.remove(episode)
-            self._games.idle.append(episode.game)
+            self._games.give_back(episode.game)
         self._ended += ended
 
     def _restart(self, ended: list[LiveEpisode]) -> None:

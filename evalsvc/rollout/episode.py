@@ -39,7 +39,6 @@ class LiveEpisode:
         self.key = self._trace.add(game)
         if self._reads_mask:
             self._read_mask()
-            self._reads_mask = self._mask is not None
 
     def advance(self, decision: Decision) -> None:
         """Play one step on the policy's decision for the current state."""
@@ -121,7 +120,8 @@ class LiveEpisode:
 
     def _read_mask(self) -> None:
         self._mask = mask = self.game.mask()
-        if not self._masked:
+        if not self._masked:  # Some give a mask from `step`, but not from `reset`.
+            self._reads_mask = mask is not None or not self.steps
             return
         if mask is None or not mask.any():
             what = "gave no action mask" if mask is None else "allowed no action"

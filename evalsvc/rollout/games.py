@@ -19,8 +19,9 @@ from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code
 
 FEWEST_TRIAL_STEPS, MOST_TRIAL_STEPS, TRIAL_SECONDS = 4, 200, 0.01
-MOST_GAMES, MOST_HEAVY_GAMES, HEAVY_SECONDS = 256, 16, 0.005
-"""A game that takes so long to make may hold much memory, or a process."""
+MOST_GAMES, MOST_HEAVY_GAMES = 256, 16
+HEAVY_RESET_SECONDS, HEAVY_STEP_SECONDS = 0.005, 0.0005
+"""Such a game may hold much memory, and gains little from a wide batch, whose episodes end late."""
 
 
 class GamePool:
@@ -46,6 +47,11 @@ class GamePool:
             game.seeds_globals = self.most_at_once == 1
         return game
 
+    def give_back(self, game: Game) -> None:
+        if self._own_env:  # It may hold a simulator's process, which only it can end.
+            game.close()
+        self.idle.append(game)
+
     def begin(self, seeds: Sequence[int]) -> None:
         """Before these seeds are played, while no other is."""
         if not self._own_env:
@@ -67,30 +73,36 @@ class GamePool:
         return self._lasting.reseed_used()
 
     def _trial(self, seed: int, other_seed: int) -> int:
-        """Plays some steps alone, and then the same steps while another game is played."""
         first, second, most = self._make(), self._make(), 1
         assert isinstance(first, GymGame) and isinstance(second, GymGame)
         with suppress(BadInput):  # if it is no clash between the two, it will come again
-            steps = first.random_play(seed)
-            alone, started = [next(steps)], time.perf_counter()
-            for step in islice(steps, MOST_TRIAL_STEPS):
-                alone.append(step)
-                late = time.perf_counter() - started > TRIAL_SECONDS
-                if late and len(alone) > FEWEST_TRIAL_STEPS:
-                    break
-            seed_global_generators(seed)
-            unused, second.seeds_globals = global_generators_state(), False
-            steps, others = first.random_play(seed), second.random_play(other_seed)
-            beside, started = [next(steps)], time.perf_counter()
-            next(others)
-            heavy = time.perf_counter() - started > HEAVY_SECONDS
-            for step in islice(steps, len(alone) - 1):
-                beside.append(step)
-                next(others, None)
-            apart = first.env.unwrapped is not second.env.unwrapped
-            if apart and alone == beside and unused == global_generators_state():
-                most = MOST_HEAVY_GAMES if heavy else MOST_GAMES
+            most = _most_at_once(first, seed, second, other_seed)
         for game in (second, first):
-            with suppress(Exception):
+            with suppress(BadInput):
                 game.close()
         return most
+
+
+def _most_at_once(game: GymGame, seed: int, other: GymGame, other_seed: int) -> int:
+    """Plays some steps alone, and then the same steps while the other game is played."""
+    steps = game.random_play(seed)
+    alone, started = [next(steps)], time.perf_counter()
+    for step in islice(steps, MOST_TRIAL_STEPS):
+        alone.append(step)
+        if len(alone) > FEWEST_TRIAL_STEPS and time.perf_counter() - started > TRIAL_SECONDS:
+            break
+    heavy = time.perf_counter() - started > HEAVY_STEP_SECONDS * len(alone)
+    seed_global_generators(seed)
+    unused, other.seeds_globals = global_generators_state(), False
+    steps, others = game.random_play(seed), other.random_play(other_seed)
+    beside, started = [next(steps)], time.perf_counter()
+    next(others)
+    heavy |= time.perf_counter() - started > HEAVY_RESET_SECONDS
+    if game.env.unwrapped is other.env.unwrapped:
+        return 1
+    for step in islice(steps, len(alone) - 1):
+        beside.append(step)
+        next(others, None)
+    if alone != beside or unused != global_generators_state():
+        return 1
+    return MOST_HEAVY_GAMES if heavy else MOST_GAMES

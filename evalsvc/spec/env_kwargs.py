@@ -87,7 +87,8 @@ def check_plain(kwargs: Mapping[str, Any], whose: str, allowed: Mapping[str, Any
 def _is_plain(value: Any) -> bool:
     if isinstance(value, dict):
         risky = any(_OPENS_OR_LOADS.search(key.lower()) for key in value)
-        return not risky and _is_plain([*value.values()])
+        plain_keys = all(map(_PLAIN_TEXT.fullmatch, value))
+        return plain_keys and not risky and _is_plain([*value.values()])
     if isinstance(value, list):
         return all(map(_is_plain, value))
     return not isinstance(value, str) or bool(_PLAIN_TEXT.fullmatch(value) and not lexists(value))

@@ -83,6 +83,27 @@ class Sampled(gym.Env):
         return drawn
 
 
+class Ladder(gym.Env):
+    """Rungs from 3 up. Action 6 climbs, and 7 would pay more but is never allowed."""
+
+    action_space = spaces.Discrete(3, start=5)
+
+    def __init__(self, rungs=3, fatal_episode=None):
+        self.observation_space, self.fatal_episode = spaces.Discrete(rungs, start=3), fatal_episode
+
+    def reset(self, *, seed=None, options=None):
+        self.rung, Ladder.episodes = 3, getattr(Ladder, "episodes", 0) + 1
+        return self.rung, {"action_mask": [1, 1, 0]}
+
+    def step(self, action):
+        assert action != 7
+        if Ladder.episodes == self.fatal_episode:
+            ctypes.string_at(0)
+        self.rung += action == 6
+        top = self.rung + 1 not in self.observation_space
+        return self.rung, -1.0, top, False, {"action_mask": [not top, not top, 0]}
+
+
 def faulty(fault):
     if fault == "hangs":
         time.sleep(1000)
@@ -93,3 +114,4 @@ def faulty(fault):
 
 
 gym.register("Shop-v1", entry_point=f"{__name__}:Shop")
+gym.register("Ladder-v1", entry_point=f"{__name__}:Ladder", max_episode_steps=20)

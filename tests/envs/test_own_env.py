@@ -1,6 +1,7 @@
 """Naming an environment, its arguments and its figures, against a plain Gymnasium loop."""
 
 import json
+import os
 import shlex
 
 import gymnasium as gym
@@ -177,8 +178,6 @@ def test_a_second_run_reuses_episodes_until_any_data_changes(agent, warm, tmp_pa
 
 def test_a_change_that_no_hash_sees_is_found_by_replay(agent, db, monkeypatch):
     def factory():
-        import os
-
         return gym.wrappers.TransformReward(shops.Shop(), lambda r: r * int(os.getenv("RATE")))
 
     means = []
@@ -227,3 +226,24 @@ def test_a_mask_that_cannot_be_followed_is_bad_input(agent, warm, mask, cause):
 
     with pytest.raises(evalsvc.BadInput, match=f"{cause}.* at step 2 .* seed 0"):
         evaluated(agent, warm, env_factory=factory, action_mask=True, episodes=1)
+
+
+def test_each_environment_is_closed_when_its_episode_ends(agent, warm, tmp_path):
+    def factory():
+        (marker := tmp_path / os.urandom(8).hex()).touch()
+        (env := shops.Shop()).close = marker.unlink
+        return env
+
+    evaluated(agent, warm, env_factory=factory)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_crash_in_random_play_is_bad_input(agent, warm):
+    def factory():
+        def reward(paid):
+            return paid if env.day < 10 else os._exit(0)
+
+        return gym.wrappers.TransformReward(env := shops.Shop(), reward)
+
+    with pytest.raises(evalsvc.BadInput, match=r"exited with status 0.* seed 10"):
+        evaluated(agent, warm, env_factory=factory, diagnostics=True)

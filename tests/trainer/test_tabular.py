@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from evalsvc_trainer.plan import make_plan
-from evalsvc_trainer.tabular import TabularQ
+from evalsvc_trainer.tabular import tabular_method
 from evalsvc_trainer.training import train
 from gymnasium.utils.env_checker import check_env
 
@@ -30,9 +30,10 @@ def test_optimal_values_match_their_closed_forms():
 def learned_tables(algo, seeds, **settings):
     for seed in range(seeds):
         plan = make_plan({"env": BIAS, "algo": algo, "seed": seed} | settings)
-        learner, step = TabularQ(plan.settings, plan.protocol, plan.info), 0
-        while step < plan.settings.steps:
-            step = learner.play_round(step, plan.settings.steps).end
+        with tabular_method(plan.settings, plan.protocol, plan.info) as learner:
+            step = 0
+            while step < plan.settings.steps:
+                step = learner.play_round(step, plan.settings.steps).end
         yield learner.weights().arrays["q_stream.0.weight"].T
 
 

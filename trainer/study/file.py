@@ -19,7 +19,7 @@ from evalsvc.envs.protocols import NAMED, protocol_on
 from evalsvc.evaluation.reading import play_settings
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.base import AnyCase, Frozen
-from evalsvc.spec.env_kwargs import kwargs_texts
+from evalsvc.spec.env_kwargs import check_plain, kwargs_texts
 from evalsvc.spec.options import EvaluateOptions, refuse_module, split_env
 from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import BadInput
@@ -114,6 +114,8 @@ def read_study(
     envs = [{"env": entry} if isinstance(entry, str) else respelled(entry) for entry in study.envs]
     for table in (*envs, respelled(study.train), *variants.values()):
         refuse_module(table, path)
+    for table in (*envs, respelled(study.train), *variants.values(), play):
+        check_plain(_merged_kwargs([table], path), str(path), env_kwargs or {})
     env_ids, named = [one.get("env") for one in envs], split_env({"env": env})
     if env and named["env"] not in env_ids:
         envs, env_ids = [{"env": named["env"]}], [*env_ids, named["env"]]
