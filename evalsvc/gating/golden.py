@@ -2,9 +2,11 @@
 
 import difflib
 import hashlib
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -101,12 +103,21 @@ def _observation(row: Row, space: Observation) -> tuple[Any, list[str]]:
         return {key: row[column] for key, column in parts.items()}, left
     if whole is not None:
         return whole, others
-    # Each of its numbers has a column.
-    left = [key for key in others if isinstance(row[key], str) or _LIKE_A_RULE.search(key)]
-    numbers = [row[key] for key in others if key not in left]
-    if not numbers:
-        raise BadInput("it has no observation. Give it one, under the key observation.")
-    return numbers[0] if len(numbers) == 1 and space.one_hot else numbers, left
+    left = [k for k in others if not isinstance(row[k], Real) or _LIKE_A_RULE.search(k)]
+    return _from_columns({key: row[key] for key in others if key not in left}, space), left
+
+
+def _from_columns(columns: Row, space: Observation) -> Any:
+    """Each of its numbers has a column: in order, unless they are numbered, as `obs_0` is."""
+    if len(columns) != (size := math.prod(space.shape)):
+        raise BadInput(
+            f"it has no key observation, and {len(columns)} columns hold numbers "
+            f"({', '.join(columns):.200}) where an observation has {size}. Check those cells."
+        )
+    keys = [*columns]
+    if len({re.sub(r"\d+", "0", key) for key in keys}) == 1:
+        keys.sort(key=lambda key: [*map(int, re.findall(r"\d+", key))])
+    return np.reshape([columns[key] for key in keys], space.shape).tolist()
 
 
 def _rules(row: Row, others: list[str], names: tuple[str, ...]) -> tuple[set[int], set[int]]:

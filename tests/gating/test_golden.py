@@ -53,6 +53,7 @@ WRITERS = {
         json.dumps(ROWS).replace("9.999999974752427e-07", "1e-6")
     ),
     "frame.csv": lambda path: pd.DataFrame(ROWS).assign(action=1, step=4).to_csv(path),
+    "numbered.csv": lambda path: pd.DataFrame(SEEN).iloc[:, ::-1].assign(**RULES).to_csv(path),
     "arrays.npz": lambda path: np.savez(path, **COLUMNS),
     "tensors.pt": lambda path: torch.save({k: torch.tensor(v) for k, v in COLUMNS.items()}, path),
     "rows.pkl": lambda path: path.write_bytes(pickle.dumps(ROWS)),
@@ -92,6 +93,7 @@ def test_a_gate_follows_the_content_of_the_file(candidate, warm, tmp_path):
         ([ROWS[0] | {"must_not": 1}], "Did you mean 'expected' or 'forbidden'"),
         ([{"observation": [0] * 4, "action": 1, "kind": "forbidden"}], "what its action means"),
         ([ROWS[1] | {"Forbidden": 0}], "'forbidden' twice"),
+        ([{"w": 0, "x": "n/a", "y": 0, "z": 0, "expected": 1}], r"3 columns hold numbers \(w, y"),
         ([ROWS[0] | {"expected": 2}], "no action"),
         ([ROWS[0] | {"observation": [0, 0]}], "state 1: observation has shape"),
     ],
