@@ -35,7 +35,7 @@ class BackgroundEvaluator:
         serve = partial(_serve, options, gym.registry.get(options.env or ""))
         self._child = self._open.enter_context(start_child(serve, ONE_THREAD)).children[0]
         self._ready = select.poll()  # asked at each step; a connection's own poll is far slower
-        self._ready.register(self._child)
+        self._ready.register(self._child, select.POLLIN)
         self.submit(first, None)
 
     def submit(self, model: SavedModel, step: int | None) -> None:

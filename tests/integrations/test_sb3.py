@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from stable_baselines3 import DQN
-from stable_baselines3.common.callbacks import StopTrainingOnRewardThreshold
+from stable_baselines3.common.callbacks import BaseCallback, StopTrainingOnRewardThreshold
 from stable_baselines3.common.logger import configure
 
 import evalsvc
@@ -15,6 +15,14 @@ from evalsvc.integrations.background import MOST_WAITING
 from evalsvc.integrations.sb3 import EvalCallback
 from tests.live.support import scores_by_sb3
 from tests.support import ROOT
+
+
+class Arrivals(BaseCallback):
+    steps = ()
+
+    def _on_step(self):
+        self.steps += (self.num_timesteps,)
+        return True
 
 
 def test_the_callback_logs_keeps_the_best_and_changes_no_training(db, tmp_path):
@@ -25,7 +33,8 @@ def test_the_callback_logs_keeps_the_best_and_changes_no_training(db, tmp_path):
 
     plain, never = trained(None), StopTrainingOnRewardThreshold(1000)
     paths = {"log_path": tmp_path, "best_model_save_path": tmp_path, "db": db}
-    callback = EvalCallback(gym.make("CartPole-v1"), never, eval_freq=80, **paths)
+    arrivals = Arrivals()
+    callback = EvalCallback(gym.make("CartPole-v1"), never, arrivals, eval_freq=80, **paths)
     model = trained(callback)
     assert all(map(torch.equal, plain.q_net.parameters(), model.q_net.parameters()))
     logged = pd.read_csv(tmp_path / "progress.csv").dropna(subset="eval/mean_reward")
@@ -36,6 +45,7 @@ def test_the_callback_logs_keeps_the_best_and_changes_no_training(db, tmp_path):
     results = np.load(tmp_path / "evaluations.npz")["results"]
     best = scores_by_sb3(DQN.load(tmp_path / "best_model.zip"), gym.make("CartPole-v1"), 5)
     assert best == list(results[results.mean(axis=1).argmax()]) and never.n_calls >= 1
+    assert arrivals.steps[0] > 80  # training went on meanwhile
 
 
 def test_the_example(tmp_path, monkeypatch):
