@@ -34,8 +34,8 @@ def train(kind: str, steps: int, evaluations: int, episodes: int, folder: str) -
 
 
 @click.command(help=__doc__)
-@click.option("--steps", default=16_000)
-@click.option("--evaluations", default=8)
+@click.option("--steps", default=15_000)
+@click.option("--evaluations", default=5)
 @click.option("--episodes", default=30)
 @click.option("--rounds", default=3)
 @click.option("--only", type=click.Choice(CALLBACKS), hidden=True)
@@ -51,6 +51,8 @@ def main(steps: int, evaluations: int, episodes: int, rounds: int, only: str | N
         ("Callback", "Training, s", "Added, s"),
         ((k, f"{s:.1f}", f"{s - seconds[0]:.1f}") for k, s in zip(CALLBACKS, seconds, strict=True)),
     )
+    none, theirs, ours = seconds
+    click.echo(f"evalsvc's callback costs {(ours - none) / (theirs - none):.2f} of SB3's.")
 
 
 if __name__ == "__main__":
