@@ -21,7 +21,7 @@ from evalsvc.spec.results.comparison import Estimate
 from evalsvc.spec.results.run import Run
 from evalsvc.spec.results.suite import Curve, Suite
 
-PROFILE_POINTS, BAND_RESAMPLES = 61, 2000
+PROFILE_POINTS, PROFILE_REACH, BAND_RESAMPLES = 61, 8.0, 2000
 Groups = Mapping[str, Sequence[Run]]
 
 
@@ -36,8 +36,11 @@ def summarise_suite(
         return group_estimate(statistic, [runs], [table], BAND_RESAMPLES)
 
     scores = np.concatenate([np.ravel(group.scores) for group in found.groups])
-    margin = np.ptp(scores) / 50 or 0.5
-    levels = np.linspace(scores.min() - margin, scores.max() + margin, PROFILE_POINTS).tolist()
+    low, high = scores.min(), scores.max()
+    if scales:  # a few Atari scores are hundreds of times a human's, and would hide the rest
+        high = min(high, max(PROFILE_REACH, np.quantile(scores, 0.9)))
+    margin = (high - low) / 50 or 0.5
+    levels = np.linspace(low - margin, high + margin, PROFILE_POINTS).tolist()
     return Suite(
         **dict(found),
         protocol=_in_words([run for runs in final.values() for run in runs], about),

@@ -20,6 +20,7 @@ USE_LAYOUT = "Say where the names are, as with --layout '{algorithm}/{env}/{seed
 _SEED = re.compile(r"(?i)(?<![a-z0-9])(?:seed|run|trial|s)[-_=]?(\d+)(?![a-z0-9])")
 _NUMBER = re.compile(r"(?:^|(?<=[/_-]))(\d+)(?=/|$|__)")
 _STEP = re.compile(r"(?i)steps?[-_=]?\d+[km]?|\d+[km]?[-_]?(?:time)?steps")
+_LAST = {"final", "last", "latest"}
 _PLAIN_WORDS = {"agent", "best", "checkpoint", "checkpoints", "ckpt", "final", "last", "latest"}
 _PLAIN_WORDS |= {"model", "models", "policy", "rl", "weights"}
 
@@ -48,7 +49,7 @@ def find_trainings(
             game = contents.stated.env or env or _env_in(named.get("env") or where.as_posix())
             if not (game := game or named.get("env")):
                 raise BadInput(f"neither it nor its path names a game. Give --env. {USE_LAYOUT}")
-            algorithm, seed = _by_names(where, game, contents.seed)
+            algorithm, seed = _by_names(where, game, contents.seed, contents.step)
             algorithm = named.get("algorithm") or algorithm or contents.algorithm or ""
             if not algorithm:
                 raise BadInput(f"neither it nor its path names an algorithm. {USE_LAYOUT}")
@@ -73,12 +74,20 @@ def _by_step(files: list[tuple[int | None, Path]]) -> dict[int | None, Path]:
     # A "best" checkpoint was chosen by its score, which flatters it.
     files = [file for file in files if "best" not in words(file[1].stem)] or files
     unknown = [path for step, path in files if step is None]
-    last = [path for path in unknown if words(path.stem) & {"final", "last", "latest"}]
+    last = [path for path in unknown if words(path.stem) & _LAST]
     if len(files) > 1 and unknown and (unknown != last or len(last) > 1):
         raise BadInput(
             f"{unknown[0]} does not state its step, and its training run has other checkpoints. "
             f"Put the step in their names, as in step-5000.pt. {USE_LAYOUT}"
         )
+    seen: dict[int | None, Path] = {}
+    for step, path in files:  # Only a copy that is named for its step, or as the last, may repeat.
+        is_copy = _STEP.search(path.stem) or words(path.stem) & _LAST
+        if not is_copy and seen.setdefault(step, path) != path:
+            raise BadInput(
+                f"{seen[step]} and {path} are read as one training run at one step. If they are "
+                f"two runs, name their seeds, as in seed-1. {USE_LAYOUT}"
+            )
     ordered = sorted(files, key=lambda f: (f[0] is None, f[0], not _STEP.search(f[1].stem)))
     return dict(ordered)
 
@@ -102,13 +111,24 @@ def _env_in(text: str) -> str | None:
     return max(ids, key=len) if ids else retired and retired[0]
 
 
-def _by_names(where: Path, game: str, recorded: int | None) -> tuple[str, str]:
+def _by_names(
+    where: Path, game: str, recorded: int | None, step: int | None = None
+) -> tuple[str, str]:
     """The seed is the number that the path gives it, and the algorithm what is left of the path."""
     name = re.escape(re.sub(r"(NoFrameskip)?-v\d+$", "", game.rpartition("/")[2]))
     space = re.escape(game.rpartition("/")[0] or "ALE")
     env = rf"(?i)(?<![a-z0-9])({space}[-_/])?{name}(NoFrameskip)?(-v\d+)?(?![a-z0-9])"
-    folders = re.sub(env, "/", "/".join(where.parent.parts))
-    stem = _STEP.sub("", re.sub(env, "/", where.stem))
+
+    def unless_a_step(match: re.Match[str]) -> str:
+        """Checkpoints of one run must not pass for several runs."""
+        number = int(match[1])
+        is_step = number >= 100 and (number == step or not number % 500)
+        named = _SEED.search(match.string[: match.end()].rpartition("/")[2])
+        is_seed = number == recorded or (named and named[1] == match[1])
+        return "" if is_step and not is_seed else match[0]
+
+    folders = _NUMBER.sub(unless_a_step, re.sub(env, "/", "/".join(where.parent.parts)))
+    stem = _NUMBER.sub(unless_a_step, _STEP.sub("", re.sub(env, "/", where.stem)))
     for text in (folders, f"{folders}/{stem}"):
         numbers = [
             match

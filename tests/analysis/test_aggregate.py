@@ -12,6 +12,7 @@ from evalsvc.analysis.scores import aggregate
 _rng = np.random.default_rng(7)
 FIVE_RUNS = _rng.lognormal(0, 0.8, (5, 4)).round(2)
 SEVEN_RUNS = _rng.lognormal(0.3, 0.8, (7, 4)).round(2)
+SOME_OVER_ONE = np.array([[1, 9, 14], [4, 5, 2], [3, 12, 8], [0, 7, 8], [6, 6, 21]]) / 10
 TABLES = arrays(float, st.tuples(st.integers(1, 7), st.just(3)), elements=st.integers(-4, 4))
 
 
@@ -23,6 +24,7 @@ TABLES = arrays(float, st.tuples(st.integers(1, 7), st.just(3)), elements=st.int
         (aggregate.mean, [FIVE_RUNS], (0.9335, 0.699, 1.183)),
         (aggregate.iqm, [SEVEN_RUNS], (1.142857, 0.878, 1.408)),
         (aggregate.median, [SEVEN_RUNS], (1.24, 0.985, 1.611)),
+        (aggregate.optimality_gap, [SOME_OVER_ONE], (0.406667, 0.293, 0.533)),
         (aggregate.improvement, [SEVEN_RUNS, FIVE_RUNS], (0.607143, 0.436, 0.771)),
     ],
 )

@@ -10,12 +10,12 @@ from scipy import stats
 
 import evalsvc
 from evalsvc.checkpoints.native import write_checkpoint
-from evalsvc.comparison.suite_layout import _by_layout, _by_names
+from evalsvc.comparison.suite_layout import _by_layout, _by_names, _by_step
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.protocol import PlaySettings
 from tests.support import FACTS, ROOT, random_weights, run_cli, small_network
 
-ODD = "=a_b & 50% [x]"
+ODD = "=a_b & 50% [\N{GREEK SMALL LETTER LAMDA}]"
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,9 @@ ODD = "=a_b & 50% [x]"
         ("CartPole-v1__dqn__4__1700000000/dqn.cleanrl_model", None, ("dqn", "4")),
         ("dqn_CartPole-v1_seed7.zip", 7, ("dqn", "7")),
         ("nstep-3/CartPole-v1/model.zip", 0, ("nstep-3", "0")),
+        ("dqn/CartPole-v1/5000.zip", None, ("dqn", "dqn/CartPole-v1")),
+        ("dqn/CartPole-v1/20000/model.zip", 3, ("dqn", "3")),
+        ("dqn/CartPole-v1/seed-1000/model_5000.zip", None, ("dqn", "1000")),
         ("dqn-1/last.pt", 1, ("dqn", "1")),
     ],
 )
@@ -36,6 +39,12 @@ def test_usual_layouts_are_read(path, recorded, expected):
 
 def test_a_layout_can_be_stated():
     assert _by_layout(Path("x/a-1/b.pt"), "*/{algorithm}-{seed}") == {"algorithm": "a", "seed": "1"}
+
+
+def test_two_runs_are_never_taken_for_one():
+    with pytest.raises(evalsvc.BadInput, match="name their seeds"):
+        _by_step([(9, Path("monday.zip")), (9, Path("tuesday.zip"))])
+    assert [*_by_step([(9, Path("final.zip")), (9, Path("rl_model_9_steps.zip"))])] == [9]
 
 
 def test_a_suite_resumes_and_keeps_names_as_text(tmp_path, db):
@@ -54,12 +63,13 @@ def test_a_suite_resumes_and_keeps_names_as_text(tmp_path, db):
     assert len(evalsvc.runs(db=db)) == 4 and found["groups"][0]["iqm"]["ci_low"] is None
     assert [y["value"] for y in found["curves"][0]["y"]] == pytest.approx([*runs.score_mean / 500])
     written = {path.name: path for path in (tmp_path / "out").iterdir()}
-    assert r"=a\_b \& 50\% {[}x{]} &" in written["aggregates.tex"].read_text()
+    assert r"=a\_b \& 50\% {[}$\lambda${]} &" in written["aggregates.tex"].read_text()
     assert "3 episodes from seed 0" in written["games.md"].read_text()
     assert [*csv.reader(written["aggregates.csv"].read_text().splitlines())][1][0] == f"'{ODD}"
     assert {"curves.pdf", "profiles.svg", "improvements.pdf"} <= written.keys()
 
 
+@pytest.mark.filterwarnings("ignore:Path .* does not exist")
 def test_the_example_gives_the_figures_of_their_definitions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["", "1"])

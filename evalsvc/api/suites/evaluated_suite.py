@@ -20,6 +20,12 @@ class EvaluatedSuite(Suite):
         """aggregates, games and improvements. Each has `latex()` and `markdown()`."""
         return suite_tables(self)
 
+    def __repr__(self) -> str:
+        table = self.tables()["aggregates"]
+        return "\n".join([*map(" | ".join, table.cells()), table.caption])
+
+    __str__ = __repr__
+
     def figure(self, name: str = "aggregates") -> "Picture":
         """aggregates, profiles, improvements or curves."""
         from evalsvc.report.paper.figures import suite_figures

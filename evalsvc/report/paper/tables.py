@@ -1,6 +1,7 @@
 """A suite's tables, as LaTeX, Markdown or flat rows. Users' text stays text."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,10 @@ BOOTSTRAP = "Brackets hold 95% stratified bootstrap intervals over training seed
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {sign: f"{{{sign}}}" for sign in "[]*"}
+_GREEK = re.compile(
+    r"GREEK (?:SMALL LETTER (?!OMICRON)(\w+)"
+    r"|CAPITAL LETTER (GAMMA|DELTA|THETA|LAMDA|XI|PI|SIGMA|PHI|PSI|OMEGA))"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +75,15 @@ class PaperTable:
 def _as_latex(text: str, *, figure: bool = False) -> str:
     if figure:
         return re.sub(r"-(?=\d)", "$-$", text)
-    return "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
+    return "".join(_LATEX.get(sign) or _greek(sign) for sign in " ".join(text.split()))
+
+
+def _greek(sign: str) -> str:
+    """pdfLaTeX stops at a Greek letter in text. Any other sign is given back."""
+    if not (found := _GREEK.fullmatch(unicodedata.name(sign, ""))):
+        return sign
+    name = (found[1] or found[2]).lower().replace("lamda", "lambda")
+    return f"$\\{name if found[1] else name.capitalize()}$"
 
 
 def suite_tables(suite: Suite) -> dict[str, PaperTable]:
