@@ -50,6 +50,7 @@ def plot(
     step: int | None = None,
     at: Moment | None = None,
     saliency: bool = False,
+    column: bool = False,
     env_factory: Code | None = None,
 ) -> Belief:
     """Write the figure as .png, .svg or .pdf, or its numbers as .json, and return the numbers.
@@ -85,7 +86,7 @@ def plot(
             heat = _saliency(infer(), scene, rerun) if saliency else None
             if _channels_last(scene.observation):
                 scene = Scene(scene.frame, np.moveaxis(scene.observation, 2, 0))
-            content = state_figure(stored.run, timeline, belief, scene, heat, kind)
+            content = state_figure(stored.run, timeline, belief, scene, heat, kind, column)
         else:
             content = belief.model_dump_json(indent=2).encode()
         next(scenes, None)  # to the end, where the hash is checked

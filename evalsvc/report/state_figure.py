@@ -22,19 +22,24 @@ HEADER_INCHES, VALUE_INCHES = 0.75, 2.3
 
 
 def state_figure(
-    run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None, kind: str
+    run: Run,
+    timeline: Timeline,
+    belief: Belief,
+    scene: Scene,
+    saliency: Saliency | None,
+    kind: str,
+    column: bool = False,
 ) -> bytes:
-    """As PNG or SVG."""
-    with theme.themed():
-        return theme.encode(compose(run, timeline, belief, scene, saliency), kind)
+    """As PNG, SVG or PDF. With `column`, it is as wide as one column of a paper."""
+    draw = _compose_column if column else compose
+    with theme.themed(theme.FOR_A_COLUMN if column else None):
+        return theme.encode(draw(run, timeline, belief, scene, saliency), kind)
 
 
 def compose(
     run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None
 ) -> Figure:
-    preference = np.array(belief.q or belief.policy)
-    preference[[belief.action, belief.greedy_action]] = np.inf
-    actions = shown_actions(preference)
+    actions = _shown(belief)
     rows_inches = max(0.27 * len(actions) + 0.9, 3.0 if belief.distributions else 2.6)
     tall = len(actions) > 12
     widths = scene_width(scene, saliency, tall=tall), 9.6 if belief.distributions else 8.8
@@ -53,6 +58,33 @@ def compose(
     elif belief.policy:
         _draw_policy(panel.subplots(), belief, belief.policy, actions)
     return figure
+
+
+def _compose_column(
+    run: Run, timeline: Timeline, belief: Belief, scene: Scene, saliency: Saliency | None
+) -> Figure:
+    """The scene, V, and Q or the policy, one above the other."""
+    actions = _shown(belief)
+    heights = 4.2 if saliency else 3.0, 1.7, 0.17 * len(actions) + 0.7
+    figure = theme.new_figure(theme.COLUMN_INCHES, sum(heights))
+    top, middle, bottom = figure.subfigures(3, height_ratios=heights)
+    draw_scene(top, scene, saliency, run.protocol, tall=True)
+    for axes in figure.axes if saliency else ():  # side by side, with each bar's number printed
+        axes.set(title=axes.get_title("left").replace(" ", "\n", 1), xlabel="", xticks=[])
+    draw_value_trace(value := middle.subplots(), run, timeline)
+    _mark_state(value, belief)
+    value.set_title(value.get_title("left"), pad=15)  # above the legend
+    if belief.q:
+        _draw_actions(bottom, belief, belief.q, actions, only_q=True)
+    elif belief.policy:
+        _draw_policy(bottom.subplots(), belief, belief.policy, actions)
+    return figure
+
+
+def _shown(belief: Belief) -> list[int]:
+    preference = np.array(belief.q or belief.policy)
+    preference[[belief.action, belief.greedy_action]] = np.inf
+    return shown_actions(preference)
 
 
 def draw_value_trace(axes: Axes, run: Run, timeline: Timeline) -> None:
@@ -121,7 +153,14 @@ def _draw_policy(axes: Axes, belief: Belief, policy: Sequence[float], actions: l
     axes.set(title=f"Policy{_some(actions, belief)}", xlabel="Probability", xlim=(0, 1))
 
 
-def _draw_actions(panel: SubFigure, belief: Belief, q: Sequence[float], actions: list[int]) -> None:
+def _draw_actions(
+    panel: SubFigure,
+    belief: Belief,
+    q: Sequence[float],
+    actions: list[int],
+    *,
+    only_q: bool = False,
+) -> None:
     greedy, places = actions.index(belief.greedy_action), decimals(q)
     columns = [
         ("Centred advantage", "A = Q \N{MINUS SIGN} V", belief.advantage or (), 0.0),
@@ -129,8 +168,9 @@ def _draw_actions(panel: SubFigure, belief: Belief, q: Sequence[float], actions:
     ]
     if belief.raw_advantage:
         columns.insert(0, ("Raw advantage", "A, before centring", belief.raw_advantage, 0.0))
-    widths = [1.0] * len(columns) + [2.0] * bool(belief.distributions)
-    row = panel.subplots(1, len(widths), width_ratios=widths)
+    columns, returns = (columns[-1:], None) if only_q else (columns, belief.distributions)
+    widths = [1.0] * len(columns) + [2.0] * bool(returns)
+    row = panel.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
     names = _names(belief, actions)
     for axes, (title, label, values, start) in zip(row, columns, strict=False):
         is_q, shown = values is q, [values[action] for action in actions]
@@ -144,8 +184,8 @@ def _draw_actions(panel: SubFigure, belief: Belief, q: Sequence[float], actions:
             ]
         print_column(axes, texts, greedy)
         axes.set(title=title, xlabel=label)
-    if belief.distributions:
-        _draw_distributions(row[-1], q, belief.distributions, actions, greedy)
+    if returns:
+        _draw_distributions(row[-1], q, returns, actions, greedy)
 
 
 def _draw_distributions(

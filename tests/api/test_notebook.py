@@ -67,7 +67,7 @@ def test_queries_and_comparisons_are_frames_and_figures_are_vectors(played, tmp_
         evalsvc.sql("DROP TABLE runs", db=db)
     pair = evalsvc.compare([AGENT, AGENT], episodes=2, max_steps=9, workers=1, db=tmp_path / "d")
     assert pair.df().score.tolist() == [9, 9, 0]
-    for picture in (run.chart("returns"), evalsvc.curves(db=db)):
+    for picture in (run.chart("returns"), evalsvc.curves(db=db), run.plot(column=True)):
         assert picture._repr_png_().startswith(b"\x89PNG")
         picture.save(tmp_path / "figure.pdf")
         assert b"/MediaBox [ 0 0 234 " in (tmp_path / "figure.pdf").read_bytes()  # 3.25 inches

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import QRDQN, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -20,6 +19,9 @@ from evalsvc.live.model import from_live_objects
 from evalsvc.live.predictor import Predictor
 from evalsvc.spec.options import EvaluateOptions
 from tests.live.support import scores_by_sb3
+
+contrib = pytest.importorskip("sb3_contrib")
+QRDQN, RecurrentPPO = contrib.QRDQN, contrib.RecurrentPPO
 
 
 def seen_as(change=None, space=None):
@@ -121,3 +123,14 @@ def test_code_that_a_trace_would_misread_is_refused():
         evalsvc.load(model)
     with pytest.raises(evalsvc.BadInput, match="Give the model"):
         evalsvc.load(model.policy, env="CartPole-v1")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("settings", [{}, OWN])
+def test_a_model_on_the_gpu_stays_there(settings):
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, policy_kwargs=settings, device="cuda")
+    before = state_of(model.learn(64)), torch.cuda.get_rng_state().tolist()
+    policy = evalsvc.load(model).predict([0, 0, 0.1, 0])["policy"]
+    assert (state_of(model), torch.cuda.get_rng_state().tolist()) == before
+    theirs = model.policy.get_distribution(torch.tensor([[0, 0, 0.1, 0]], device="cuda"))
+    np.testing.assert_allclose(policy, theirs.distribution.probs[0].detach().cpu(), atol=1e-4)

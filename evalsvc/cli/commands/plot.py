@@ -22,6 +22,7 @@ MOMENTS = ("action-gap", "overestimate", "life-lost", "surprise")
     "before a lost life. [default: action-gap]",
 )
 @click.option("--saliency", is_flag=True, help="Show what V and the greedy advantage depend on.")
+@click.option("--column", is_flag=True, help="A shorter figure, as wide as a paper's column.")
 @own_env_options
 @db_option
 @json_option
