@@ -50,7 +50,7 @@ class Playable:
     """Holds its episodes, and is named by all that decides them."""
     costs: Costs
     edition: Path | None = None
-    """For the user's own environment: the file through which later runs find `folder`."""
+    """For the user's environment or function: the file through which later runs find `folder`."""
 
     @property
     def protocol(self) -> Protocol:

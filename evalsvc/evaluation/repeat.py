@@ -25,8 +25,8 @@ from evalsvc.system.user_code import Code
 
 
 def needs_replay(run: Run, now: Playable) -> bool:
-    """Only a stock game on an equal engine is known to repeat."""
-    return now.protocol.own_env or run.engine != now.engine
+    """Only a network in a stock game on an equal engine is known to repeat."""
+    return now.edition is not None or run.engine != now.engine
 
 
 def env_was_edited(run: Run, now: Protocol) -> bool:

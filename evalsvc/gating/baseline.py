@@ -61,6 +61,8 @@ class Side:
     def is_same_model(self, candidate: PreparedAgent) -> bool:
         other = self.run or self.player
         assert other is not None
+        if self.run and self.run.model.kind == "function":
+            return False  # Its hash leaves out what it loads as it runs, such as its weights.
         same_eyes = other.protocol.pixels == candidate.protocol.pixels
         return same_eyes and other.model.sha256 == candidate.model.sha256
 

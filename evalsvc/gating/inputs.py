@@ -56,10 +56,11 @@ class GateInputs:
         )
 
     def gave(self, verdict: Verdict, store: Store) -> bool:
-        """The user's environment can change where no hash looks, so it is also replayed."""
+        """The user's code can change where no hash looks, so it is also replayed."""
         if verdict.inputs_sha256 != self.sha256:
             return False
-        if not self.candidate.protocol.own_env:
+        players = (self.candidate, self.baseline and self.baseline.player)
+        if not any(player and player.edition for player in players):
             return True
         played = [(verdict.run_id, self.candidate)]
         if self.baseline and verdict.baseline:
@@ -85,7 +86,7 @@ def read_inputs(source: Source, options: GateOptions, store: Store, pool: Pool) 
     reference = _read_reference(candidate, options)
     golden = check_golden(options.golden, candidate) if options.golden else None
     baseline = open_baseline(named, candidate, options, store) if options.max_drop else None
-    if latest and baseline and baseline.run and baseline.is_same_model(candidate):
+    if latest and baseline and baseline.run and baseline.run.model.sha256 == candidate.model.sha256:
         refuse_own_run(store, baseline.run, candidate.name)
     return GateInputs(options, candidate, baseline, reference, golden)
 

@@ -11,6 +11,9 @@ from evalsvc.api.compare import compare
 from evalsvc.checkpoints.hub import fetched
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.record import record
+from evalsvc.gating.run import run_gate
+from evalsvc.spec.gate import gate_options
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
 from tests.support import run_cli
@@ -122,3 +125,16 @@ def test_a_path_never_names_code(warm, tmp_path):
     """Paths are what files and requests give."""
     with pytest.raises(BadInput, match="no such file"):
         prepare(type(tmp_path)("os:getpid"), EvaluateOptions(env=CARTPOLE), *warm)
+
+
+def test_a_function_whose_weights_changed_is_not_its_own_baseline(warm, tmp_path):
+    (file := tmp_path / "sign.txt").write_text("1")
+
+    def signed(observation):
+        return int(float(file.read_text()) * (observation[2] + observation[3]) > 0)
+
+    options = {"env": CARTPOLE, "max_steps": 40}
+    run = record(prepare(fetched(signed), EvaluateOptions(**options), *warm), range(20), warm[0])
+    file.write_text("-1")
+    rules = gate_options(None, options | {"baseline": run.run_id, "max_drop": 5})
+    assert run_gate(fetched(signed), rules, *warm).outcome == "fail"
