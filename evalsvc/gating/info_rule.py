@@ -45,6 +45,8 @@ def _judge(
 ) -> tuple[Outcome, str]:
     holds, broken = ("at least", "below") if is_floor else ("at most", "over")
     low, high = bounds(values, *(alphas if is_floor else alphas[::-1]))
+    if len(values) < FEWEST_EPISODES and (limit <= 0 if is_floor else limit >= 1):
+        low, high = UNBOUNDED  # Any rate would pass, so it is a count that has been 0 or 1 so far.
     seen = f"{values.mean():.4g} over {len(values):,} episodes"
     passes, fails = (low >= limit, high < limit) if is_floor else (high <= limit, low > limit)
     if not (passes or fails):

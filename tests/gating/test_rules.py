@@ -10,6 +10,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from evalsvc import BadInput, gate
+from evalsvc.gating.info_rule import check_info
 from evalsvc.gating.limits import check_limits
 from evalsvc.gating.sql_rules import check_sql
 from evalsvc.report.junit import junit_xml
@@ -215,3 +216,12 @@ def test_the_ci_examples_use_real_flags():
     commands = [line for line in lines + gitlab["gate"]["script"] if line.startswith("evalsvc")]
     flags = {word for command in commands for word in command.split() if word.startswith("--")}
     assert len(commands) == 2 and flags <= set(run_cli("gate", "--help").stdout.split())
+
+
+@pytest.mark.parametrize("rule", [{"min_info": {"cash": 0}}, {"max_info": {"cash": 1}}])
+def test_a_count_that_was_0_in_a_few_episodes_is_no_rate(gated, rule):
+    run = gated[1].run(gated[0].run_id)
+    few = tuple(one.model_copy(update={"info": {"cash": 0.0}}) for one in run.episodes[:2])
+    run = run.model_copy(update={"episodes": few})
+    [result] = check_info(run, gate_options(None, rule), stopped=False)
+    assert result.outcome == "undecided"
