@@ -59,8 +59,7 @@ def compare(
     Checkpoints are evaluated with the options of `evalsvc evaluate`.
     """
     settings = EvaluateOptions.checked(options, "Options")
-    if settings.step is not None:
-        raise BadInput("step is one checkpoint's, and compare takes several. Leave it out.")
+    settings.refuse_step_of_many()
     by = "algorithm" if by_algorithm else by
     store = Store(settings.db, settings.evidence)
     sides = _open_all(sources, store)

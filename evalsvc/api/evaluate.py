@@ -58,8 +58,8 @@ def evaluate_many(
         from evalsvc.checkpoints.find import find_checkpoints  # while the workers start
 
         found = find_checkpoints([Path(fetched(path)) for path in paths])
-        if settings.step is not None and len(found) > 1:
-            raise BadInput(f"--step is one checkpoint's, but there are {len(found)}. Leave it out.")
+        if len(found) > 1:
+            settings.refuse_step_of_many()
         from evalsvc.api.notebook.evaluated_run import EvaluatedRun
         from evalsvc.evaluation.series import evaluate_series
         from evalsvc.store.store import Store

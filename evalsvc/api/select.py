@@ -21,6 +21,7 @@ def select(
     The options are those of `evaluate`. Only the winner's run is stored.
     """
     settings = EvaluateOptions.checked(options, "Options")
+    settings.refuse_step_of_many()
     with open_pool(settings, progress) as pool:
         # Imported here, while the workers start.
         from evalsvc.checkpoints.find import find_checkpoints

@@ -50,6 +50,8 @@ def sweep(
     agents: list[Any] = [*sources] if isinstance(sources, list | tuple) else [sources]
     if all(isinstance(one, str | Path) for one in agents):
         agents = list(find_checkpoints([Path(fetched(one)) for one in agents]))
+    if len(agents) > 1:
+        settings.refuse_step_of_many()
     store = Store(settings.db, settings.evidence)
     with open_pool(settings, progress) as pool:
         rows = [_row(agent, point, grid, store, pool) for agent in agents for point in points]

@@ -55,6 +55,7 @@ def watch(
     The options are `evaluate`'s; with any of `gate`'s rules, each checkpoint is gated.
     """
     checked = _options(config, options)
+    checked.refuse_step_of_many()
     store = Store(checked.db, checked.evidence)
     store.check()
     _await_folder(Path(folder), 0 if once else FOLDER_PATIENCE_SECONDS)

@@ -38,6 +38,8 @@ class Race:
         """Whether the 95% interval of its paired difference from the winner reaches zero."""
         theirs = self.outcomes[candidate].scores
         lead = self.outcomes[self.ranking[0]].scores[: len(theirs)] - theirs
+        if not np.ptp(lead):  # That interval has no width, so a sign test decides.
+            return bool(lead[0] <= 0 or 0.5 ** len(lead) > 0.025)
         low, _ = student_interval(lead, np.ones(len(lead)), np.ones(len(lead), np.bool_))
         return low is None or low <= 0
 

@@ -97,6 +97,10 @@ class EvaluateOptions(Frozen):
             raise ValueError("--score-range is the lowest score, then the highest")
         return self
 
+    def refuse_step_of_many(self) -> None:
+        if self.step is not None:
+            raise BadInput("--step is one checkpoint's, but there are several. Leave it out.")
+
     @property
     def seeds(self) -> range:
         return range(self.seed, self.seed + self.episodes)

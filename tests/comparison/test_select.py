@@ -8,7 +8,8 @@ import pytest
 
 import evalsvc
 from benchmarks.select_regret import simulated, trials
-from evalsvc.comparison.halving import Outcomes, race
+from evalsvc.api.watch import watch
+from evalsvc.comparison.halving import Outcomes, Race, race
 from evalsvc.store.store import Store
 from tests.support import ROOT, random_checkpoint, run_cli
 
@@ -71,3 +72,22 @@ def test_a_bad_file_is_named_and_unlike_games_are_refused(folder, db):
     random_checkpoint(folder / "step-0.pt", "Acrobot-v1")
     with pytest.raises(evalsvc.BadInput, match="different tasks"):
         evalsvc.select(folder, db=db)
+
+
+@pytest.mark.parametrize(("wins", "tied"), [(3, True), (6, False)])
+def test_a_few_wins_in_a_row_tell_nothing_apart(wins, tied):
+    outcomes = {one: Outcomes(np.full(wins, 1.0 - one), np.ones(wins)) for one in (0, 1)}
+    assert Race(outcomes, [0, 1]).is_tied(1) == tied
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        evalsvc.select,
+        lambda folder, **options: evalsvc.sweep(folder, {"a": [1]}, **options),
+        lambda folder, **options: next(watch(folder, once=True, **options)),
+    ],
+)
+def test_many_checkpoints_are_never_stored_under_one_step(call, folder, db):
+    with pytest.raises(evalsvc.BadInput, match="one checkpoint's"):
+        call(folder, step=5, db=db, workers=1)
