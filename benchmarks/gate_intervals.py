@@ -8,7 +8,7 @@ The table in docs/gates.md comes from it.
 import json
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 
 from benchmarks.gate_simulation import SAMPLES
 from evalsvc.analysis.scores.intervals import mean_ends
-from evalsvc.analysis.scores.ranges import UNBOUNDED, Range
+from evalsvc.analysis.scores.ranges import UNBOUNDED, USUAL_LAPSES, Range
 from evalsvc.spec.episode import Doubles
 
 EPISODES = (10, 30, 100)
@@ -28,6 +28,7 @@ class Scores:
     limits: Range
     mean: float
     draw: Callable[[Generator, tuple[int, int]], Doubles]
+    lapse: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,14 @@ def cases() -> Iterator[Scores]:
         yield Scores(
             "Lognormal, sigma 1", limits, math.exp(0.5), lambda rng, size: rng.lognormal(size=size)
         )
-    yield resampled("LunarLander, Udacity DQN", UNBOUNDED, measured["LunarLander, Udacity DQN"])
+    for name in (name for name in measured if name.startswith("LunarLander")):
+        lander = resampled(name, UNBOUNDED, measured[name])
+        yield replace(lander, lapse=USUAL_LAPSES["LunarLander-v3"])
 
 
 def coverage(case: Scores, episodes: int, trials: int) -> Coverage:
     scores = case.draw(np.random.default_rng(0), (trials, episodes))
-    low, high = mean_ends(scores, case.limits)
+    low, high = mean_ends(scores, case.limits, case.lapse)
     reach = stdtrit(episodes - 1, 0.975) * scores.std(axis=1, ddof=1) / math.sqrt(episodes)
     return Coverage(
         ours=float(((low <= case.mean) & (case.mean <= high)).mean()),

@@ -37,12 +37,12 @@ def test_the_ends_are_quantiles_of_the_mean_under_random_weights():
 
 
 @pytest.mark.parametrize("episodes", EPISODES)
-@pytest.mark.parametrize("name", [name for name in CASES if "LunarLander" not in name])
+@pytest.mark.parametrize("name", CASES)
 def test_intervals_hold_the_true_mean(name, episodes):
     found, (low, high) = coverage(CASES[name], episodes, 3000), CASES[name].limits
     assert found.ours >= (0.91 if "Lognormal" in name else 0.94)
-    assert found.width < (1.6 if "2%" not in name else 4.5)
-    assert math.isfinite(high - low) or found.ours < 0.97
+    assert found.width < (4.5 if "2%" in name else 2.1 if "LunarLander" in name else 1.6)
+    assert math.isfinite(high - low) or CASES[name].lapse or found.ours < 0.97
 
 
 @given(SCORES, LIMITS, st.data())

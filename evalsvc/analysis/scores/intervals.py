@@ -17,14 +17,19 @@ EDGEWORTH = (2 * NORMAL_95**2 + 1) / 6
 ROUNDING = 1e-12
 
 
-def mean_interval(scores: Doubles, distinct: Flags, limits: Range = UNBOUNDED) -> Interval:
+def mean_interval(
+    scores: Doubles, distinct: Flags, limits: Range = UNBOUNDED, lapse: float | None = None
+) -> Interval:
     """For the mean of scores that stay within `limits`. A limit that they pass is not used."""
     low = limits[0] if limits[0] <= scores.min() else -math.inf
     high = limits[1] if limits[1] >= scores.max() else math.inf
     if len(scores) < 2 or not (math.isfinite(high - low) or np.ptp(scores)):
         return None, None
     return _without_credit_for_copies(
-        lambda among: mean_ends(scores[among], (low, high)), scores.mean(), distinct, (low, high)
+        lambda among: mean_ends(scores[among], (low, high), lapse),
+        scores.mean(),
+        distinct,
+        (low, high),
     )
 
 
@@ -53,17 +58,21 @@ def student_interval(totals: Doubles, weights: Doubles, distinct: Flags) -> Inte
     return float(centre - reach), float(centre + reach)
 
 
-def mean_ends(scores: Doubles, limits: Range) -> Ends:
-    """The interval's ends for each row of independent [..., episodes] scores."""
+def mean_ends(scores: Doubles, limits: Range, lapse: float | None = None) -> Ends:
+    """The interval's ends for each row of independent [..., episodes] scores.
+
+    With no lower limit, it allows for an unseen episode that scores `lapse`.
+    """
     low, high = limits
 
     def unlimited(side: int) -> Doubles:
         return _skewed_t(scores, np.ones_like(scores))[side]
 
-    return (
-        low + _dirichlet_bound(scores - low) if math.isfinite(low) else unlimited(0),
-        high - _dirichlet_bound(high - scores) if math.isfinite(high) else unlimited(1),
-    )
+    lower = low + _dirichlet_bound(scores - low) if math.isfinite(low) else unlimited(0)
+    if lapse is not None and not math.isfinite(low):
+        worst = np.minimum(scores.min(-1), lapse)
+        lower = np.minimum(lower, worst + _dirichlet_bound(scores - worst[..., None]))
+    return lower, high - _dirichlet_bound(high - scores) if math.isfinite(high) else unlimited(1)
 
 
 def _without_credit_for_copies(

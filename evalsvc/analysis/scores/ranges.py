@@ -24,6 +24,8 @@ ATARI_WITH_PENALTIES = {"ice_hockey", "pitfall", "private_eye", "skiing"}
 ATARI_WITHOUT_PENALTIES = REFERENCE_SCORES.keys() - ATARI_WITH_PENALTIES - ATARI_RANGES.keys()
 # LunarLander has no hard limits. This spans a perfect landing to a broken agent's usual crash.
 USUAL_RANGES: dict[str, Range] = {"LunarLander-v3": (-900, 350)}
+# Even a good agent now and then hovers until time runs out, which scores about this.
+USUAL_LAPSES = {"LunarLander-v3": 100.0}
 MARGINS_IN_SPAN = 4
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evalsvc.analysis.scores.intervals import Interval, mean_interval
-from evalsvc.analysis.scores.ranges import Range, known_range
+from evalsvc.analysis.scores.ranges import USUAL_LAPSES, Range, known_range
 from evalsvc.spec.episode import Doubles, Episode, Flags
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.reference_scores import REFERENCE_SCORES
@@ -54,7 +54,8 @@ def score_interval(
     # A stock game with one episode for all seeds is not random, so its range would say nothing.
     if distinct.sum() == 1 and not score_range:
         return None, None
-    return mean_interval(scores, distinct, known_range(protocol, score_range))
+    lapse = None if protocol.own_env else USUAL_LAPSES.get(protocol.env_id)
+    return mean_interval(scores, distinct, known_range(protocol, score_range), lapse)
 
 
 def summarise_scores(
