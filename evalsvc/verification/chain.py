@@ -19,6 +19,7 @@ from evalsvc.evaluation.reading import read_agent
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool
 from evalsvc.runtime.gpu import first_gpu
+from evalsvc.runtime.hardware import PLAY_LIBRARIES, library_versions
 from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings
@@ -73,8 +74,20 @@ def run_checks(
             except Skipped as reason:
                 yield Check(name=name, status="skipped", detail=str(reason))
             except (Mismatch, EditedEvidence) as mismatch:
-                yield Check(name=name, status="mismatch", detail=str(mismatch))
+                cause = _other_versions(run) if name == "replay" else ""
+                yield Check(name=name, status="mismatch", detail=f"{mismatch}{cause}")
                 return
+
+
+def _other_versions(run: Run) -> str:
+    ours = library_versions()
+    others = [
+        f"{name} {version}"
+        for name, version in run.engine.versions.items()
+        if name in PLAY_LIBRARIES and ours.get(name) != version
+    ]
+    cause = f" The run used {', '.join(others)}, and this machine does not, which may be why."
+    return cause if others else ""
 
 
 def _cannot_replay() -> str:

@@ -106,6 +106,15 @@ def test_forged_states_are_caught_at_their_step(file, db, column, named):
     assert named in first_mismatch(file, db)
 
 
+def test_a_replay_that_differs_names_the_libraries_that_do(file, db):
+    def elsewhere(document):
+        document["engine"]["versions"]["box2d"] = "2.3.0"
+        document["episodes"][1]["trace_sha256"] = "0"
+
+    edit(file, elsewhere)
+    assert "The run used box2d 2.3.0, and" in first_mismatch(file, db)
+
+
 def test_greedy_play_cannot_pass_for_play_with_random_actions(file, db):
     honest = evaluate(GOOD, epsilon=0.9, episodes=2, db=db, workers=1)
     last = verify(honest.run_id, db=db).checks[-1]
