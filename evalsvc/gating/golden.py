@@ -157,9 +157,8 @@ def _actions(given: Any, names: tuple[str, ...]) -> set[int]:
     listed = list(given) if isinstance(given, list | tuple) else [given]
     if len(listed) == len(names) and all(isinstance(one, bool) for one in listed):
         return set(np.flatnonzero(listed).tolist())
-    actions = set()
-    for one in listed:
-        word = str(one).strip().lower().removesuffix(".0")
+    actions, words = set(), [str(one).strip().lower().removesuffix(".0") for one in listed]
+    for one, word in zip(listed, words, strict=True):
         if word in by_name:
             actions.add(by_name[word])
         elif re.fullmatch(r"[0-9]{1,9}", word) and int(word) < len(names):
@@ -168,6 +167,6 @@ def _actions(given: Any, names: tuple[str, ...]) -> set[int]:
             raise BadInput(
                 f"{one!r:.40} is no action. Use 0 to {len(names) - 1}, or {', '.join(names):.200}."
             )
-    if len(listed) == len(names) > 2 and actions == {0, 1} and set(map(str, listed)) == {"0", "1"}:
+    if len(words) == len(names) and set(words) == {"0", "1"} and words != ["0", "1"]:
         raise BadInput(f"{listed} may be actions or flags. Write flags as true and false.")
     return actions

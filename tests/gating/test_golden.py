@@ -88,6 +88,7 @@ def test_a_gate_follows_the_content_of_the_file(candidate, warm, tmp_path):
     ("rows", "message"),
     [
         ([], "no states"),
+        ([{"observation": [0, 0, 0, 0], "expected": [1.0, 0.0]}], "actions or flags"),
         ([{"observation": [0, 0, 0, 0]}], "no rule"),
         ([ROWS[0] | {"forbiden": 1}], "Did you mean 'forbidden'"),
         ([ROWS[0] | {"must_not": 1}], "Did you mean 'expected' or 'forbidden'"),
