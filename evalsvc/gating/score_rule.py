@@ -193,6 +193,9 @@ def agreeing(results: Sequence[RuleResult], run: Run) -> Run:
             low = limit
         elif result.outcome == "fail" and score.mean < limit:
             high = math.nextafter(limit, -math.inf)
+        elif result.outcome == "undecided":
+            low = limit if limit < score.ci_low else None
+            high = limit if limit > score.ci_high else None
     return run.model_copy(update={"score": within_gate_bounds(score, low, high)})
 
 

@@ -14,11 +14,13 @@ from evalsvc.envs.make import make_stock_game
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.gating.baseline import Side
 from evalsvc.gating.score_gate import PILOT_SEED, ScoreGate, gate_seeds, pilot_seeds
+from evalsvc.gating.score_rule import agreeing
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.gate import gate_options
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.store.store import Store
 from tests.gating.agents import GOOD, always, changed, divide_again, shift_values, swap_actions
+from tests.store import samples
 from tests.support import ROOT, random_checkpoint, run_cli
 
 PAYOUT = "tests.gating.agents:Payout"
@@ -155,6 +157,15 @@ def test_the_stored_interval_agrees_with_the_verdict(change, outcome, db, tmp_pa
     assert verdict.outcome == outcome and 0 <= score.ci_low < score.ci_high <= 500
     assert score.ci_low >= 300 if verdict.passed else score.ci_high < 300
     assert run_cli("verify", verdict.run_id, "--db", db, "--workers", 1).exit_code == 0
+
+
+@pytest.mark.parametrize(("limit", "interval"), [(1, (1, 4)), (3, (2, 4)), (5, (2, 5))])
+def test_an_undecided_limit_lies_within_the_interval(limit, interval):
+    run = samples.run(1)
+    run = run.model_copy(update={"score": run.score.model_copy(update={"ci_low": 2, "ci_high": 4})})
+    rule = Mock(rule="min-score", outcome="undecided", limit=limit, test=Mock(alpha=0.05))
+    score = agreeing([rule], run).score
+    assert (score.ci_low, score.ci_high) == interval
 
 
 @pytest.mark.parametrize(("game", "lowest"), [("breakout", 0), ("skiing", -9), ("othello", -9)])
