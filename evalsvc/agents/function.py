@@ -22,7 +22,7 @@ from evalsvc.system.user_code import code_name, load_code, running
 
 Act = Callable[[Arrays], int]
 Generator = np.random.Generator | np.random.RandomState | random.Random
-_SEARCH_DEPTH = 3
+_SEARCH_DEPTH, _LONGEST_SEARCHED = 4, 32
 
 
 class FunctionPolicy(Policy):
@@ -99,6 +99,8 @@ def _generators(holder: Any, depth: int) -> Iterator[Generator]:
             held += [*used.nonlocals.values(), *used.globals.values(), *(holder.__defaults__ or ())]
         elif isinstance(holder, partial):
             held += [holder.func, *holder.args, *holder.keywords.values()]
+        elif isinstance(holder, list | tuple | dict) and len(holder) <= _LONGEST_SEARCHED:
+            held += holder.values() if isinstance(holder, dict) else holder
         for one in held:
             yield from _generators(one, depth - 1)
 

@@ -86,7 +86,8 @@ class Seeded:
 
 def test_a_generator_of_its_own_draws_anew_for_each_seed(warm):
     generator, options = random.Random(0), {"env": "CliffWalking-v1", "max_steps": 20}
-    for agent in (Seeded(), lambda _: generator.randrange(4)):
+    team = {"members": [Seeded()]}
+    for agent in (Seeded(), lambda _: generator.randrange(4), lambda x: team["members"][0](x)):
         first, second = played(agent, warm, [0, 1], **options)
         [again] = played(agent, warm, [1], no_cache=True, **options)
         assert first.trace_sha256 != second.trace_sha256 == again.trace_sha256
@@ -111,6 +112,7 @@ def test_evaluate_verify_compare_and_gate(db):
     options = {"env": CARTPOLE, "db": db, "workers": 1, "max_steps": 40, "episodes": 4}
     run = evalsvc.evaluate(lean, **options)
     assert (run.score.mean, run.gap.mean, run.reproducible) == (40, None, True)
+    assert "max_abs_error" not in run.metrics()
     assert evalsvc.verify(run.run_id, db=db, workers=1).mismatch is None
     assert compare([push_left, run.run_id], **options).score_difference.value > 25
     words = ("--env", CARTPOLE, "--db", db, "--workers", 1, "--max-steps", 40)

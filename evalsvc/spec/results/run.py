@@ -18,6 +18,7 @@ from evalsvc.spec.results.score import CUT_SHORT, InfoFigure, Score
 from evalsvc.spec.tags import tags_text
 
 _SCORE_FIGURES = ("mean", "ci_low", "ci_high", "median", "min", "max")
+_PARITY_FIGURES = {"max_abs_error", "action_agreement"}
 
 
 class EpisodeSummary(Frozen):
@@ -81,8 +82,7 @@ class Run(Frozen):
             "episode_steps_mean": self.steps / len(self.episodes),
             "overestimation_gap": gap.mean,
             **{f"gap_{name}": getattr(gap, name) for name in ("ci_low", "ci_high", "coverage")},
-            "max_abs_error": self.parity.max_abs_error,
-            "action_agreement": self.parity.action_agreement,
+            **(self.parity.model_dump(include=_PARITY_FIGURES) if self.parity.states else {}),
             "wall_seconds": self.runtime.wall_seconds,
             **dict(self.diagnostics),
             # MLflow takes no other characters.
