@@ -18,7 +18,7 @@ from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.signature import Arrays, Signature, split
 from evalsvc.system.child_process import pickled
 from evalsvc.system.errors import BadInput
-from evalsvc.system.user_code import code_name, load_code, running
+from evalsvc.system.user_code import Code, code_name, load_code, running
 
 Act = Callable[[Arrays], int]
 Generator = np.random.Generator | np.random.RandomState | random.Random
@@ -39,6 +39,10 @@ class FunctionPolicy(Policy):
         bound = copy.copy(self)
         bound._body = body
         return bound
+
+    @property
+    def code(self) -> Code:
+        return self._body.code
 
     def begin(self, seed: int) -> PolicyState:
         seed_global_generators(seed)

@@ -196,6 +196,7 @@ def test_a_workers_copy_of_the_users_code_must_be_the_clients(
             "import bonus, gymnasium as gym\ndef make():\n    pay = lambda r: r + bonus.BONUS\n"
             "    return gym.wrappers.TransformReward(gym.make('CartPole-v1'), pay)"
         )
+        (folder / "rule.py").write_text(f"def act(observation):\n    return int({bonus} > 0)")
 
     homes = list(cluster.folder.glob("worker-*"))
     for folder in (tmp_path, *homes):
@@ -207,3 +208,5 @@ def test_a_workers_copy_of_the_users_code_must_be_the_clients(
         write(folder, 100)
     with pytest.raises(evalsvc.MachineError, match="has another bonus"):
         evalsvc.evaluate(checkpoint, **options)
+    with pytest.raises(evalsvc.MachineError, match="has another rule"):
+        evalsvc.evaluate("rule:act", **options | {"env_factory": None, "env": "CartPole-v1"})

@@ -55,7 +55,7 @@ class ClusterPool(Pool):
         worker_seconds = 0.0
         size = math.ceil(min(rollout.batch_size, len(seeds) / self.workers) / TASKS_A_BATCH)
         parts = (list(seeds[at : at + size]) for at in range(0, len(seeds), size))
-        modules = module_hashes(rollout.env_factory) if rollout.env_factory else {}
+        modules = module_hashes(rollout)
         for shards, steps, seconds in self._results(
             rollout, [(tasks.play, one, folder.name, modules) for one in parts]
         ):

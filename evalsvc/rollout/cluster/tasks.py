@@ -71,12 +71,12 @@ def play(
 ) -> tuple[dict[int, bytes], int, float]:
     """The shards, steps and workers' seconds. The next task starts once all these episodes have."""
     folder, steps = home / name, []
-    if rollout.env_factory and not folder.exists():
-        check = partial(differing_modules, rollout.env_factory, modules)
+    if modules and not folder.exists():
+        check = partial(differing_modules, rollout, modules)
         if differing := pool.each([check], rollout.step_timeout)[0]:
             raise MachineError(
                 f"Worker {get_worker().address} has another {differing[0]} than this machine, so "
-                "it would play another environment. Give it the same copy of your code."
+                "it would play other episodes. Give it the same copy of your code."
             )
     seconds = pool.play(
         rollout, seeds, folder, lambda _, played: steps.append(played), cache(secede)
