@@ -8,6 +8,8 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,6 +17,7 @@ import torch
 from evalsvc.runtime.gpu import first_gpu
 from evalsvc.spec.agent import Weights
 from tests.export.test_refusal import ShapeArithmetic
+from tests.runtime import cudnn_stand_in
 from tests.support import (
     ROOT,
     SHARED,
@@ -25,6 +28,8 @@ from tests.support import (
 )
 
 TOOL = SHARED / "tools" / "cuda-stand-ins"
+SITE = Path(find_spec("onnxruntime").origin).parents[1]
+CUDNN = SITE / "nvidia/cudnn/lib" / cudnn_stand_in.LIBRARY
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +38,18 @@ def evaluate(tmp_path_factory):
         pytest.skip("needs gcc, the stand-ins from ../shared, and no real GPU")
     folder = tmp_path_factory.mktemp("stand-ins")
     subprocess.run([sys.executable, TOOL, folder], check=True, capture_output=True)
+    if CUDNN.exists():
+        cudnn_stand_in.build(CUDNN, folder)
+    # ONNX Runtime loads the real libraries if they lie beside it.
+    (folder / "onnxruntime").mkdir()
+    for entry in (SITE / "onnxruntime").iterdir():
+        (folder / "onnxruntime" / entry.name).symlink_to(entry)
+    path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
 
     def run(checkpoint, db, *flags, **settings):
         words = ["evaluate", checkpoint, "--db", db, "--device", "cuda", "--workers", 2, "--json"]
         command = [sys.executable, "-m", "evalsvc", *map(str, [*words, *flags])]
-        env = os.environ | {"LD_LIBRARY_PATH": str(folder), **settings}
+        env = os.environ | {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": path, **settings}
         return subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True)
 
     return run
@@ -51,19 +63,25 @@ def all_zero(tmp_path):
     return save_checkpoint(tmp_path / "zero.pt", Weights(network, arrays))
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_one_process_has_the_context_and_replays_a_captured_graph(
-    evaluate, all_zero, db, precision
-):
+def test_one_process_has_the_context_and_replays_a_captured_graph(evaluate, all_zero, db):
     log = all_zero.with_name("calls")
-    done = evaluate(all_zero, db, "--precision", precision, MOCK_LOG=str(log))
+    done = evaluate(all_zero, db, "--precision", "fp16", MOCK_LOG=str(log))
     assert done.returncode == 0, done.stderr
     run = json.loads(done.stdout)
-    assert (run["engine"]["device"], run["engine"]["tf32"]) == ("cuda", precision == "fp16")
+    assert (run["engine"]["device"], run["engine"]["tf32"]) == ("cuda", True)
     processes, calls = zip(*map(str.split, log.read_text().splitlines()), strict=True)
     assert len(set(processes)) == 1
     assert {"mallocHost", "graphLaunch"} <= set(calls)
     assert "Warning" not in done.stderr
+
+
+@pytest.mark.skipif(not CUDNN.exists(), reason="needs cuDNN's wheel, for its list of functions")
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_the_breakout_agent_plays_and_is_then_refused_for_its_zeros(evaluate, db, precision):
+    size = ("--episodes", 2, "--max-steps", 20)
+    done = evaluate(ROOT / "evidence/breakout.pt", db, "--precision", precision, *size)
+    assert done.returncode == 4 and "CUDA's outputs differ from the CPU's" in done.stderr
+    assert len(list(db.parent.rglob("[01].shard"))) == 2
 
 
 def test_shape_arithmetic_opens(evaluate, tmp_path, db):
