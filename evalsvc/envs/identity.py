@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from evalsvc.envs.small_tasks import SMALL_TASKS
 from evalsvc.envs.tabular import PROBLEMS
 from evalsvc.envs.whole_game import Env, layers
 from evalsvc.spec.protocol import EnvIdentity
@@ -29,6 +30,7 @@ STOCK_GAMES: dict[str, tuple[str, dict[str, Any]]] = {
     "MountainCar-v0": ("MountainCarEnv", {}),
     "Taxi-v4": ("TaxiEnv", {}),
     **{env_id: ("TabularEnv", {"problem_id": env_id}) for env_id in PROBLEMS},
+    **{f"evalsvc/{name}-v0": (name, {}) for name in SMALL_TASKS},
 }
 """The class and the arguments of each, because anyone can register an id again."""
 

@@ -8,12 +8,13 @@ import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from evalsvc.envs import tabular
+from evalsvc.envs import small_tasks, tabular
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import load_module
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 tabular.register()
+small_tasks.register()
 _registered_by: dict[str, str] = {}
 
 
