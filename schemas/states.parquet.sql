@@ -23,7 +23,9 @@ CREATE TABLE states (
   "return_cvar25" FLOAT,
   "distribution" FLOAT[][],
   "policy" FLOAT[],
-  "mask" BOOLEAN[]
+  "mask" BOOLEAN[],
+  "intrinsic_q" FLOAT[],
+  "intrinsic_reward" FLOAT
 );
 COMMENT ON TABLE states IS 'The columns of RUN_ID.parquet';
 COMMENT ON COLUMN states."run_id" IS 'The evaluation';
@@ -49,3 +51,5 @@ COMMENT ON COLUMN states."return_cvar25" IS 'Mean of the worst quarter of the ex
 COMMENT ON COLUMN states."distribution" IS 'By action, the masses on runs.support or the quantiles at runs.taus; kept on request';
 COMMENT ON COLUMN states."policy" IS 'The probability of each action; null for an agent with Q';
 COMMENT ON COLUMN states."mask" IS 'Whether each action was allowed; null unless runs.action_mask';
+COMMENT ON COLUMN states."intrinsic_q" IS 'Agent57''s Q of the intrinsic reward; q is the extrinsic one';
+COMMENT ON COLUMN states."intrinsic_reward" IS 'NGU''s or Agent57''s reward for this state, before beta';

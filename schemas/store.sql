@@ -49,7 +49,9 @@ CREATE TABLE state_rows (
   "return_cvar25" FLOAT,
   "distribution" FLOAT[][],
   "policy" FLOAT[],
-  "mask" BOOLEAN[]
+  "mask" BOOLEAN[],
+  "intrinsic_q" FLOAT[],
+  "intrinsic_reward" FLOAT
 );
 COMMENT ON TABLE state_rows IS 'The rows behind the view states';
 COMMENT ON COLUMN state_rows."record_number" IS 'The order in which this store took records in';
@@ -75,6 +77,8 @@ COMMENT ON COLUMN state_rows."return_cvar25" IS 'Mean of the worst quarter of th
 COMMENT ON COLUMN state_rows."distribution" IS 'By action, the masses on runs.support or the quantiles at runs.taus; kept on request';
 COMMENT ON COLUMN state_rows."policy" IS 'The probability of each action; null for an agent with Q';
 COMMENT ON COLUMN state_rows."mask" IS 'Whether each action was allowed; null unless runs.action_mask';
+COMMENT ON COLUMN state_rows."intrinsic_q" IS 'Agent57''s Q of the intrinsic reward; q is the extrinsic one';
+COMMENT ON COLUMN state_rows."intrinsic_reward" IS 'NGU''s or Agent57''s reward for this state, before beta';
 
 CREATE TABLE runs (
   "run_id" VARCHAR,
@@ -111,6 +115,8 @@ CREATE TABLE runs (
   "gamma" DOUBLE,
   "reward_clip" VARCHAR,
   "life_loss_terminal" BOOLEAN,
+  "arm" BIGINT,
+  "beta" DOUBLE,
   "epsilon" DOUBLE,
   "max_steps" BIGINT,
   "game" VARCHAR,
@@ -214,6 +220,8 @@ COMMENT ON COLUMN runs."gap_exact" IS 'The gap against Q*, where that is known';
 COMMENT ON COLUMN runs."gamma" IS 'Training''s discount; null if nobody has said';
 COMMENT ON COLUMN runs."reward_clip" IS 'Training''s reward clipping: true, false or sign';
 COMMENT ON COLUMN runs."life_loss_terminal" IS 'Whether training cut the return at a lost life';
+COMMENT ON COLUMN runs."arm" IS 'The policy of an NGU or Agent57 family that played';
+COMMENT ON COLUMN runs."beta" IS 'That arm''s weight of the intrinsic reward';
 COMMENT ON COLUMN runs."epsilon" IS 'The chance of a random action';
 COMMENT ON COLUMN runs."max_steps" IS 'The cap on an episode''s agent steps';
 COMMENT ON COLUMN runs."game" IS 'The Atari game; null for other environments';
@@ -575,7 +583,9 @@ CREATE OR REPLACE VIEW states AS SELECT
   "return_cvar25",
   "distribution",
   "policy",
-  "mask"
+  "mask",
+  "intrinsic_q",
+  "intrinsic_reward"
 FROM state_rows
 JOIN (SELECT record_number, record_id AS run_id FROM records) USING (record_number);
 COMMENT ON VIEW states IS 'One state of an episode, and what the agent made of it';
@@ -602,3 +612,5 @@ COMMENT ON COLUMN states."return_cvar25" IS 'Mean of the worst quarter of the ex
 COMMENT ON COLUMN states."distribution" IS 'By action, the masses on runs.support or the quantiles at runs.taus; kept on request';
 COMMENT ON COLUMN states."policy" IS 'The probability of each action; null for an agent with Q';
 COMMENT ON COLUMN states."mask" IS 'Whether each action was allowed; null unless runs.action_mask';
+COMMENT ON COLUMN states."intrinsic_q" IS 'Agent57''s Q of the intrinsic reward; q is the extrinsic one';
+COMMENT ON COLUMN states."intrinsic_reward" IS 'NGU''s or Agent57''s reward for this state, before beta';

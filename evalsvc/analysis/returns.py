@@ -36,6 +36,14 @@ def missing_facts(episode: Episode, facts: TrainingFacts) -> list[str]:
 
 
 def training_rewards(episode: Episode, facts: TrainingFacts) -> Doubles:
+    """NGU's one Q also predicts the intrinsic reward. Agent57 has a second Q for that."""
+    rewards = _clipped(episode, facts)
+    if facts.beta and episode.intrinsic_reward is not None and episode.intrinsic_q is None:
+        return rewards + facts.beta * episode.intrinsic_reward.astype(np.float64)
+    return rewards
+
+
+def _clipped(episode: Episode, facts: TrainingFacts) -> Doubles:
     if facts.reward_clip == "sign":
         return np.sign(episode.rewards)
     limit = 1 if facts.reward_clip else facts.reward_limit

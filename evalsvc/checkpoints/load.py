@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evalsvc.checkpoints.arms import with_arm
 from evalsvc.checkpoints.contents import Contents, OnnxModel
 from evalsvc.checkpoints.doubts import check_pixels, check_settled
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
@@ -139,6 +140,7 @@ def make_agent(
                 body, parameters = with_stated_parts(env, contents.parts, fit)
             else:
                 body, parameters = first_that_fits(env, fit)
+    body, reading = with_arm(body, reading, contents.stated)
     checkpoint = Checkpoint(
         checkpoint_id=digest,
         path=str(path),

@@ -11,6 +11,7 @@ from evalsvc.spec.agent import Described, TrainingFacts, Weights
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.muzero import MuZeroNetwork, MuZeroWeights
 from evalsvc.spec.network import Network
+from evalsvc.spec.ngu import NguNetwork
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.spec.search import DEFAULT_SIMULATIONS
 from evalsvc.system.errors import BadInput
@@ -39,6 +40,8 @@ def write_checkpoint(
     """Write a file that appears whole or not at all, and opens with `weights_only=True`."""
     import torch
 
+    if isinstance(weights.network, NguNetwork):
+        training = training.model_copy(update=weights.network.arm_facts())
     document = {
         "format": FORMAT,
         "format_version": _oldest_format(weights.network, training, play),
@@ -90,7 +93,8 @@ def read_native(document: dict[str, Any]) -> Contents:
             "Upgrade evalsvc to read this newer file."
         )
     plans = "dynamics" in document["network"]
-    network = (MuZeroNetwork if plans else Network).checked(document["network"], "its network")
+    kind = NguNetwork if "arms" in document["network"] else Network
+    network = (MuZeroNetwork if plans else kind).checked(document["network"], "its network")
     usual = {"action_mask": False, "simulations": DEFAULT_SIMULATIONS if plans else None}
     check_network(network)
     arrays = document["weights"]

@@ -55,6 +55,8 @@ class Reading(PlaySettings):
     reward_limit: Annotated[float, Field(gt=0)] | None = None
     reward_scale: Annotated[float, Field(gt=0)] | None = None
     value_rescaling: Annotated[float, Field(ge=0)] | None = None
+    arm: Annotated[int, Field(ge=0)] | None = None
+    beta: Annotated[float, Field(ge=0)] | None = None
     # What it saw
     pixels: Annotated[str, AnyCase] | None = None
     size: int | None = None

@@ -117,6 +117,7 @@ def reading_options[Command: Callback](command: Command) -> Command:
         _option("--spec", "FILE.toml", "What differs from the standard reading.", PATH),
         _option("--model", "MODULE:FACTORY", "Your own function that returns the network."),
         env_factory_option,
+        _option("--arm", "N", "The policy of an NGU or Agent57 family. [default: its own]", int),
         _option("--gamma", "G", "Training's discount, where the file does not record it.", float),
         _flag("--reward-clip/--no-reward-clip", "Likewise: whether it held rewards to [-1, 1]."),
         _flag(

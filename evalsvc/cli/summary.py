@@ -30,6 +30,7 @@ def show_run(run: Run, evidence_folder: Path | None = None) -> None:
     rows = {
         "Score": _score(run),
         **({"Info": ("\n" + " " * 12).join(info)} if info else {}),
+        **({} if run.training.arm is None else {"Arm": _arm(run)}),
         "Gap": _gap(run),
         "Parity": _parity(run),
         "Protocol": rules(run.protocol),
@@ -72,6 +73,11 @@ def _score(run: Run) -> str:
     if score.human_normalised is not None:
         text += f"; {percent(score.human_normalised)} human-normalised"
     return text
+
+
+def _arm(run: Run) -> str:
+    facts = run.training
+    return f"{facts.arm}, with beta {facts.beta:.3g} and gamma {facts.gamma:.6g}"
 
 
 def _gap(run: Run) -> str:

@@ -130,7 +130,8 @@ def _recorded(episode: Episode) -> Arrays:
     value = episode.value[:, None]
     if episode.q is None:
         return {"policy": episode.preferences, "value": value}
-    return {"q": episode.q, "value": value, "advantage": episode.q - value}
+    apart = {} if episode.intrinsic_q is None else {"intrinsic_q": episode.intrinsic_q}
+    return {"q": episode.q, "value": value, "advantage": episode.q - value, **apart}
 
 
 def _replayed(prepared: PreparedAgent, episode: Episode) -> Iterator[Arrays]:
@@ -146,8 +147,9 @@ def _replayed(prepared: PreparedAgent, episode: Episode) -> Iterator[Arrays]:
         for name, values in (
             ("previous_action", episode.actions),
             ("previous_reward", episode.rewards),
+            ("previous_intrinsic_reward", episode.intrinsic_reward),
         )
-        if name in ports
+        if name in ports and values is not None
     }
     for step in Replay(game, episode.seed, episode.actions):
         mask = game.mask() if prepared.protocol.action_mask else None

@@ -6,8 +6,10 @@ import math
 from evalsvc.export.builder import Builder
 from evalsvc.export.graph import NetworkWriter, add_derived_value
 from evalsvc.export.muzero import state_search, write_muzero
+from evalsvc.export.ngu import write_ngu
 from evalsvc.spec.agent import Agent, OnnxGraph, UserFunction, Weights
 from evalsvc.spec.muzero import MuZeroWeights
+from evalsvc.spec.ngu import NguNetwork
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import ModelInfo, Precision
 from evalsvc.system.errors import BadInput
@@ -55,7 +57,9 @@ class ExportedModel:
 def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
     """In fp32. The same weights give the same bytes."""
     body = agent.body
-    if isinstance(body, Weights):
+    if isinstance(body, Weights) and isinstance(body.network, NguNetwork):
+        graph = write_ngu(body.network, body.arrays)
+    elif isinstance(body, Weights):
         graph = NetworkWriter(body, noisy=protocol.noisy and body.network.noise_size > 0).write()
         graph.annotate("evalsvc.head", body.network.head.model_dump_json())
     elif isinstance(body, MuZeroWeights):

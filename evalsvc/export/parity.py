@@ -13,6 +13,7 @@ from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.agent import Agent, Described, OnnxGraph, UserFunction, UserModule, Weights
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.muzero import MuZeroWeights
+from evalsvc.spec.ngu import NguNetwork
 from evalsvc.spec.results.measurements import Parity, Precision
 from evalsvc.spec.signature import (
     Arrays,
@@ -85,7 +86,8 @@ def _predict(network: "QNetwork | MuZeroModule", inputs: Arrays) -> Arrays:
 
 def _compared(outputs: Arrays, inputs: Arrays) -> Arrays:
     if "q" in outputs:
-        return {"q": outputs["q"].astype(np.float64)}
+        names = [name for name in ("intrinsic_q", "q") if name in outputs]
+        return {name: outputs[name].astype(np.float64) for name in names}
     from scipy.special import softmax
 
     policy = softmax(np.where(inputs.get("mask", True), outputs["logits"], -np.inf), axis=1)
@@ -98,10 +100,12 @@ def _in_float64(weights: Described) -> "QNetwork | MuZeroModule":
 
     from evalsvc.networks.muzero import MuZeroModule
     from evalsvc.networks.q_network import QNetwork
+    from evalsvc.networks.recurrent import NguModule
 
     if isinstance(weights, MuZeroWeights):
         return MuZeroModule.from_weights(weights).double().requires_grad_(False)
-    network, head = QNetwork.from_weights(weights).double(), weights.network.head
+    module = NguModule if isinstance(weights.network, NguNetwork) else QNetwork
+    network, head = module.from_weights(weights).double(), weights.network.head
     network.levels = torch.tensor(head.support or head.taus, dtype=torch.float64)
     return network.requires_grad_(False)
 

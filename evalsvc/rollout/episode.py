@@ -80,6 +80,8 @@ class LiveEpisode:
             outputs[name] = table[:, start : (start := start + math.prod(shape))]
         value = outputs.get("value")
         outputs["value"] = np.full(steps, np.nan, np.float32) if value is None else value[:, 0]
+        if "intrinsic_reward" in outputs:
+            outputs["intrinsic_reward"] = outputs["intrinsic_reward"][:, 0]
         if distributions[0]:
             kept = np.frombuffer(b"".join(distributions), np.float32)
             if self._rollout.keep_distributions:

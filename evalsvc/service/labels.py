@@ -20,6 +20,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "gamma": "Training's discount; the gap needs it",
         "reward_clip": "Whether training clipped rewards",
         "life_loss_terminal": "Whether a lost life ended training's return",
+        "arm": "Which policy of an NGU or Agent57 family; its own",
         "spec": "TOML: what differs from the standard reading",
         "companion": "Files that lie beside it, such as vecnormalize.pkl",
         "step": "Of training, where the file does not say",

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.base import Frozen, Probability, added
@@ -23,6 +23,8 @@ class TrainingFacts(Frozen):
     """True holds rewards to [-1, 1]; `sign` keeps only their sign."""
     life_loss_terminal: bool | None = None
     reward_limit: PositiveFloat | None = added(None, "Rewards were held to within this of 0")
+    arm: NonNegativeInt | None = added(None, "The policy of an NGU or Agent57 family that played")
+    beta: NonNegativeFloat | None = added(None, "That arm's weight of the intrinsic reward")
 
 
 class Checkpoint(Frozen):

@@ -12,7 +12,7 @@ EndReason = Literal["terminated", "truncated"]
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-RECORDED_OUTPUTS = ("q", "policy", "value", "raw_advantage")
+RECORDED_OUTPUTS = ("q", "policy", "value", "raw_advantage", "intrinsic_q", "intrinsic_reward")
 """The outputs that an episode keeps for every step, if its policy gives them."""
 
 
@@ -32,6 +32,8 @@ class Episode:
     q: Floats | None = None  # [T, A]
     policy: Floats | None = None  # [T, A], probabilities; it has these or Q
     raw_advantage: Floats | None = None  # [T, A], for a scalar dueling head
+    intrinsic_q: Floats | None = None  # [T, A], where Q is of the game's reward alone
+    intrinsic_reward: Floats | None = None  # [T], for being in this state
     taken_distribution: Floats | None = None  # [T, N], the executed action's masses or quantiles
     distribution: Floats | None = None  # [T, A, N], on request
     mask: Flags | None = None  # [T, A], the allowed actions, where play was masked

@@ -21,7 +21,7 @@ MAX_EPISODES = 1_000_000
 MAX_WORKERS = 512
 MAX_INFO_KEYS = 100
 
-TRAINING_FACTS = ("gamma", "reward_clip", "life_loss_terminal")
+TRAINING_FACTS = ("gamma", "reward_clip", "life_loss_terminal", "arm")
 Points = Annotated[float, Field(ge=-1e15, le=1e15)]
 Device = Literal["auto", "cuda", "cpu"]
 InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
@@ -56,6 +56,7 @@ class EvaluateOptions(Frozen):
     gamma: Probability | None = None
     reward_clip: bool | None = None
     life_loss_terminal: bool | None = None
+    arm: Annotated[int, Field(ge=0)] | None = None
     # How to play
     episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 30
     seed: Annotated[int, Field(ge=0, lt=2**62)] = 0

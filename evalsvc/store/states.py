@@ -25,7 +25,10 @@ _PARQUET = (
     " ROW_GROUP_SIZE {rows})"
 )
 
-_OPTIONAL = ("q", "advantage", "policy", "raw_advantage", "distribution", "mask", *RETURN_SUMMARY)
+_OPTIONAL = (
+    *("q", "advantage", "policy", "raw_advantage", "distribution", "mask", *RETURN_SUMMARY),
+    *("intrinsic_q", "intrinsic_reward"),
+)
 
 FROM_FILE = "read_parquet($file, hive_partitioning = false)"
 """A folder named `seed=3` must not become a column."""
@@ -119,6 +122,8 @@ def _arrays(analysed: AnalysedEpisode) -> Arrays:
         "mask": episode.mask,
         "mc_return": analysed.mc_return,
         "raw_advantage": episode.raw_advantage,
+        "intrinsic_q": episode.intrinsic_q,
+        "intrinsic_reward": episode.intrinsic_reward,
         "action_gap": analysed.action_gap,
         "td_error": analysed.td_error,
         "life_lost": episode.life_lost,

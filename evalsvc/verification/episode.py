@@ -21,8 +21,11 @@ from evalsvc.system.user_code import Code
 if TYPE_CHECKING:
     from evalsvc.rollout.worker import Worker
 
-OUTPUTS = ("q", "policy", "value")
-COLUMNS = ("action", "reward", *OUTPUTS, "life_lost", "mc_return", "stalled", "in_gap", "mask")
+OUTPUTS = ("q", "policy", "value", "intrinsic_q")
+COLUMNS = (
+    *("action", "reward", *OUTPUTS, "intrinsic_reward"),
+    *("life_lost", "mc_return", "stalled", "in_gap", "mask"),
+)
 STATES_AN_EPISODE = 32
 OTHER_ENGINE_TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "int8": 1e-1}
 """As a share of the largest Q."""
@@ -47,6 +50,8 @@ def follows_from_outputs(run: Run) -> bool:
     protocol, search = run.protocol, run.model.search
     if search and search.rule == "gumbel" and protocol.simulations:
         return False  # it plays the best of the most visited, which need not be the likeliest
+    if run.training.beta:
+        return False  # the intrinsic Q may have a say
     return not (protocol.epsilon or protocol.risk or protocol.sample)
 
 
@@ -162,6 +167,8 @@ def _analysed(run: Run, summary: EpisodeSummary, rows: Arrays, repeated: Flags) 
         policy=rows.get("policy"),
         value=rows["value"],
         mask=rows.get("mask"),
+        intrinsic_q=rows.get("intrinsic_q"),
+        intrinsic_reward=rows.get("intrinsic_reward"),
     )
     analysed = analyse(summary.episode, episode, run.training, run.model.head, summary.tail_return)
     for name in ("mc_return", "stalled", "in_gap"):

@@ -35,5 +35,7 @@ STATE_COLUMNS = (
     ),
     Column("policy", "FLOAT[]", "The probability of each action; null for an agent with Q"),
     Column("mask", "BOOLEAN[]", "Whether each action was allowed; null unless runs.action_mask"),
+    Column("intrinsic_q", "FLOAT[]", "Agent57's Q of the intrinsic reward; q is the extrinsic one"),
+    Column("intrinsic_reward", "FLOAT", "NGU's or Agent57's reward for this state, before beta"),
 )
 FILE_COLUMNS = (Column("run_id", "VARCHAR", "The evaluation"), *STATE_COLUMNS)

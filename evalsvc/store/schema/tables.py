@@ -49,6 +49,8 @@ _RUN = _CREATED_AT | {
     "training.gamma": "Training's discount; null if nobody has said",
     "training.reward_clip": "Training's reward clipping: true, false or sign",
     "training.life_loss_terminal": "Whether training cut the return at a lost life",
+    "training.arm": "The policy of an NGU or Agent57 family that played",
+    "training.beta": "That arm's weight of the intrinsic reward",
     "protocol.epsilon": "The chance of a random action",
     "protocol.max_steps": "The cap on an episode's agent steps",
     "protocol.atari.game": "The Atari game; null for other environments",
