@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalsvc_trainer.muzero.settings import ATARI_PRESET, MuZeroSettings
+from evalsvc_trainer.r2d2.settings import RECURRENT_ALGORITHMS, RecurrentSettings, recurrent_preset
 from evalsvc_trainer.settings import DeepSettings, RunSettings, TabularSettings
 
 from evalsvc.system.errors import BadInput
@@ -29,7 +30,7 @@ DEEP_ALGORITHMS: dict[str, Preset] = {
     },
 }
 TABULAR_ALGORITHMS: dict[str, Preset] = {"q-learning": {}, "double-q-learning": {"double": True}}
-ALGORITHMS = DEEP_ALGORITHMS | {"muzero": Preset()} | TABULAR_ALGORITHMS
+ALGORITHMS = DEEP_ALGORITHMS | RECURRENT_ALGORITHMS | {"muzero": Preset()} | TABULAR_ALGORITHMS
 
 _VECTORS: Preset = {
     # With Q near 100, Huber's loss treats the rare terminal step as an outlier and ignores it.
@@ -115,6 +116,8 @@ def resolve_settings(
     if run.algo == "muzero":
         games = {"games": found["games"]} if "games" in found else {}
         return MuZeroSettings.checked((ATARI_PRESET if atari else games) | own, source)
+    if run.algo in RECURRENT_ALGORITHMS:
+        return RecurrentSettings.checked(recurrent_preset(own, found, atari=atari) | own, source)
     exploration = {"epsilon_steps": max(run.steps // 5, 1)}
     if run.algo in TABULAR_ALGORITHMS:
         return TabularSettings.checked(exploration | _TABULAR_TASKS.get(task, {}) | own, source)

@@ -19,6 +19,8 @@ from evalsvc_trainer.method import Method
 from evalsvc_trainer.muzero.method import muzero_method
 from evalsvc_trainer.muzero.settings import MuZeroSettings
 from evalsvc_trainer.plan import Plan, make_plan
+from evalsvc_trainer.r2d2.method import recurrent_method
+from evalsvc_trainer.r2d2.settings import RecurrentSettings
 from evalsvc_trainer.run_folder import RunFolder
 from evalsvc_trainer.settings import DeepSettings, TabularSettings
 from evalsvc_trainer.tabular import tabular_method
@@ -101,6 +103,8 @@ def _refuse_to_overwrite(folder: RunFolder, *, resuming: bool) -> None:
 
 
 def _method(plan: Plan, device: str) -> AbstractContextManager[Method]:
+    if isinstance(plan.settings, RecurrentSettings):
+        return recurrent_method(plan.settings, plan.protocol, plan.info, device)
     if isinstance(plan.settings, DeepSettings):
         return deep_method(plan.settings, plan.protocol, plan.info, device)
     if isinstance(plan.settings, MuZeroSettings):

@@ -35,16 +35,20 @@ CHUNK_BYTES = {"cpu": 1 << 15, "cuda": 1 << 22}
 MAX_UPDATES_IN_A_GRAPH = 32
 
 
-@contextmanager
-def deep_method(
-    settings: DeepSettings, protocol: Protocol, info: EnvInfo, device: str
-) -> Iterator["DeepQ"]:
+def warn_if_all_warm_up(settings: DeepSettings) -> None:
     if not settings.updates_by(settings.steps):
         logging.getLogger("evalsvc").warning(
             "The run ends within its warm-up of %s steps, so it will learn nothing. "
             "Raise --steps, or use --set warmup=N.",
             settings.warmup,
         )
+
+
+@contextmanager
+def deep_method(
+    settings: DeepSettings, protocol: Protocol, info: EnvInfo, device: str
+) -> Iterator["DeepQ"]:
+    warn_if_all_warm_up(settings)
     workers = hardware.game_workers(settings, protocol, device)
     threaded = settings.overlap and device == "cpu"
     with (
