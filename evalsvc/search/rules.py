@@ -6,17 +6,17 @@ from functools import cache
 
 import numpy as np
 
-from evalsvc.search.tree import Indices, Trees, sum_over_actions
+from evalsvc.search.tree import ONE, Indices, Trees, sum_over_actions
 from evalsvc.spec.episode import Doubles, Flags
 
 C_INIT, C_BASE = 1.25, 19_652
 DIRICHLET_ALPHA, NOISE_SHARE = 0.25, 0.25
 MOST_CONSIDERED, C_VISIT, C_SCALE = 16, 50, 0.1
-SMALLEST_SPAN, SMALLEST_PRIOR = 1e-8, float(np.finfo(np.float32).tiny)
+SMALLEST_SPAN, SMALLEST_PRIOR = np.array(1e-8), float(np.finfo(np.float32).tiny)
 
 
 class Rule(ABC):
-    """For one search of B trees. Arrays are [A, nodes], as the trees' are."""
+    """For one search of B trees. Its arrays are [A, B]."""
 
     def __init__(
         self, policy: Doubles, allowed: Flags, simulations: int, noise: np.random.Generator | None
@@ -27,7 +27,7 @@ class Rule(ABC):
 
     @abstractmethod
     def scores(self, trees: Trees) -> Doubles:
-        """Each node tries the first of its actions with the highest."""
+        """[nodes, A]. Each node tries the first of its actions with the highest."""
 
     @abstractmethod
     def outcome(self, trees: Trees) -> tuple[Indices, Doubles]:
@@ -47,30 +47,32 @@ class Puct(Rule):
             self.prior += NOISE_SHARE * (normalised(draws * allowed) - self.prior)
 
     def scores(self, trees: Trees) -> Doubles:
-        size = trees.size
-        scores = trees.prior[:, :size] * self._weights[trees.node_visits[:size]]
-        scores /= trees.visits[:, :size] + 1.0
-        scores += np.fmax(self._scaled_q(trees), 0.0)  # 0 for an edge that was never visited
+        edges = trees.size * trees.actions
+        scores = self._weights[trees.node_visits[: trees.size]].repeat(trees.actions)
+        scores *= trees.prior[:edges]
+        scores /= trees.visits[:edges] + ONE
+        scores += np.fmax(self._scaled_q(trees, edges), np.zeros(edges))  # 0 if never visited
+        by_node = scores.reshape(-1, trees.actions)
         if self._masked:
-            scores[:, : trees.batch] += self._penalty
-        return scores
+            by_node[: trees.batch] += self._penalty.T
+        return by_node
 
     def outcome(self, trees: Trees) -> tuple[Indices, Doubles]:
-        visits = trees.visits[:, : trees.batch]
+        visits = trees.by_action(trees.visits, trees.batch)
         return visits.argmax(axis=0), normalised(visits)
 
-    def _scaled_q(self, trees: Trees) -> Doubles:
-        q = trees.q[:, : trees.size]
-        by_tree = q.reshape(len(q), -1, trees.batch)
-        return _between(by_tree, trees.lowest, trees.highest).reshape(q.shape)
+    def _scaled_q(self, trees: Trees, edges: int) -> Doubles:
+        owners, spans = trees.tree_of_edge[:edges], _span(trees.lowest, trees.highest)
+        return (trees.q[:edges] - trees.lowest[owners]) / spans[owners]
 
 
 class PuctBySiblings(Puct):
     """Q is scaled by the extremes of the parent's value and the siblings' Q."""
 
-    def _scaled_q(self, trees: Trees) -> Doubles:
-        q, value = trees.q[:, : trees.size], trees.values(trees.size)
-        return _between(q, np.fmin(np.fmin.reduce(q), value), np.fmax(np.fmax.reduce(q), value))
+    def _scaled_q(self, trees: Trees, edges: int) -> Doubles:
+        q, value = trees.by_action(trees.q, trees.size), trees.values(trees.size)
+        lowest, highest = np.fmin(np.fmin.reduce(q), value), np.fmax(np.fmax.reduce(q), value)
+        return _between(q, lowest, highest).T.ravel()
 
 
 class Gumbel(Rule):
@@ -89,21 +91,22 @@ class Gumbel(Rule):
     def scores(self, trees: Trees) -> Doubles:
         size, roots = trees.size, trees.batch
         sigma, improved = self._improved(trees, size)
-        scores = improved - trees.visits[:, :size] / trees.node_visits[:size]
+        scores = improved - trees.by_action(trees.visits, size) / trees.node_visits[:size]
         scores[:, :roots] = self._among(trees, self._due[size // roots - 1], sigma[:, :roots])
-        return scores
+        return scores.T
 
     def outcome(self, trees: Trees) -> tuple[Indices, Doubles]:
         sigma, improved = self._improved(trees, trees.batch)
-        most = trees.visits[:, : trees.batch].max(axis=0)
+        most = trees.by_action(trees.visits, trees.batch).max(axis=0)
         return self._among(trees, most, sigma).argmax(axis=0), improved
 
     def _among(self, trees: Trees, visits: Doubles, sigma: Doubles) -> Doubles:
         """The roots' scores, for only those actions that have so many visits."""
-        return np.where(trees.visits[:, : trees.batch] == visits, self._logits + sigma, -np.inf)
+        due = trees.by_action(trees.visits, trees.batch) == visits
+        return np.where(due, self._logits + sigma, -np.inf)
 
     def _improved(self, trees: Trees, nodes: int) -> tuple[Doubles, Doubles]:
-        prior, visits, q = (edges[:, :nodes] for edges in (trees.prior, trees.visits, trees.q))
+        prior, visits, q = (trees.by_action(x, nodes) for x in (trees.prior, trees.visits, trees.q))
         sigma = completed_sigma(prior, visits, q, trees.network_value[:nodes])
         return sigma, normalised(prior * np.exp(sigma))
 
@@ -145,4 +148,8 @@ def normalised(weights: Doubles) -> Doubles:
 
 
 def _between(q: Doubles, lowest: Doubles, highest: Doubles) -> Doubles:
-    return (q - lowest) / np.maximum(highest - lowest, SMALLEST_SPAN)
+    return (q - lowest) / _span(lowest, highest)
+
+
+def _span(lowest: Doubles, highest: Doubles) -> Doubles:
+    return np.maximum(highest - lowest, SMALLEST_SPAN)

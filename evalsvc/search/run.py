@@ -49,12 +49,11 @@ async def search(
     chooser = RULES[rule](policy, allowed, simulations, noise)
     trees = Trees(root, chooser.prior.T, simulations, gamma)
     for _ in range(simulations):
-        actions = chooser.scores(trees).argmax(axis=0)
+        actions = chooser.scores(trees).argmax(1)
         path = trees.descend(actions)
         leaves = np.maximum.reduce(path)  # a child's number is above its parent's
-        step = {"previous_latent": trees.latent[leaves], "action": actions[leaves]}
+        step = {"previous_latent": trees.latent.take(leaves, 0), "action": actions[leaves]}
         trees.expand(path, leaves, await dynamics(step))
     action, found = chooser.outcome(trees)
-    return SearchResult(
-        action, found.T, trees.values(trees.batch), trees.visits[:, : trees.batch].T
-    )
+    visits = trees.by_action(trees.visits, trees.batch)
+    return SearchResult(action, found.T, trees.values(trees.batch), visits.T)

@@ -46,10 +46,10 @@ def masks(seed, rows, actions):
 def test_puct_scores_of_the_worked_example():
     prior = np.array([[0.6, 0.3, 0.1]])
     trees = Trees({"latent": np.zeros(1), "value": np.zeros((1, 1))}, prior, 10, 1)
-    trees.node_visits[0], trees.visits[:, 0], trees.q[:2, 0] = 10, (7, 3, 0), (2.994, 3.988)
+    trees.node_visits[0], trees.visits[:3], trees.q[:2] = 10, (7, 3, 0), (2.994, 3.988)
     trees.lowest[0], trees.highest[0] = 2, 5
     scores = Puct(prior.T, np.ones((3, 1), bool), 10, None).scores(trees)
-    np.testing.assert_allclose(scores[:, 0], (0.627930, 0.959263, 0.395462), atol=1e-6)
+    np.testing.assert_allclose(scores[0], (0.627930, 0.959263, 0.395462), atol=1e-6)
 
 
 def test_completed_q_of_the_worked_example():
