@@ -49,7 +49,8 @@ class OpenModel:
         return self._sessions[graph]
 
     async def run(self, inputs: Arrays, graph: str = MAIN_GRAPH) -> Arrays:
-        await pause()
+        if graph == MAIN_GRAPH:  # once a step is enough, and a search calls its other graph often
+            await pause()
         return self.session(graph).run(inputs)
 
     def optimised(self) -> bytes:
