@@ -65,10 +65,11 @@ def _compose_column(
 ) -> Figure:
     """The scene, V, and Q or the policy, one above the other."""
     actions = _shown(belief)
-    heights = 4.2 if saliency else 3.0, 1.7, 0.17 * len(actions) + 0.7
+    heights = 3.0, 1.7, 0.17 * len(actions) + 0.7
     figure = theme.new_figure(theme.COLUMN_INCHES, sum(heights))
-    top, middle, bottom = figure.subfigures(3, height_ratios=heights)
-    draw_scene(top, scene, saliency, run.protocol, tall=True)
+    grid = figure.add_gridspec(3, height_ratios=heights)
+    top, middle, bottom = (figure.add_subfigure(grid[row]) for row in range(3))
+    draw_scene(top, scene, saliency, run.protocol, tall=False)
     for axes in figure.axes if saliency else ():  # side by side, with each bar's number printed
         axes.set(title=axes.get_title("left").replace(" ", "\n", 1), xlabel="", xticks=[])
     draw_value_trace(value := middle.subplots(), run, timeline)

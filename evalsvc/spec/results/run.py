@@ -101,7 +101,8 @@ class Run(Frozen):
             "Run": self.run_id,
             "Checkpoint": self.checkpoint.path[-70:] + (f" at step {step:,}" if step else ""),
             "Environment": self.protocol.env_id[:60],
-            "Score": f"{_with_interval(self.score)} over {len(self.episodes):,} episodes"
+            "Score": f"{_with_interval(self.score)} over {len(self.episodes):,} episode"
+            + "s" * (len(self.episodes) > 1)
             + f", {cut:,} {CUT_SHORT}" * bool(cut),
             "Gap": "not known" if self.gap.mean is None else _with_interval(self.gap),
             "Findings": ", ".join(finding.code for finding in self.findings)[:60],
