@@ -268,7 +268,7 @@ def _command(name: str, path: Path, options: EvaluateOptions, *more: str) -> str
 def _next_commands(doubt: Undecided, path: Path, options: EvaluateOptions) -> str:
     if not doubt.choices:
         return ""
-    spec = options.spec or spec_beside(path) or path.with_suffix(".toml")
+    spec = options.spec or spec_beside(path) or f"{path}.toml"
     lines = shlex.join(["printf", r"%s\n", "", *as_toml(doubt.choices[0])])
     return (
         "\nTo play each reading briefly and see the scores, run"

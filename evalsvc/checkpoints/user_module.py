@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Categorical
 from torch.overrides import TorchFunctionMode
 
 from evalsvc.checkpoints.contents import Contents, OnnxModel
@@ -20,7 +21,7 @@ from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.layers import as_float32
 from evalsvc.checkpoints.structure.names import words
 from evalsvc.networks.parts import TakesParts
-from evalsvc.networks.user import ScaledModule, example_inputs, private_copy, users_code
+from evalsvc.networks.user import ScaledModule, example_inputs, is_value, private_copy, users_code
 from evalsvc.spec.agent import Described, UserModule
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
@@ -62,7 +63,7 @@ def adopt_module(module: Any, env: EnvInfo, reading: Reading) -> UserModule:
     observation = scaled_observation(env, reading, self_scaling=self_scaling)
     if is_image(observation) and not (self_scaling or reading.scaling or reading.divisor):
         log.warning('The module gets pixels / 255. For 0 to 255, set scaling = "none" in a spec.')
-    body = UserModule(module, observation, len(env.action_names))
+    body = _with_its_head(UserModule(module, observation, len(env.action_names)), reading)
     scaled, examples = ScaledModule(body, torch.float32), example_inputs(observation)
     with users_code("its module"), torch.no_grad():
         first, second = (scaled(examples[0]) for _ in range(2))
@@ -81,6 +82,25 @@ def adopt_module(module: Any, env: EnvInfo, reading: Reading) -> UserModule:
             "step with tensor operations, such as torch.where."
         )
     return body
+
+
+def _with_its_head(body: UserModule, reading: Reading) -> UserModule:
+    with users_code("its module"), torch.no_grad():
+        answers = ScaledModule(body, torch.float32).answers(example_inputs(body.observation)[-1])
+    others = [answer for answer in answers if not is_value(answer)]
+    has_critic = (len(answers), len(others)) == (2, 1)
+    if not (reading.head == "policy" or any(isinstance(x, Categorical) for x in others)):
+        if has_critic and not reading.head:
+            raise Undecided(
+                "its module returns V beside a row of numbers. If those are a policy, set head = "
+                '"policy" in a spec. If they are Q, have forward return Q alone.',
+                either("head", "policy"),
+            )
+        return body
+    first = others[0] if others else None
+    sums_to_one = isinstance(first, Tensor) and first.min() >= 0 and abs(first.sum() - 1) < 1e-5
+    scale = (reading.reward_scale or 1.0) if has_critic else None
+    return replace(body, gives="probabilities" if sums_to_one else "logits", reward_scale=scale)
 
 
 def count_parameters(module: nn.Module) -> int:

@@ -8,12 +8,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evalsvc.export.builder import Builder
+from evalsvc.export.graph import add_policy
 from evalsvc.export.proto import ModelProto, TensorProto
 from evalsvc.spec.agent import OnnxGraph, UserModule
-from evalsvc.spec.episode import Doubles
 from evalsvc.spec.results.measurements import Precision
 from evalsvc.spec.signature import Arrays, concatenate, split
 from evalsvc.system.errors import BadInput
@@ -23,7 +22,7 @@ _INTEGER_OPERATOR = re.compile("[Qq]uantize|QLinear|Integer")
 
 
 def module_to_onnx(body: UserModule) -> bytes:
-    """A graph with input `observation` and output `q`. Parity shows whether tracing was true."""
+    """A graph with input `observation` and our outputs. Parity shows whether tracing was true."""
     import torch
 
     from evalsvc.networks.user import ScaledModule, example_inputs, users_code
@@ -42,13 +41,22 @@ def module_to_onnx(body: UserModule) -> bytes:
             output_names=["q"],
             dynamic_axes={"observation": {0: "batch"}, "q": {0: "batch"}},
         )
-    return _with_plain_names(file.getvalue(), body.actions)
+    if body.gives == "q":
+        return _with_plain_names(file.getvalue(), body.actions, ("value", "advantage"))
+    graph = Builder(
+        _with_plain_names(file.getvalue(), body.actions, ("q", "value", "logits", "policy"))
+    )
+    del graph.model.graph.output[:]
+    add_policy(graph, graph.columns("module/q", 0, body.actions), body.actions)
+    if body.reward_scale:
+        graph.output("value", graph.columns("module/q", body.actions, body.actions + 1), (1,))
+    return graph.serialize()
 
 
-def _with_plain_names(serialized: bytes, actions: int) -> bytes:
+def _with_plain_names(serialized: bytes, actions: int, ours: tuple[str, ...]) -> bytes:
     """Frees the names of the outputs that export adds, and fixes the width of `q`."""
     model = ModelProto.FromString(serialized)
-    graph, taken = model.graph, {"value": "module/value", "advantage": "module/advantage"}
+    graph, taken = model.graph, {name: f"module/{name}" for name in ours}
     del graph.value_info[:]
     for node in graph.node:
         for names in (node.input, node.output):
@@ -67,9 +75,18 @@ def stored_precision(serialized: bytes) -> Precision:
     return "fp16" if any(x.data_type == TensorProto.FLOAT16 for x in matrices) else "fp32"
 
 
-def reference_q(body: UserModule, inputs: Arrays) -> Doubles:
-    """Q [B, A], one state at a time, since much code is right only at batch size 1."""
-    return np.concatenate(_module_q(body, split(inputs, 1))).astype(np.float64)
+def module_outputs(body: UserModule, inputs: Arrays) -> Arrays:
+    """In float64, one state at a time, since much code is right only at batch size 1."""
+    import torch
+
+    from evalsvc.networks.user import InFloat64, ScaledModule, users_code
+
+    module = ScaledModule(body, torch.float64)
+    batches = [torch.tensor(row["observation"]) for row in split(inputs, 1)]
+    with users_code("In float64, the module"), torch.no_grad(), InFloat64():
+        rows = np.concatenate([module(batch).numpy() for batch in batches])
+    outputs = {"q" if body.gives == "q" else "logits": rows[:, : body.actions]}
+    return outputs | {"value": rows[:, -1:]} if body.reward_scale else outputs
 
 
 def onnx_outputs(body: OnnxGraph) -> Callable[[Arrays], Arrays]:
@@ -92,14 +109,3 @@ def onnx_outputs(body: OnnxGraph) -> Callable[[Arrays], Arrays]:
         return concatenate([dict(zip(names, row, strict=True)) for row in rows])
 
     return outputs
-
-
-def _module_q(body: UserModule, rows: list[Arrays]) -> list[NDArray[Any]]:
-    import torch
-
-    from evalsvc.networks.user import InFloat64, ScaledModule, users_code
-
-    module = ScaledModule(body, torch.float64)
-    batches = [torch.tensor(row["observation"]) for row in rows]
-    with users_code("In float64, the module"), torch.no_grad(), InFloat64():
-        return [module(batch).numpy() for batch in batches]

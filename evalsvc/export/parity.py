@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evalsvc.analysis.states import action_gaps
-from evalsvc.export.foreign import onnx_outputs, reference_q
+from evalsvc.export.foreign import module_outputs, onnx_outputs
 from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.agent import Agent, Described, OnnxGraph, UserFunction, UserModule, Weights
 from evalsvc.spec.episode import Flags
@@ -42,7 +42,7 @@ def reference_outputs(agent: Agent, inputs: Arrays) -> Arrays:
     if isinstance(agent.body, UserFunction):
         raise BadInput(f"{agent.checkpoint.path} is a function, with no outputs to compare.")
     if isinstance(agent.body, UserModule):
-        return {"q": reference_q(agent.body, inputs)}
+        return _compared(module_outputs(agent.body, inputs), inputs)
     if isinstance(agent.body, OnnxGraph):
         return _compared(onnx_outputs(agent.body)(inputs), inputs)
     import torch

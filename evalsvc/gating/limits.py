@@ -15,7 +15,7 @@ def check_limits(run: Run, parity: Parity, options: GateOptions) -> Iterator[Rul
     runtime = run.runtime
     against = f"against {options.reference or 'the reference'} on {parity.states:,} real states"
     if options.max_error is not None:
-        what = f"The largest Q error {against}, computed in {parity.compute_type},"
+        what = f"The largest error {against}, computed in {parity.compute_type},"
         yield _at_most("max-error", what, parity.max_abs_error, options.max_error)
     if options.min_agreement is not None:
         yield _agreement(parity, against, options.min_agreement)

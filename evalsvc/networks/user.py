@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Categorical
 from torch.overrides import TorchFunctionMode
 
 from evalsvc.networks.q_network import scale_observations
 from evalsvc.spec.agent import UserModule
 from evalsvc.spec.network import Observation
 from evalsvc.system.errors import BadInput, EvalsvcError
+
+_LEAST_PROBABILITY = 1e-30
 
 
 @contextmanager
@@ -102,23 +105,38 @@ class _EachStateAlone(TorchFunctionMode):
 
 
 class ScaledModule(nn.Module):
-    """Maps observations, as the game gives them, to Q [B, A]."""
+    """Maps observations, as the game gives them, to Q or logits [B, A], with any V beside them."""
 
     def __init__(self, body: UserModule, dtype: torch.dtype) -> None:
         super().__init__()
         self.module = body.module if dtype == torch.float32 else private_copy(body.module, dtype)
         self.observation, self.actions, self.dtype = body.observation, body.actions, dtype
-        self.training = False
+        self.gives, self.reward_scale, self.training = body.gives, body.reward_scale, False
+
+    def answers(self, observations: Tensor) -> list[Any]:
+        with _EachStateAlone():
+            given = self.module(scale_observations(observations, self.observation, self.dtype))
+        # Tianshou's networks also return a hidden state, which is None.
+        return [x for x in given if x is not None] if isinstance(given, tuple) else [given]
 
     def forward(self, observations: Tensor) -> Tensor:
-        with _EachStateAlone():
-            q = self.module(scale_observations(observations, self.observation, self.dtype))
-        if isinstance(q, tuple) and all(extra is None for extra in q[1:]):
-            q = q[0]  # Tianshou's networks also return a hidden state
+        answers = self.answers(observations)
+        if self.reward_scale:  # V may come first or second
+            value = answers.pop(0 if is_value(answers[0]) else 1).reshape(-1, 1)
+        q = answers[0] if len(answers) == 1 else tuple(answers)
+        q = q.logits if isinstance(q, Categorical) else q
         if not isinstance(q, Tensor) or not q.is_floating_point() or q.shape[1:] != (self.actions,):
             found = f"{q.dtype} {list(q.shape)}" if isinstance(q, Tensor) else type(q).__name__
             raise BadInput(
                 f"its module returns {found}, not Q [batch, {self.actions}]. Check --env, or "
-                "have forward return one Q-value for each action."
+                "have forward return one Q-value or logit for each action."
             )
-        return q.to(self.dtype)
+        q = q.to(self.dtype)
+        q = q.clamp(min=_LEAST_PROBABILITY).log() if self.gives == "probabilities" else q
+        return torch.cat([q, value * self.reward_scale], dim=1) if self.reward_scale else q
+
+
+def is_value(answer: Any) -> bool:
+    return (
+        isinstance(answer, Tensor) and answer.is_floating_point() and answer.shape[1:] in ((), (1,))
+    )

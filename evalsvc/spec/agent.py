@@ -47,11 +47,14 @@ class Weights:
 
 @dataclass(frozen=True, slots=True)
 class UserModule:
-    """The user's own `nn.Module`, which maps one batch of scaled observations to Q."""
+    """The user's own `nn.Module`, which maps one batch of scaled observations to Q or a policy."""
 
     module: Any
     observation: Observation
     actions: int
+    gives: Literal["q", "logits", "probabilities"] = "q"
+    reward_scale: float | None = None
+    """What its critic's V is multiplied by. Null if it has no critic."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,15 +9,17 @@ import torch
 from torch import nn
 
 import evalsvc
-from evalsvc.export.foreign import reference_q
+from evalsvc.export.foreign import module_outputs
 from evalsvc.networks.q_network import QNetwork
 from tests.checkpoints.kit import (
     CARTPOLE,
     PONG,
     SCREENS,
     STATES,
+    assert_outputs,
     assert_q,
     mlp,
+    outputs_along,
     read,
     refusal,
     saved,
@@ -54,7 +56,7 @@ def test_a_factory_is_filled_from_the_online_copy(tmp_path, factory):
     agent = read(saved(tmp_path, tree), env=CARTPOLE, model=factory)
     assert_q(agent, STATES, net.eval()(X))
     np.testing.assert_allclose(
-        reference_q(agent.body, {"observation": STATES}), net(X).detach(), atol=1e-6
+        module_outputs(agent.body, {"observation": STATES})["q"], net(X).detach(), atol=1e-6
     )
 
 
@@ -143,3 +145,23 @@ def test_the_command_line_names_a_module_and_an_environment(tmp_path, monkeypatc
         steps += 1
     assert f'"steps":{steps},' in result.stdout
     assert '"env_id":"my_own_nets.env"' in result.stdout
+
+
+@pytest.mark.parametrize("gives", ["logits", "probabilities", "distribution"])
+def test_an_actor_critic_of_the_users_own(tmp_path, gives):
+    class Net(nn.ModuleList):
+        def forward(self, x):
+            logits, value = self[0](x), self[1](x)
+            if gives == "distribution":
+                return torch.distributions.Categorical(logits=logits), value[:, 0]
+            return (logits, value) if gives == "logits" else (value, logits.softmax(1))
+
+    net = Net([mlp(4, 5, 2, activation=nn.Mish), nn.Linear(4, 1)])
+    path, how = saved(tmp_path, net.state_dict()), {"env": CARTPOLE, "model": lambda: net}
+    stated = {"reward_scale": 3}
+    if gives != "distribution":
+        assert 'head = "policy"' in refusal(read, path, **how)
+        stated["head"] = "policy"
+    agent, expected = read(path, stated, **how), {"value": 3 * net[1](X)}
+    assert_outputs(outputs_along(agent, STATES), policy=net[0](X).softmax(1), **expected)
+    assert_outputs(module_outputs(agent.body, {"observation": STATES}), **expected)
