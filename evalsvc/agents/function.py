@@ -63,8 +63,8 @@ class FunctionPolicy(Policy):
         """So that what a closure or an object remembers ends with the episode."""
         name = f"The agent {code_name(self._body.code)}"
         with running(name):
-            function = pickle.loads(pickled(load_code(self._body.code)))
-            function = function() if inspect.isclass(function) else function
+            function: Any = pickle.loads(pickled(load_code(self._body.code)))
+            function = function() if isinstance(function, type) else function
             wants_mask = "mask" in inspect.signature(function).parameters
         # Left alone, a seeded generator would give each copy the same draws.
         for generator in _generators(function, _SEARCH_DEPTH):

@@ -22,8 +22,8 @@ LONGEST_WAIT_SECONDS = 86_400
 
 def fetched[Given](source: Given) -> Given | Path:
     """The cached copy of a Hub address, or a function's name. All else comes back as it is."""
-    if name := admitted(source):
-        return name
+    if function := admitted(source):
+        return function
     if not (isinstance(source, str) and source.startswith(SCHEME)):
         return source
     address = _ADDRESS.fullmatch(source)

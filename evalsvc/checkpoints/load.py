@@ -135,7 +135,9 @@ def make_agent(
             if contents.format == "q-table" and isinstance(tree, dict):
                 [table], visited = tree.values(), contents.lists_only_visited
                 tree = table_as_layers(table, env.observation, partial=visited)
-            fit = partial(_weights, tree, reading=reading, library=options.assume)
+            fit: Callable[[EnvInfo], Any] = partial(
+                _weights, tree, reading=reading, library=options.assume
+            )
             if contents.parts:
                 body, parameters = with_stated_parts(env, contents.parts, fit)
             else:

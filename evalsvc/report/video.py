@@ -136,7 +136,7 @@ def write_gif(
     argb = np.zeros((256, 4), np.uint8)
     argb[: len(colours)] = np.insert(colours, 0, 255, axis=1)
     indexed = (picture.quantize(palette=palette, dither=Pillow.Dither.NONE) for picture in pictures)
-    frames = (av.VideoFrame.from_ndarray((np.asarray(image), argb), "pal8") for image in indexed)  # type: ignore[arg-type]
+    frames = (av.VideoFrame.from_ndarray((np.asarray(image), argb), "pal8") for image in indexed)
     _encode(path, "gif", "gif", "pal8", frames, fps, {})
 
 

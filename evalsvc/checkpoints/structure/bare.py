@@ -71,7 +71,10 @@ def build_weights(
             before = (() if part == "torso" else wiring.torso) + chain[:index]
             own = _own_arrays(found)
             width = math.prod(geometry.after(observation.network_shape, before))
-            changes = {"activation": activations[found], "noisy": "weight_sigma" in own}
+            changes: dict[str, Any] = {
+                "activation": activations[found],
+                "noisy": "weight_sigma" in own,
+            }
             if found.cell and (extra := found.shape[1] - width):
                 own["weight"] = with_previous(found.name, own["weight"], extra, actions, reading)
                 changes |= {

@@ -34,7 +34,7 @@ def place_slopes(slopes: dict[str, Array], layers: list[FoundLayer], hidden: Cha
     owners = [(_in_sequential(name, layers), name) for name in slopes if name not in loose]
     free = [x for x in hidden if not x.cell and all(x is not owner for owner, _ in owners)]
     if len(loose) == 1 and not numbers(*loose):  # one module, called after every layer
-        owners += [(layer, *loose) for layer in free]
+        owners += [(layer, name) for layer in free for name in loose]
     elif len(loose) == len(free):
         owners += zip(sorted(free, key=lambda x: x.position), loose, strict=True)
     elif loose:
