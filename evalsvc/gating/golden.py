@@ -67,6 +67,8 @@ def check_golden(path: Path, candidate: PreparedAgent) -> GoldenCheck:
         more = f"; and {len(faults) - MOST_NAMED:,} more" * (len(faults) > MOST_NAMED)
         reason = f"The agent is wrong in {len(faults):,} of the {len(rows):,} states of {path}: "
         reason += f"{'; '.join(faults[:MOST_NAMED])}{more}."
+    elif candidate.model.kind == "function":
+        reason += " Each was tried once, so a function that draws may do otherwise."
     elif not candidate.deterministic:
         reason += " Under this protocol it also plays other actions, at random."
     outcome: Any = "fail" if faults else "pass"

@@ -73,6 +73,8 @@ class Predictor:
             raise BadInput("A mask allows no action. Set at least one of each row to true.")
         if sequence and "memory" in self._ports and len(seen) > 1:
             outputs = self._along(inputs)
+        elif sequence and isinstance(self._policy, FunctionPolicy):
+            outputs = self._decide(inputs, one_episode=True)
         else:
             rows = rows_within(BATCH_BYTES, self._policy.signature.state_bytes, MOST_ROWS)
             outputs = concatenate([self._decide(part) for part in split(inputs, rows)])
@@ -94,9 +96,10 @@ class Predictor:
             raise BadInput(f"{name} is a number from 0 to {len(self.action_names) - 1}.")
         return np.broadcast_to(array, (rows, *array.shape[1:]))
 
-    def _decide(self, inputs: Arrays) -> Arrays:
+    def _decide(self, inputs: Arrays, *, one_episode: bool = False) -> Arrays:
         with keeping_global_generators():  # a function is given seeded ones
-            states = [self._policy.begin(0) for _ in range(batch_length(inputs))]
+            rows, begin = batch_length(inputs), self._policy.begin
+            states = [begin(0)] * rows if one_episode else [begin(0) for _ in range(rows)]
             whole = inputs | self._policy.signature.completed(inputs)
             actions, outputs = finish(self._policy.decide(self._model, whole, states))
         return outputs | {"action": actions}

@@ -1,5 +1,6 @@
 """A Python function as an agent, against the same function in a plain loop."""
 
+import json
 import random
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from evalsvc.checkpoints.hub import fetched
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.record import record
+from evalsvc.gating.golden import check_golden
 from evalsvc.gating.run import run_gate
 from evalsvc.spec.gate import gate_options
 from evalsvc.spec.options import EvaluateOptions
@@ -140,3 +142,10 @@ def test_a_function_whose_weights_changed_is_not_its_own_baseline(warm, tmp_path
     file.write_text("-1")
     rules = gate_options(None, options | {"baseline": run.run_id, "max_drop": 5})
     assert run_gate(fetched(signed), rules, *warm).outcome == "fail"
+
+
+def test_a_golden_states_history_reaches_its_memory(warm, tmp_path):
+    row = {"history": [[0, 0, 0.2, 0]], "observation": [0, 0, -0.1, 0], "forbidden": 1}
+    (file := tmp_path / "golden.json").write_text(json.dumps([row]))
+    candidate = prepare(fetched(Smoothed), EvaluateOptions(env=CARTPOLE), *warm)
+    assert check_golden(file, candidate).result.outcome == "fail"
