@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+import time
 import timeit
 from collections.abc import Iterator
 from functools import partial
@@ -27,7 +28,10 @@ def loops_for(seconds: float) -> int:
     def cost(loops: int) -> float:
         env = Busy(loops)
         env.reset(seed=0)
-        return min(timeit.repeat(partial(env.step, 0), number=20, repeat=10)) / 20
+        return (
+            min(timeit.repeat(partial(env.step, 0), timer=time.process_time, number=20, repeat=10))
+            / 20
+        )
 
     return max(1, round((seconds - cost(0)) / (cost(10_000) - cost(0)) * 10_000))
 
