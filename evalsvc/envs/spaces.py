@@ -49,7 +49,7 @@ def reader(observation: Observation) -> Callable[[Any], NDArray[Any]]:
     layout = [(part, part.columns, part.seen.shape) for part in observation.parts]
 
     def whole(value: Any) -> NDArray[Any]:
-        array = np.asarray(value, dtype, "C")
+        array = np.array(value, dtype, order="C")  # Environments may share one buffer.
         if array.shape != shape:
             raise ValueError(f"its observation has shape {list(array.shape)}, not {list(shape)}")
         if count and not first <= array.item() < first + count:

@@ -2,8 +2,8 @@
 
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from evalsvc.envs.data_files import were_edited
 from evalsvc.envs.maker import env_maker
+from evalsvc.envs.watched import run_watched
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.rollout.replay import Replay
@@ -20,7 +21,6 @@ from evalsvc.spec.base import MAX_STEPS
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.run import EpisodeSummary, Run
 from evalsvc.store.saved_run import SavedRun
-from evalsvc.system.child_process import in_child_process
 from evalsvc.system.user_code import Code
 
 
@@ -61,21 +61,22 @@ def actions_still_hold(saved: SavedRun, env_factory: Code | None, *, every: bool
         played = [(wanted[n], rows["action"]) for n, rows in saved.states() if n in wanted]
     # In a new process, which like a worker runs the environment's code as its files now have it.
     replays = partial(_replays, run.protocol, env_maker(run.protocol, env_factory), played)
-    with in_child_process(replays) as alike:
-        return len(played) == len(wanted) and all(alike)
+    return len(played) == len(wanted) and bool(run_watched(replays))
 
 
 def _replays(
     protocol: Protocol,
     env_factory: Code | None,
     played: Sequence[tuple[EpisodeSummary, Iterable[int]]],
-) -> Iterator[bool]:
+) -> bool:
     from evalsvc.envs.make import make_game  # loads OpenCV
 
-    game = make_game(protocol, env_factory)
-    for episode, actions in played:
-        list(replay := Replay(game, episode.seed, actions))
-        yield replay.trace_sha256 == episode.trace_sha256
+    with closing(make_game(protocol, env_factory)) as game:
+        for episode, actions in played:
+            list(replay := Replay(game, episode.seed, actions))
+            if replay.trace_sha256 != episode.trace_sha256:
+                return False
+    return True
 
 
 def sample_actions(player: Playable, played: Sequence[EpisodeSummary]) -> dict[int, str]:

@@ -118,3 +118,39 @@ def test_sb3s_multi_input_policy(algorithm, normalised, warm, tmp_path):
     flattened = EvaluateOptions(env_factory=lambda: gym.wrappers.FlattenObservation(Sampled(space)))
     with pytest.raises(evalsvc.BadInput, match="takes a Dict observation"):
         prepare(tmp_path / "a.zip", flattened, *warm)
+
+
+@pytest.mark.parametrize(
+    "named", [{"env": "ALE/Pong-ram-v5"}, {"env": "ALE/Pong-v5", "env_kwargs": {"obs_type": "ram"}}]
+)
+def test_ataris_ram(named, warm):
+    options = EvaluateOptions(**named, max_steps=5, assume="standard")
+    [episode] = episodes(prepare(module := nn.Linear(128, 6), options, *warm), [3])
+    env = gym.make("ALE/Pong-v5", obs_type="ram")
+    seen = [env.reset(seed=3)[0], *(env.step(action)[0] for action in episode.actions[:-1])]
+    expected = module(torch.tensor(np.array(seen)).float()).detach()
+    np.testing.assert_allclose(episode.q, expected, atol=1e-3)
+
+
+def test_a_small_grid_of_codes_is_not_taken_for_pixels(warm, tmp_path):
+    space = spaces.Box(0, 9, (3, 5, 5), np.uint8)
+    network = nn.Sequential(nn.Conv2d(3, 4, 2), nn.ReLU(), nn.Flatten(), nn.Linear(64, 3))
+    torch.save(network.state_dict(), path := tmp_path / "a.pt")
+    (spec := tmp_path / "spec.toml").write_text("strides = 1")
+    with pytest.raises(evalsvc.BadInput, match="may be codes"):
+        played(path, warm, space, assume="standard", spec=spec)
+    spec.write_text('strides = 1\nscaling = "none"')
+    episode, seen = played(path, warm, space, assume="standard", spec=spec)
+    expected = network(torch.tensor(np.array(seen)).float()).detach()
+    np.testing.assert_allclose(episode.q, expected, atol=1e-5)
+
+
+def test_continuous_actions_are_refused_with_the_argument_that_helps(warm):
+    class Lever(Sampled):
+        action_space = BOX
+
+        def __init__(self, continuous=True):
+            super().__init__(BOX)
+
+    with pytest.raises(evalsvc.BadInput, match="--env-kwarg continuous=false"):
+        prepare(nn.Linear(2, 3), EvaluateOptions(env_factory=Lever), *warm)

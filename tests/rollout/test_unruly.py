@@ -69,6 +69,12 @@ def test_shared_state_gives_the_rewards_of_a_plain_loop(agent, warm, name):
         assert [one[2] or one[3] for one in transitions] == [False] * (episode.steps - 1) + [True]
 
 
+def test_one_buffer_for_every_observation_changes_no_q(agent, warm):
+    stock = episodes(prepare(agent, EvaluateOptions(), *warm), range(4))
+    for ours, theirs in zip(played(agent, warm, "shares_a_buffer", range(4)), stock, strict=True):
+        np.testing.assert_array_equal(ours.q, theirs.q)
+
+
 def test_what_is_buffered_of_large_observations_is_bounded_by_bytes(warm):
     module = nn.Sequential(nn.Flatten(), nn.Linear(3 * 512**2, 2))
     options = EvaluateOptions(env_factory=unruly.Huge, assume="standard")

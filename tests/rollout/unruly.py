@@ -141,3 +141,14 @@ class KeepsAGoalInItsClass(gym.Wrapper):
     def step(self, action):
         observation, _, terminated, truncated, info = self.env.step(action)
         return observation, float(self.goal * truncated), terminated, truncated, info
+
+
+_BUFFER = np.zeros(4, np.float32)
+
+
+def shares_a_buffer():
+    def into_buffer(observation):
+        _BUFFER[:] = observation
+        return _BUFFER
+
+    return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), into_buffer, None)

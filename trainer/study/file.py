@@ -36,7 +36,7 @@ PLAY_KEYS: tuple[str, ...] = (
     "risk",
     "noisy",
 )
-PLAY_KEYS += ("env_kwargs", "action_mask", "info", "simulations")
+PLAY_KEYS += ("env_kwargs", "action_mask", "info", "simulations", "step_timeout")
 Table = dict[str, Any]
 Records = Literal["all", "last"]
 
