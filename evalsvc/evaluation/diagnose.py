@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalsvc.analysis.diagnostics.calibration import Calibration
+from evalsvc.analysis.diagnostics.drift import drift_figures, what_followed
 from evalsvc.analysis.diagnostics.findings import Symptoms, findings
 from evalsvc.analysis.diagnostics.totals import StateTotals
 from evalsvc.evaluation.churn import churn
-from evalsvc.evaluation.drift import model_drift
+from evalsvc.evaluation.play import episodes, sample_states
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.random_play import fixed_states, random_score
 from evalsvc.evaluation.unit_figures import unit_figures
@@ -19,7 +20,7 @@ from evalsvc.spec.results.diagnostics import Diagnostics, Finding
 from evalsvc.spec.results.measurements import Gap
 from evalsvc.spec.results.run import EpisodeSummary
 from evalsvc.spec.results.score import Score
-from evalsvc.spec.signature import Arrays, split
+from evalsvc.spec.signature import Arrays, concatenate, split
 from evalsvc.store.store import Store
 from evalsvc.system.files import read_cached, write_cached
 
@@ -57,7 +58,7 @@ class Diagnosis:
             max_q=totals.max_q if math.isfinite(totals.max_q) else None,
             policy_entropy=totals.entropy.value,
             **self._calibration.figures(returns_known=gap.mean is not None),
-            **model_drift(prepared, episodes),
+            **_model_drift(prepared, episodes),
             **probed,
         )
         symptoms = Symptoms(
@@ -98,3 +99,22 @@ class Diagnosis:
         probed = self._probe(states, score)
         write_cached(path, json.dumps(probed).encode())
         return probed
+
+
+def _model_drift(prepared: PreparedAgent, played: Sequence[EpisodeSummary]) -> dict[str, Any]:
+    """How far a planner's predictions drift from the game, as its model replays what was played."""
+    if prepared.model.search is None:
+        return {}
+    tails = {episode.seed: episode.tail_return for episode in played}
+    states, facts = sample_states(prepared, list(tails)), prepared.agent.training
+    seeds = list(dict.fromkeys(states.seeds.tolist()))
+    real = concatenate(
+        [
+            what_followed(one, states.steps[states.seeds == one.seed], facts, tails[one.seed])
+            for one in episodes(prepared, seeds)
+        ]
+    )
+    inputs = prepared.rollout.signature.completed(states.inputs)
+    return drift_figures(
+        prepared.pool.call("unroll", prepared.rollout, inputs, real["action"]), real
+    )
