@@ -133,7 +133,7 @@ def _read_zip(data: bytes, path: Path) -> Contents:
     if "model.weights.h5" in names:
         return read_keras_zip(archive)
     if any(name.endswith("/archive_format") for name in names):
-        from evalsvc.checkpoints.graphs.pt2 import read_pt2
+        from evalsvc.checkpoints.formats.pt2 import read_pt2
 
         return read_pt2(archive)
     if all(name.endswith(".npy") for name in names):
