@@ -82,11 +82,11 @@ def describes_itself(path: Path) -> bool:
         return whole or bool(spec_beside(path))
 
 
-def plans(path: Path) -> bool:
+def states_setting(path: Path, key: str) -> bool:
     if function_named(path):
         return False
     with blaming(path):
-        return read_contents(read_bytes(path), path).stated.simulations is not None
+        return getattr(read_contents(read_bytes(path), path).stated, key) is not None
 
 
 def stated_by_flags(options: EvaluateOptions) -> Reading:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from evalsvc.checkpoints.load import describes_itself, plans
+from evalsvc.checkpoints.load import describes_itself, states_setting
 from evalsvc.export.parity import is_rounding
 from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
 from evalsvc.spec.protocol import ENV_IDENTITY, Protocol
@@ -44,12 +44,12 @@ def as_run(record: Record, name: str | Path) -> Run:
 
 def reading_for(path: Path, options: EvaluateOptions, env: str | None) -> EvaluateOptions:
     """Options that were given for other files, as far as they apply to this one."""
-    if options.simulations and not plans(path):
-        options = options.model_copy(update={"simulations": None})
+    for key in ("simulations", "arm"):  # which only some kinds of agent have
+        if getattr(options, key) is not None and not states_setting(path, key):
+            options = options.model_copy(update={key: None})
     if describes_itself(path):
-        return options.model_copy(
-            update=dict.fromkeys(("assume", "spec", "model", *TRAINING_FACTS))
-        )
+        its_own = {"assume", "spec", "model", *TRAINING_FACTS} - {"arm"}
+        return options.model_copy(update=dict.fromkeys(its_own))
     return options.model_copy(update={"env": options.env or env})
 
 

@@ -166,7 +166,7 @@ class _Chain:
             "spec": spec,
         }
         played = {"env": run.protocol.env_id, "env_kwargs": run.protocol.env_kwargs}
-        reading["precision"] = run.model.precision
+        reading |= {"precision": run.model.precision, "arm": run.training.arm}
         if run.model.search:  # the discount is part of its model
             reading["gamma"] = run.model.search.gamma
         return options.model_copy(update=reading | played)

@@ -1,5 +1,7 @@
 """Whole runs of the recurrent agents: resumed, refused, and read by the evaluator."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ import evalsvc
 from evalsvc.agents.ngu import NO_EMBEDDINGS, episodic_reward, visit
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.record import record
+from evalsvc.evaluation.sources import reading_for
 from evalsvc.networks.recurrent import NguModule
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
@@ -120,6 +123,15 @@ def test_a_packed_observation_and_a_mask(quick_train, short, db, monkeypatch):
     run = evalsvc.evaluate(training.checkpoints[-1].path, **options)
     assert run.protocol.action_mask
     assert run.parity.max_abs_error < 1e-5
+
+
+def test_compare_and_verify_follow_the_arm(quick_train, short, warm):
+    training = quick_train(**short | {"algo": "ngu"}, checkpoints=1)
+    path, options = Path(training.checkpoints[-1].path), EvaluateOptions(arm=7)
+    assert reading_for(path, options, None).arm == 7
+    assert reading_for(ROOT / "examples/cartpole.pt", options, None).arm is None
+    run = evaluate(warm, training, arm=7)[0]
+    assert {one.status for one in evalsvc.verify(run.run_id, db=warm[0].db).checks} == {"ok"}
 
 
 def test_only_a_family_has_arms(quick_train, warm):
