@@ -74,7 +74,7 @@ def reader(observation: Observation) -> Callable[[Any], NDArray[Any]]:
 
 def features(observation: Observation) -> dict[str, slice] | None:
     """Of a packed one, by name: each entry of a small part, and each large part as a whole."""
-    found = {}
+    found: dict[str, slice] = {}
     for part in observation.parts:
         start, stop = part.columns.start, part.columns.stop
         if 1 < stop - start <= MOST_NAMED_ENTRIES:

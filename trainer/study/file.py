@@ -114,8 +114,6 @@ def read_study(
     envs = [{"env": entry} if isinstance(entry, str) else respelled(entry) for entry in study.envs]
     for table in (*envs, respelled(study.train), *variants.values()):
         refuse_module(table, path)
-    for table in (*envs, respelled(study.train), *variants.values(), play):
-        check_plain(_merged_kwargs([table], path), str(path), env_kwargs or {})
     env_ids, named = [one.get("env") for one in envs], split_env({"env": env})
     if env and named["env"] not in env_ids:
         envs, env_ids = [{"env": named["env"]}], [*env_ids, named["env"]]
@@ -125,13 +123,15 @@ def read_study(
     for one in envs:
         for name, variant in variants.items():
             tables = (common, respelled(study.train), one, variant, module)
-            stated = {key: value for table in tables for key, value in table.items()}
+            stated: Table = {key: value for table in tables for key, value in table.items()}
             stated["env_kwargs"] = _merged_kwargs([*tables, {"env_kwargs": env_kwargs or {}}], path)
             if one.get("env") not in _narrowed(stated, "envs", env_ids, path):
                 continue
             own_play = play | ({"risk": stated.pop("risk")} if "risk" in stated else {})
             own_play |= _play_options(stated.pop("evaluate", {}), path)
             kwargs = _merged_kwargs([stated, own_play], path)
+            for passed in (stated["env_kwargs"], kwargs):
+                check_plain(passed, str(path), env_kwargs or {})
             own_play |= {"env_kwargs": kwargs} if kwargs else {}
             for seed in _narrowed(stated, "seeds", [*study.seeds], path):
                 try:
