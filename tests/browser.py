@@ -26,6 +26,11 @@ QUIET = [
 TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll(".card, .scroll, nav")]
     .filter(box => box.scrollWidth > box.clientWidth + 1 && !box.querySelector("#answer"))
     .map(box => box.tagName + " " + box.innerText.slice(0, 60))"""
+SPLIT = """() => [...document.querySelectorAll(".fact, .flag")].filter(cell => {
+    const range = new Range();
+    range.selectNodeContents(cell);
+    return /^[-0-9]\\S*$/.test(cell.textContent) && range.getClientRects().length > 1;
+}).map(cell => cell.textContent)"""
 BRIGHTNESS = "Math.max(...getComputedStyle(document.body).backgroundColor.match(/[0-9]+/g))"
 
 
@@ -39,6 +44,7 @@ def assert_usable(page, name):
             page.screenshot(path=f"{folder}/{name}-{width}-{scheme}.png", full_page=True)
         assert (page.evaluate(BRIGHTNESS) < 128) == (scheme == "dark")
         assert not (wide := page.evaluate(TOO_WIDE)), wide
+        assert not (split := page.evaluate(SPLIT)), split
         if (width, scheme) in [(390, "dark"), (1280, "light")]:
             found = Axe().run(page)
             assert not found.violations_count, found.generate_report()

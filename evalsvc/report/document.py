@@ -12,7 +12,7 @@ from typing import Any
 
 from evalsvc.analysis.diagnostics.findings import TITLES, units_known
 from evalsvc.report import theme
-from evalsvc.report.pages import environment
+from evalsvc.report.pages import environment, unbroken_flags
 from evalsvc.report.series import comparable_groups, series_charts
 from evalsvc.report.wording import prediction_name, return_unit, rules
 from evalsvc.spec.results.run import Run
@@ -89,7 +89,8 @@ def render(
         runs=runs,
         ranked=ranked_groups(runs),
         served=served,
-        advice=served.advice,
+        advice=lambda text: unbroken_flags(served.advice(text)),
+        unbroken_flags=unbroken_flags,
         series=series,
         details=details,
         verdicts=verdicts,

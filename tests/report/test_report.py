@@ -149,7 +149,7 @@ def drawn_bars(page):
     return np.array([re.findall(r"V-?(\d+)h", path) for path in paths], float)
 
 
-@pytest.mark.parametrize("kind", ["categorical", "quantile"])
+@pytest.mark.parametrize("kind", ["categorical", pytest.param("quantile", marks=pytest.mark.long)])
 def test_each_action_has_its_distribution(opened, lab, kind):
     weights = categorical_balancer(v_max=200)
     if kind == "quantile":
@@ -223,6 +223,7 @@ def test_the_best_of_twenty_runs_is_marked_linked_and_shown(tab, db, tmp_path): 
     assert min(scales) * theme.DPI / 72 * 9.5 > 9.5  # pixels, for a chart's 9.5-point text
 
 
+@pytest.mark.long
 def test_an_agent_that_only_waits_is_told_that_it_never_serves(opened, lab):
     env = "ALE/Breakout-v5"
     page = opened(lab.evaluate(lab.save(holding(0, env), env), episodes=2, max_steps=300))
@@ -232,6 +233,7 @@ def test_an_agent_that_only_waits_is_told_that_it_never_serves(opened, lab):
         assert wrong not in text
 
 
+@pytest.mark.long
 def test_the_controls_wait_for_the_episode(lab, breakout, tab, tmp_path):  # noqa: F811
     api.report(breakout.run_id, output := tmp_path / "report.html", db=lab.db, episodes=[0])
     tab.page.add_init_script("Response.prototype.arrayBuffer = () => new Promise(() => {})")
@@ -241,6 +243,7 @@ def test_the_controls_wait_for_the_episode(lab, breakout, tab, tmp_path):  # noq
     assert tab.errors == []
 
 
+@pytest.mark.long
 def test_a_thinned_episode_still_pairs_each_frame_with_its_numbers(
     opened, lab, breakout, monkeypatch
 ):
@@ -255,6 +258,7 @@ def test_a_thinned_episode_still_pairs_each_frame_with_its_numbers(
     assert_frame(page, lab, breakout, 1, step)
 
 
+@pytest.mark.long
 def test_the_verdict_and_findings_come_first(opened, lab):
     verdict = evalsvc.gate(lab.save(balancer(120)), db=lab.db, workers=1, episodes=1, max_error=1)
     run = lab.store.run(verdict.run_id)
@@ -263,6 +267,7 @@ def test_the_verdict_and_findings_come_first(opened, lab):
     assert sorted(order, key=text.index) == order
 
 
+@pytest.mark.long
 def test_a_run_of_one_episode_with_no_gamma_says_what_it_lacks(opened, lab):
     run = lab.evaluate(lab.save(balancer(sign=-1), training=TrainingFacts()), episodes=1)
     page = opened(run)

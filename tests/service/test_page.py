@@ -68,6 +68,7 @@ def test_the_form_has_every_field_of_a_request(page, server):
     assert_usable(page, "form")
 
 
+@pytest.mark.long
 def test_bare_weights_are_asked_for_gamma_and_nothing_stays_in_the_form(
     page, server, bare, agent, tmp_path
 ):
@@ -157,7 +158,8 @@ def test_inspecting_bare_weights_gives_a_spec_that_reads_them(page, server, bare
     expect(row).to_contain_text("epsilon 0.05")
 
 
-def test_several_files_with_tags_are_compared_and_explored(page, server, run_id, tmp_path):
+@pytest.mark.long
+def test_several_files_with_tags_are_listed_and_compared(page, server, run_id, tmp_path):
     sign_in(page, server)
     files = [random_checkpoint(tmp_path / name) for name in (LONG_NAME, "step-5000.pt")]
     fill(page, checkpoint=files, tag="training=second\nlr=0.1", episodes=4, seed=3, max_steps=60)
@@ -183,13 +185,21 @@ def test_several_files_with_tags_are_compared_and_explored(page, server, run_id,
             assert_usable(page, "comparison")
             page.get_by_role("link", name="Swap").click()
 
-    page.goto(server.url)
+
+@pytest.mark.long
+def test_the_served_report_gives_no_flags_and_leads_to_the_files(page, server, run_id):
+    sign_in(page, server)
     page.locator(f"#run-{run_id}").get_by_role("link", name="Report").click()
     page.locator("input[type=range][max='59']").fill("7")  # the explorer's script sets max
     page.wait_for_selector('.explorer[data-step="7"]')
     assert "--" not in page.locator(".verdict").inner_text()
     page.get_by_role("link", name="Download its evidence").click()
     page.wait_for_url(f"**/runs/{run_id}")
+
+
+def test_a_runs_files_are_downloaded(page, server, run_id):
+    sign_in(page, server)
+    page.locator(f"#run-{run_id}").get_by_role("link", name="Files").click()
     files = {
         name: downloaded(page, page.get_by_role("link", name=name, exact=True)).read_bytes()
         for name in ("Evidence", "States", "Model")
@@ -199,6 +209,7 @@ def test_several_files_with_tags_are_compared_and_explored(page, server, run_id,
     assert hashlib.sha256(files["Model"]).hexdigest() == run["model"]["sha256"]
 
 
+@pytest.mark.long
 def test_the_best_of_several_files_is_picked(page, server, agent, tmp_path):
     (broken := tmp_path / LONG_NAME).write_text("no checkpoint")
     files = [random_checkpoint(tmp_path / "untrained.pt"), agent, broken]
@@ -259,6 +270,7 @@ def test_many_rows_come_in_pages_and_as_a_file(page, server, run_id):
     )
 
 
+@pytest.mark.long
 def test_a_gates_progress_only_rises_and_keeps_focus_and_scroll(page, server, slow_job):
     sign_in(page, server)
     fill(page)
@@ -285,15 +297,6 @@ def test_a_gates_progress_only_rises_and_keeps_focus_and_scroll(page, server, sl
     expect(row).to_contain_text("cancelled")
 
 
-def test_a_timeout_states_its_limit(page, db):
-    Store(db).commit(samples.run(1), samples.episodes())
-    with Server(db, "--sql-seconds", 0.25) as server:
-        sign_in(page, server)
-        page.fill("[name=sql]", "SELECT sum(range) FROM range(1000000000000000)")
-        page.get_by_role("button", name="Run", exact=True).click()
-        expect(page.locator("#sql-error")).to_contain_text("0.25 s")
-
-
 @pytest.fixture
 def history(db):
     """A store with six finished jobs. The oldest is a gate that failed against a baseline."""
@@ -317,9 +320,13 @@ def history(db):
     return verdict
 
 
-def test_jobs_and_verdicts_are_found_through_a_crash_and_a_restart(page, db, history, agent):
-    with Server(db, "--workers", 1) as server:
+def test_a_timeout_old_jobs_and_verdicts_a_crash_and_a_restart(page, db, history, agent):
+    with Server(db, "--workers", 1, "--sql-seconds", 0.25) as server:
         sign_in(page, server)
+        page.fill("[name=sql]", "SELECT sum(range) FROM range(1000000000000000)")
+        page.get_by_role("button", name="Run", exact=True).click()
+        expect(page.locator("#sql-error")).to_contain_text("0.25 s")
+
         page.select_option("[name=verdict]", "fail")
         page.get_by_role("button", name="Filter").click()
         expect(page.locator("#run-list tbody tr")).to_have_count(1)
