@@ -78,7 +78,9 @@ def test_upload_query_and_explore(engine, server, agent, tmp_path):
     with driven(engine, tmp_path) as tab:
         tab.post("/url", url=f"{server.url}/login#{server.token}")
         tab.type("[name=checkpoint]", agent)
-        tab.type("[name=episodes]", 3)
+        tab.type("[name=episodes]", 2)
+        tab.click("details:has([name=max_steps]) summary")
+        tab.type("[name=max_steps]", 20)
         tab.type("#upload-form [name=tag]", f"engine={engine}")
         tab.click("#start")
         until(
