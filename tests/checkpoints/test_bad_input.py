@@ -72,7 +72,7 @@ BAD_FILES = {
     "infinite": lambda: torch_bytes(weights(**{"0.bias": torch.full((5,), 1e99, dtype=float)})),
     "has 3 outputs, but CartPole-v1 has 2": lambda: torch_bytes(mlp(4, 5, 3).state_dict()),
     "do not take CartPole-v1's": lambda: torch_bytes(mlp(8, 5, 2).state_dict()),
-    "explains weight_ih_l0": lambda: torch_bytes(nn.LSTM(4, 2).state_dict()),
+    "explains weight": lambda: torch_bytes(nn.Conv1d(4, 2, 3).state_dict()),
     "parameters, past the limit": lambda: torch_bytes(
         {"weight": torch.ones(1).expand(10**6, 10**6)}
     ),

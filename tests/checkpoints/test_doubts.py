@@ -213,7 +213,7 @@ def test_vecnormalize_under_any_name_or_none(tmp_path):
     model = DQN("MlpPolicy", env, buffer_size=8, seed=0).learn(40)
     model.save(path := tmp_path / "model.zip")
     car, states = {"env": "MountainCar-v0"}, STATES[:, :2] / 20
-    assert "out of bounds" in refusal(read, path, **car)
+    assert "trained with VecNormalize" in refusal(read, path, **car)
     env.save(tmp_path / "final.pickle")
     assert_q(read(path, **car), states, sb3_q(model, env.normalize_obs(states)))
     env.step([0])  # the statistics move on, and nothing shows that they are this zip's

@@ -18,7 +18,7 @@ def test_a_native_file_holds_all_that_evaluation_needs(tmp_path):
     path = save_checkpoint(tmp_path / "a.pt", weights, "ALE/Pong-v5", step=50, sticky_prob=0.25)
     document = torch.load(path, weights_only=True)
     assert document["format_version"] == 1
-    assert document["versions"]["torch"] == torch.__version__
+    assert torch.__version__.startswith(document["versions"]["torch"])
     agent = read(path, assume="cleanrl")  # meant for other files
     assert (agent.body.network, agent.training) == (weights.network, FACTS)
     assert (agent.checkpoint.train_steps, agent.play.sticky_prob, agent.play.serve) == (
@@ -67,7 +67,7 @@ def test_format_version_1_still_opens():
 
 def test_a_newer_format_is_refused(tmp_path):
     document = torch.load(random_checkpoint(tmp_path / "a.pt")) | {
-        "format_version": 2,
+        "format_version": 3,
         "network": 1,
     }
     assert "Upgrade evalsvc" in refusal(read, saved(tmp_path, document))

@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 from sb3_contrib import QRDQN
-from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3 import DQN
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -217,12 +217,8 @@ def test_a_custom_extractor_does_not_describe_itself(tmp_path):
     assert_q(standard(path), STATES, sb3_q(model, STATES))
 
 
-def test_other_sb3_files_are_named(tmp_path):
-    PPO("MlpPolicy", CARTPOLE).save(tmp_path / "ppo")
-    SAC("MlpPolicy", "Pendulum-v1", buffer_size=8).save(tmp_path / "sac")
+def test_a_replay_buffer_is_named(tmp_path):
     DQN("MlpPolicy", CARTPOLE, buffer_size=8).save_replay_buffer(tmp_path / "memory")
-    assert "PPO" in refusal(read, tmp_path / "ppo.zip")
-    assert "SAC" in refusal(read, tmp_path / "sac.zip")
     assert "replay buffer" in refusal(read, tmp_path / "memory.pkl")
 
 

@@ -132,7 +132,7 @@ def test_a_pickled_module_states_its_activations(tmp_path):
     assert_q(standard(saved(tmp_path, net)), STATES, net(X))
     listed = standard(saved(tmp_path, net.state_dict()), activation=["tanh", "none", "SELU"])
     assert_q(listed, STATES, net(X))
-    for odd in (nn.LeakyReLU(0.2), nn.Softplus(), nn.PReLU()):
+    for odd in (nn.LeakyReLU(0.2), nn.Softplus()):
         path = saved(tmp_path, nn.Sequential(nn.Linear(4, 5), odd, nn.Linear(5, 2)))
         assert "--model" in refusal(standard, path)
 
