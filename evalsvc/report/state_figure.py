@@ -72,6 +72,9 @@ def _compose_column(
     draw_scene(top, scene, saliency, run.protocol, tall=False)
     for axes in figure.axes if saliency else ():  # side by side, with each bar's number printed
         axes.set(title=axes.get_title("left").replace(" ", "\n", 1), xlabel="", xticks=[])
+        for bar in axes.get_children():
+            if isinstance(bar, Axes):  # a map's colour bar
+                bar.set_xlabel(textwrap.fill(bar.get_xlabel(), 18))
     draw_value_trace(value := middle.subplots(), run, timeline)
     _mark_state(value, belief)
     value.set_title(value.get_title("left"), pad=15)  # above the legend
