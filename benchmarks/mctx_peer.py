@@ -5,6 +5,7 @@ Usage: WEIGHTS.npz ENV EPISODES SIMULATIONS GAMMA. It imports neither evalsvc no
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +16,9 @@ import numpy as np
 
 file, env, episodes, simulations, gamma = sys.argv[1:]
 weights = dict(np.load(file))
+# Later rounds then compile nothing, as ours do not.
+jax.config.update("jax_compilation_cache_dir", str(Path(file).with_name("compiled")))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def through(part: str, x: Any) -> Any:

@@ -1,6 +1,7 @@
 """MuZero with search, beside a jitted and batched mctx search on the same weights."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -50,6 +51,7 @@ def row(name: str, episodes: int, simulations: int, rounds: int, python: str) ->
 @click.option("--rounds", default=3)
 @click.option("--python", default=sys.executable, help="One with mctx and Gymnasium installed.")
 def main(names: tuple[str, ...], episodes: int, simulations: int, rounds: int, python: str) -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # so that no side parses its libraries anew
     if subprocess.run([python, "-c", "import mctx"], capture_output=True).returncode:
         print("Skipped: install mctx, or name a Python that has it with --python.")
         return

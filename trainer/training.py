@@ -16,7 +16,6 @@ from evalsvc_trainer.dqn import hardware
 from evalsvc_trainer.dqn.deep import deep_method
 from evalsvc_trainer.history import History
 from evalsvc_trainer.method import Method
-from evalsvc_trainer.muzero.method import muzero_method
 from evalsvc_trainer.muzero.settings import MuZeroSettings
 from evalsvc_trainer.plan import Plan, make_plan
 from evalsvc_trainer.r2d2.method import recurrent_method
@@ -108,6 +107,8 @@ def _method(plan: Plan, device: str) -> AbstractContextManager[Method]:
     if isinstance(plan.settings, DeepSettings):
         return deep_method(plan.settings, plan.protocol, plan.info, device)
     if isinstance(plan.settings, MuZeroSettings):
+        from evalsvc_trainer.muzero.method import muzero_method  # loads Numba
+
         return muzero_method(plan.settings, plan.protocol, plan.info, device)
     return tabular_method(plan.settings, plan.protocol, plan.info)
 

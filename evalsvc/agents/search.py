@@ -1,17 +1,20 @@
 """Plays by a tree search over its model of the game, or at 0 simulations by its policy head."""
 
-from functools import partial
+import logging
+from functools import cache, partial
+from importlib.util import find_spec
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.agents.actor_critic import ActorCriticPolicy, sampled
 from evalsvc.agents.policy import Choice, Model, PolicyState
-from evalsvc.search.run import search
 from evalsvc.spec.muzero import DYNAMICS_GRAPH
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.signature import Arrays, Signature, batch_length
 from evalsvc.system.errors import BadInput
+
+log = logging.getLogger("evalsvc")
 
 
 class SearchPolicy(ActorCriticPolicy):
@@ -22,6 +25,8 @@ class SearchPolicy(ActorCriticPolicy):
         if signature.search is None:
             raise BadInput("The model does not say how it searches. Export it again.")
         self._rule, self._gamma = signature.search.rule, signature.search.gamma
+        if protocol.simulations:
+            _suggest_numba()
 
     async def decide(self, model: Model, inputs: Arrays, states: list[PolicyState]) -> Choice:
         found = await super().outputs(model, inputs)
@@ -34,6 +39,8 @@ class SearchPolicy(ActorCriticPolicy):
                     "game file: 0.997 for most games, 0.999 for LunarLander. "
                     "Or play the policy head alone with --simulations 0."
                 )
+            from evalsvc.search.run import search  # loads Numba, which no other agent needs
+
             result = await search(
                 partial(model.run, graph=DYNAMICS_GRAPH),
                 found,
@@ -59,6 +66,12 @@ class SearchPolicy(ActorCriticPolicy):
             "next_value": np.hstack([state["value"] for state in ahead]),
             "next_policy": ahead[0]["policy"],
         }
+
+
+@cache
+def _suggest_numba() -> None:
+    if not find_spec("numba"):
+        log.warning('A search is several times faster after: pip install "evalsvc[search]"')
 
 
 async def unrolled(model: Model, inputs: Arrays, actions: NDArray[np.int64]) -> Arrays:

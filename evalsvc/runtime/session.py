@@ -137,6 +137,11 @@ def open_session(
     return single
 
 
+def cpu_session(graph: bytes, most_rows: int) -> Session:
+    """For training, where a state's outputs may depend on its batch."""
+    return Session(_load(graph, CPU_PROVIDER), most_rows)
+
+
 def optimised_graph(model: Path, provider: str, tf32: bool) -> bytes:
     """The main graph as the provider runs it."""
     with tempfile.TemporaryDirectory() as folder:

@@ -2,15 +2,18 @@
 
 import functools
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from evalsvc.runtime.model import finish
-from evalsvc.search.rules import Puct, completed_sigma, normalised
+from evalsvc.search.rules import completed_sigma, improved_policy, puct
 from evalsvc.search.run import RULES, search
 from evalsvc.search.tree import Trees
 from evalsvc.spec.signature import take
+from tests.support import ROOT
 
 STATES = 97
 
@@ -43,21 +46,25 @@ def masks(seed, rows, actions):
     return mask
 
 
+def one_root(prior, visits, q, value):
+    """Its first two actions were tried."""
+    trees = Trees.of_roots(np.array([prior]), np.array([[value]]), 2)
+    trees.children[0, :2], trees.visits[:], trees.q[1:] = (1, 2), visits, q
+    return trees
+
+
 def test_puct_scores_of_the_worked_example():
-    prior = np.array([[0.6, 0.3, 0.1]])
-    trees = Trees({"latent": np.zeros(1), "value": np.zeros((1, 1))}, prior, 10, 1)
-    trees.node_visits[0], trees.visits[:3], trees.q[:2] = 10, (7, 3, 0), (2.994, 3.988)
-    trees.lowest[0], trees.highest[0] = 2, 5
-    scores = Puct(prior.T, np.ones((3, 1), bool), 10, None).scores(trees)
-    np.testing.assert_allclose(scores[0], (0.627930, 0.959263, 0.395462), atol=1e-6)
+    trees = one_root((0.6, 0.3, 0.1), (10, 7, 3), (2.994, 3.988), 0)
+    puct(trees, 0, 2.0, 5.0, scores := np.empty(3))
+    np.testing.assert_allclose(scores, (0.627930, 0.959263, 0.395462), atol=1e-6)
 
 
 def test_completed_q_of_the_worked_example():
-    prior, visits, q = np.array([(0.5, 0.3, 0.2), (2, 1, 0), (0.2, 0.8, np.nan)])[:, :, None]
-    sigma = completed_sigma(prior, visits, q, np.array([0.5]))
-    np.testing.assert_allclose(sigma[:, 0], (0, 5.2, 2.1125))
-    improved = normalised(prior * np.exp(sigma))[:, 0]
-    np.testing.assert_allclose(improved, (0.008844, 0.961904, 0.029252), atol=1e-6)
+    trees = one_root((0.5, 0.3, 0.2), (4, 2, 1), (0.2, 0.8), 0.5)
+    completed_sigma(trees, 0, sigma := np.empty(3))
+    np.testing.assert_allclose(sigma, (0, 5.2, 2.1125))
+    improved_policy(trees, 0, policy := np.empty(3))
+    np.testing.assert_allclose(policy, (0.008844, 0.961904, 0.029252), atol=1e-6)
 
 
 def test_sequential_halving_of_the_worked_example():
@@ -148,6 +155,22 @@ def test_noise_explores_among_the_allowed_actions(rule):
     noise = np.random.default_rng(0)
     found = model.search([0] * 200, rule=rule, simulations=4, gamma=1, mask=mask, noise=noise)
     assert set(found.action) == {0, 2, 3}
+
+
+def every_rules_bits():
+    model, mask = TableModel(1, 5), masks(3, 6, 5)
+    model.reward, model.value, model.policy = (
+        array.astype(np.float32) for array in (model.reward, model.value, model.policy)
+    )
+    found = [model.search(range(6), rule=r, simulations=30, gamma=0.97, mask=mask) for r in RULES]
+    return repr([(one.action.tolist(), one.policy.tolist(), one.value.tolist()) for one in found])
+
+
+def test_no_bit_depends_on_whether_numba_is_installed():
+    pytest.importorskip("numba")
+    code = "import sys; sys.modules['numba'] = None; from tests.search.test_search import *; "
+    command = [sys.executable, "-c", code + "print(every_rules_bits())"]
+    assert subprocess.check_output(command, cwd=ROOT, text=True).strip() == every_rules_bits()
 
 
 def test_a_root_is_left_as_it_was():

@@ -17,8 +17,10 @@ from evalsvc_trainer.muzero.settings import MuZeroSettings
 from numpy.typing import NDArray
 from torch import Tensor
 
+from evalsvc.export.muzero import MuZeroWriter
 from evalsvc.networks.muzero import MuZeroModule
 from evalsvc.runtime.model import finish
+from evalsvc.runtime.session import cpu_session
 from evalsvc.search.run import SearchResult, search
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.muzero import MuZeroWeights
@@ -62,7 +64,6 @@ class MuZero:
             for weights in getattr(self.module, part)[-1].parameters():
                 torch.nn.init.zeros_(weights)
         self._target = deepcopy(self.module.to(device)).requires_grad_(False)
-        """The network as the round began."""
         self._optimiser = torch.optim.AdamW(
             self.module.parameters(), weight_decay=settings.weight_decay, fused=True
         )
@@ -75,6 +76,8 @@ class MuZero:
         end = min(next_multiple(start, settings.round_steps), limit)
         end = min(end, settings.warmup) if start < settings.warmup else end
         playing, learning = round_generators(settings.seed, start, 2)
+        if end > settings.warmup:
+            self._freeze()
         scores = []
         for step in range(start, end, settings.games):
             turns = np.arange(step, min(step + settings.games, end)) % settings.games
@@ -84,7 +87,6 @@ class MuZero:
         updates, sums = settings.updates_by(end) - settings.updates_by(start), np.zeros(2)
         if end > settings.warmup:
             played = self.replay.played()
-            self._target.load_state_dict(self.module.state_dict())
             self._reanalyse(played, round(settings.reanalyse * (end - start)), learning)
             self._optimiser.param_groups[0]["lr"] = settings.learning_rate_at(start)
             for _ in range(updates):
@@ -166,20 +168,16 @@ class MuZero:
     @torch.no_grad()
     def _search(self, slots: Slots, rng: np.random.Generator) -> SearchResult:
         module, settings = self.module, self.settings
-
-        def predicted(latent: Tensor, **others: Tensor) -> Arrays:
-            policy, value = module.heads(latent)
-            found = {"latent": latent, "policy": policy.softmax(1), "value": module.decoded(value)}
-            return {name: tensor.cpu().numpy() for name, tensor in (found | others).items()}
+        policy, value = module.heads(latent := module.represent(self._observations(slots)))
+        root = {"latent": latent, "policy": policy.softmax(1), "value": module.decoded(value)}
 
         async def dynamics(step: Arrays) -> Arrays:
-            latent, reward = module.advance(*map(self._tensor, step.values()))
-            return predicted(latent, reward=module.decoded(reward))
+            return self._dynamics.run(step)
 
         return finish(
             search(
                 dynamics,
-                predicted(module.represent(self._observations(slots))),
+                {name: tensor.cpu().numpy() for name, tensor in root.items()},
                 rule=settings.search,
                 simulations=settings.simulations,
                 gamma=settings.gamma,
@@ -187,6 +185,16 @@ class MuZero:
                 noise=rng,
             )
         )
+
+    def _freeze(self) -> None:
+        """A round plays and sets its targets by the network that it began with.
+
+        A simulation is many small operations, which cost ONNX Runtime a tenth of torch's time.
+        """
+        self._target.load_state_dict(self.module.state_dict())
+        graph = MuZeroWriter(self.weights()).dynamics().serialize()
+        self._dynamics = cpu_session(graph, REANALYSED_AT_ONCE)
+        torch.set_flush_denormal(True)  # which a process's first session undoes
 
     def _reanalyse(self, played: Slots, count: int, rng: np.random.Generator) -> None:
         chosen = rng.choice(played, min(count, len(played)), replace=False)
