@@ -74,8 +74,8 @@ def test_a_converted_model_is_close_to_the_original(kind, precision, tolerance, 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs have fp16 kernels")
 def test_a_cpu_never_passes_for_a_gpu(tmp_path):
-    model, _ = exported(GOOD)
-    assert on_cpu("fp16", lower_precision(model, "fp16", None), tmp_path) == "float32"
+    model, feed = exported(GOOD)
+    assert on_cpu("fp16", lower_precision(model, "fp16", lambda: feed), tmp_path) == "float32"
 
 
 def test_a_file_that_was_quantised_already_is_not_called_float(tmp_path, db):
