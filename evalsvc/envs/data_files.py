@@ -49,10 +49,14 @@ def portable(files: Mapping[str, str | None]) -> dict[str, str | None]:
     return {path.removeprefix(here): files[path] for path in sorted(files)}
 
 
-def were_edited(files: Mapping[str, str | None]) -> bool:
+def edited_file(files: Mapping[str, str | None]) -> str | None:
     """A file that is gone shows nothing, since another machine may keep it elsewhere."""
-    edited = (_content(path) not in (None, sha256) for path, sha256 in files.items())
-    return "" in files or any(edited)
+    return next((path for path in files if _content(path) not in (None, files[path])), None)
+
+
+def were_edited(files: Mapping[str, str | None]) -> bool:
+    """Or were too many to follow."""
+    return "" in files or edited_file(files) is not None
 
 
 def _on_event(event: str, details: tuple[Any, ...]) -> None:

@@ -10,12 +10,16 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from evalsvc_trainer.study import run as studying
-from evalsvc_trainer.study.cells import read_cell
+from evalsvc_trainer.study.cells import read_cell, write_cell
 from evalsvc_trainer.study.file import read_study
 from evalsvc_trainer.study.pages import results_csv
+from evalsvc_trainer.study.results import Finished
 from scipy import stats
 
+from evalsvc.store.evidence import Evidence
 from evalsvc.store.store import Store
+from evalsvc.system.errors import BadInput
+from evalsvc.system.files import file_sha256
 from tests.store.outside import contents
 from tests.support import ROOT, run_cli
 
@@ -282,3 +286,18 @@ def test_a_cell_is_not_reused_once_its_id_names_another_environment(clone, db, m
     monkeypatch.setitem(gym.registry, grid.id, replace(grid, additional_wrappers=wrappers))
     result = run_study(Path.cwd(), db, TABLES)
     assert (result.exit_code, "env_identity was None" in result.stderr) == (2, True)
+
+
+def test_a_cell_is_not_reused_once_its_environments_data_has_changed(clone):
+    Path("study.toml").write_text(TABLES)
+    cell, data = read_study(Path("study.toml"), Path("runs")).cells[0], Path("prices.csv")
+    data.write_text("1")
+    finished = read_cell(Path("study"), cell)
+    last = finished.runs[-1].model_copy(update={"data_files": {data.name: file_sha256(data)}})
+    write_cell(
+        Path("study"), cell, Finished([*finished.evidence[:-1], Evidence.of(last)], finished.rows)
+    )
+    assert read_cell(Path("study"), cell)
+    data.write_text("2")
+    with pytest.raises(BadInput, match=r"before prices\.csv changed"):
+        read_cell(Path("study"), cell)

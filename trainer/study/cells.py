@@ -13,6 +13,7 @@ from evalsvc_trainer.study.file import Cell
 from evalsvc_trainer.study.pages import write_bytes
 from evalsvc_trainer.study.results import Finished, Row
 
+from evalsvc.envs.data_files import edited_file
 from evalsvc.spec.base import Frozen
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.run import Run
@@ -61,6 +62,11 @@ def read_cell(study: Path, cell: Cell) -> Finished | None:
     if changes := changed_settings(was, asked):
         raise BadInput(
             f"{place} holds a result of other settings: {changes}. Delete it, or use another --out."
+        )
+    if file := edited_file(last.data_files):
+        raise BadInput(
+            f"{place} holds a result from before {file} changed, which its environment reads. "
+            "Delete it, or use another --out."
         )
     return finished
 
