@@ -1,5 +1,6 @@
 """MuZero's targets and loss by hand, and its runs through the evaluator."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ from evalsvc_trainer.muzero.loss import Targets, two_hot, unrolled_loss
 from evalsvc_trainer.muzero.method import muzero_method
 from evalsvc_trainer.muzero.replay import PLAYED, TERMINAL, SequenceReplay
 from evalsvc_trainer.plan import make_plan
+from evalsvc_trainer.study.file import read_study
 from evalsvc_trainer.training import train
 
 import evalsvc
@@ -141,6 +143,37 @@ def test_a_checkpoint_is_evaluated_and_verified_with_no_flags(settings, tmp_path
     assert run.parity.max_abs_error < 1e-3
     checks = evalsvc.verify(run.run_id, db=db, workers=1).checks
     assert {check.status for check in checks} == {"ok"}, checks
+
+
+def test_a_study_plays_one_run_with_search_and_without(tmp_path):
+    (file := tmp_path / "study.toml").write_text(
+        'envs = ["CartPole-v1"]\nseeds = [1]\nsteps = 100\nalgos = ["muzero", "dqn"]\n'
+        'variants.head = { algo = "muzero", evaluate.simulations = 0 }'
+    )
+    searching, dqn, head = cells = read_study(file, tmp_path).cells
+    assert [cell.protocol.simulations for cell in cells] == [16, None, 0]
+    assert searching.folder == head.folder != dqn.folder
+
+
+def test_no_default_depends_on_a_tasks_name(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Pole-v0", replace(gym.spec("CartPole-v1"), id="Pole-v0"))
+    first, *others = (
+        make_plan({"env": env, "algo": "muzero", "steps": 5000}).settings.model_dump(
+            exclude={"env"}
+        )
+        for env in ("CartPole-v1", "Pole-v0", "Acrobot-v1")
+    )
+    assert others == [first] * 2
+
+
+def test_without_reanalysis_a_searched_state_bootstraps_from_its_search():
+    plan = make_plan(SMALL | {"reanalyse": 0})
+    with muzero_method(plan.settings, plan.protocol, plan.info, "cpu") as method:
+        method.play_round(0, 120)
+        method._target.value[-1].bias[-1] = 99  # the top of the support
+        method.replay.columns["value"][1] = 7
+        [[at_random, searched]] = method._values(np.array([[0, 1]])).tolist()
+    assert at_random > 900 and searched == 7
 
 
 def test_only_allowed_actions_are_played_or_learned():

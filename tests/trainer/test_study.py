@@ -249,6 +249,8 @@ def test_a_cell_that_diverges_is_named_and_the_others_finish(tmp_path, db):
         ("seeds", "seed", "seeds"),
         ('risk = "cvar:0.25"', 'envs = ["Acrobot-v1"]', "must list some of"),
         ('risk = "cvar:0.25"', "seeds = [3]", "seeds must list some of [1, 2]"),
+        ('risk = "cvar:0.25"', "evaluate = 3", "evaluate is a table"),
+        ('risk = "cvar:0.25"', "evaluate.simulations = 3", "for an agent that plans"),
         ("steps = 120", "", "steps"),
         ("warmup", "warm_up", "did you mean 'warmup'"),
         ("episodes = 3", 'env_factory = "os:getcwd"', "has no key 'env_factory'"),

@@ -156,7 +156,7 @@ class MuZero:
         """The actions, and the policies and values to store."""
         if step < self.settings.warmup:
             allowed = self.replay.columns["mask"][slots]
-            policy, value = allowed / allowed.sum(axis=1, keepdims=True), np.zeros(len(slots))
+            policy, value = allowed / allowed.sum(axis=1)[:, None], np.full(len(slots), np.nan)
             return (allowed + rng.random(allowed.shape)).argmax(axis=1), policy, value
         found = self._search(slots, rng)
         if self.settings.search == "gumbel":  # its noise has already drawn the action
@@ -241,8 +241,9 @@ class MuZero:
         )
         if self.settings.reanalyse:
             return fresh
-        searched = self._tensor(columns["outcome"][slots] == PLAYED)
-        return torch.where(searched, self._tensor(columns["value"][slots]), fresh)
+        stored = self._tensor(columns["value"][slots])
+        searched = self._tensor(columns["outcome"][slots] == PLAYED) & ~stored.isnan()
+        return torch.where(searched, stored, fresh)
 
     def _latents(self, slots: Slots) -> Tensor:
         return self._target.represent(self._observations(slots.ravel())).view(*slots.shape, -1)
