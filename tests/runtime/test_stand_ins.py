@@ -72,6 +72,7 @@ def test_one_process_has_the_context_and_replays_a_captured_graph(evaluate, all_
     processes, calls = zip(*map(str.split, log.read_text().splitlines()), strict=True)
     assert len(set(processes)) == 1
     assert {"mallocHost", "graphLaunch"} <= set(calls)
+    assert "CAP:malloc" not in calls  # a real GPU refuses that during a capture
     assert "Warning" not in done.stderr
 
 
