@@ -201,6 +201,7 @@ def test_a_failed_gate_is_one_statement_with_a_next_step(opened, lab):
     assert_usable(page, "report-gate")
 
 
+@pytest.mark.long
 def test_the_best_of_twenty_runs_is_marked_linked_and_shown(tab, db, tmp_path):  # noqa: F811
     runs = [samples.run(number, run_id=f"{number:016x}") for number in range(1, 21)]
     best = runs[18] = runs[18].model_copy(update={"score": samples.run(50).score})
