@@ -41,7 +41,8 @@ def rows(name: str, folder: Path, scale: float, rounds: int) -> Iterator[list[ob
     algorithm(path)(policy, games(env, 1), n_steps=128, seed=0).save(path)
     task = (path, env, max(1, round(episodes * scale)))
     drivers = {"evalsvc": partial(by_evalsvc, *task)}
-    drivers |= {f"SB3, {envs} envs": partial(by_sb3, *task, envs) for envs in env_counts}
+    counts = (min(envs, task[2]) for envs in env_counts)
+    drivers |= {f"SB3, {envs} envs": partial(by_sb3, *task, envs) for envs in counts}
     played = [[driver() for driver in drivers.values()] for _ in range(rounds)]
     results = [(own[0][0], median(s for _, s in own)) for own in zip(*played, strict=True)]
     for driver, (steps, seconds) in zip(drivers, results, strict=True):
