@@ -20,7 +20,7 @@ def shown_actions(preference: ArrayLike) -> list[int]:
 
 def decimals(values: ArrayLike) -> int:
     """Enough to tell close values apart."""
-    spread = float(np.ptp(values)) or float(np.abs(values).max()) or 1.0
+    spread = float(np.ptp(np.asarray(values))) or float(np.abs(values).max()) or 1.0
     return min(max(2 - math.floor(math.log10(spread)), 2), 7)
 
 

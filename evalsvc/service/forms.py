@@ -179,7 +179,10 @@ def _form(name: str, base: type[JobForm], kinds: dict[str, Any]) -> type[JobForm
 _EVERY = _WRITTEN_OUT | _plain_options()
 _UNRULED = {field: kind for field, kind in _EVERY.items() if field not in GATE_ONLY}
 if TYPE_CHECKING:
-    InspectionForm = EvaluationForm = GateForm = SelectionForm = JobForm
+    InspectionForm = JobForm
+    EvaluationForm = JobForm
+    GateForm = JobForm
+    SelectionForm = JobForm
 else:
     InspectionForm = _form("InspectionForm", JobForm, _UNRULED)
     EvaluationForm = _form("EvaluationForm", JobForm, _UNRULED | {"robustness": bool})

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from evalsvc.service.jobs.progress import EpisodeCounter
+from evalsvc.service.progress import EpisodeCounter
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.numbers import number
 from evalsvc.spec.options import EvaluateOptions

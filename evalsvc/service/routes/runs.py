@@ -138,7 +138,11 @@ def verdict_evidence(server: Server, verdict: RunRef) -> Response:
 @router.post("/sql", response_model=Answer)
 def query(server: Server, question: PagedQuestion) -> Response:
     """One SELECT, in limited time and memory. It cannot write, read files or load extensions."""
-    page = {"offset": question.offset, "max_rows": question.limit, "as_text": question.as_text}
+    page: dict[str, Any] = {
+        "offset": question.offset,
+        "max_rows": question.limit,
+        "as_text": question.as_text,
+    }
     return _json(server.request_tasks.query(question.sql, **page))
 
 
