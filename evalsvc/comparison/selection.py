@@ -65,7 +65,7 @@ def select_best(
             "those that chose the winner. Add --epsilon or sticky actions."
         )
     tied = [playables[other].name for other in others if result.is_tied(other)]
-    costs = [one.costs for one in (*playables, winner)]
+    costs = [*(one.costs for one in (*playables, winner)), *winner.costs.unscored]
     return Selection(
         winner=winner.name,
         run_id=run.run_id,

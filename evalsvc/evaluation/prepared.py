@@ -31,6 +31,8 @@ class Costs:
     episodes_played: int = 0
     steps_played: int = 0
     worker_seconds: float = 0.0
+    unscored: list["Costs"] = field(default_factory=list)
+    """Of play past a time limit, which is no part of the rollout."""
     repeats: bool | None = None
     """What playing some episodes a second time has shown, once that has been paid for."""
 

@@ -40,6 +40,7 @@ def tail_returns(
         folder=playable.folder / f"to-{longer.max_steps}-{playable.folder.name}",
         costs=Costs(),
     )
+    playable.costs.unscored.append(past_limit.costs)
     with suppress(BadInput):  # the environment cannot go on, as when its data end at the limit
         pairs = zip(episodes(playable, hidden), episodes(past_limit, hidden), strict=True)
         found = {own.seed: tail_return(own, played_on, facts) for own, played_on in pairs}
