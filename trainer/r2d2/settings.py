@@ -135,6 +135,8 @@ _VECTORS = {
 }
 _NOVELTY_OF_VECTORS = {
     "arms": 8,
+    "hidden": (64, 32),
+    "learning_rate": 2e-3,
     "batch_size": 32,
     "train_every": 32,
     "intrinsic_scale": 0.03,  # a new state's episodic reward is about 30
