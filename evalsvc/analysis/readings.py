@@ -8,7 +8,7 @@ import numpy as np
 from evalsvc.analysis.returns import td_errors
 from evalsvc.spec.agent import TrainingFacts
 from evalsvc.spec.episode import Episode
-from evalsvc.spec.results.inspection import ProbedReading
+from evalsvc.spec.results.inspection import TriedReading
 
 GAMMAS = (0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 BELLMAN_STEPS = 10
@@ -53,7 +53,7 @@ def best_support(
     )
 
 
-def rank(readings: Sequence[ProbedReading]) -> list[ProbedReading]:
+def rank(readings: Sequence[TriedReading]) -> list[TriedReading]:
     """Best score first; among scores too close to call, least Bellman error first."""
     rest, ranked = sorted(readings, key=lambda reading: -reading.score), []
     spread = rest[0].score - float(np.median([reading.score for reading in rest]))

@@ -10,7 +10,7 @@ from evalsvc.checkpoints.find import find_checkpoints, is_checkpoint
 from evalsvc.checkpoints.reading import specs_beside
 from evalsvc.system.files import STORE_FOLDER_SUFFIX
 
-Signature = tuple[tuple[int, int, int], ...]
+FileStamp = tuple[tuple[int, int, int], ...]
 
 
 class Arrivals:
@@ -19,8 +19,8 @@ class Arrivals:
     def __init__(self, folder: Path, settle_seconds: float, rules: Sequence[Path] = ()) -> None:
         """Every checkpoint is offered again when one of the files in `rules` changes."""
         self._folder, self._settle_seconds, self._rules = folder, settle_seconds, rules
-        self._given: dict[Path, Signature] = {}
-        self._settling: dict[Path, tuple[Signature, float]] = {}
+        self._given: dict[Path, FileStamp] = {}
+        self._settling: dict[Path, tuple[FileStamp, float]] = {}
 
     @property
     def expects_more(self) -> bool:
@@ -31,19 +31,19 @@ class Arrivals:
         now, earlier = time.monotonic(), self._settling
         self._settling, still = {}, {}
         for path in self._files():
-            if (signature := self._signature(path)) and signature != self._given.get(path):
+            if (stamp := self._stamp(path)) and stamp != self._given.get(path):
                 before, since = earlier.get(path, ((), now))
-                self._settling[path] = (signature, since if signature == before else now)
-                if signature == before and now - since >= self._settle_seconds:
-                    still[path] = signature
+                self._settling[path] = (stamp, since if stamp == before else now)
+                if stamp == before and now - since >= self._settle_seconds:
+                    still[path] = stamp
         checkpoints = set(filter(_is_checkpoint, still))
         for path in [*find_checkpoints(sorted(checkpoints)), *still.keys() - checkpoints]:
-            if self._signature(path) == still[path]:  # Those before it may have taken minutes.
+            if self._stamp(path) == still[path]:  # Those before it may have taken minutes.
                 self._given[path] = self._settling.pop(path)[0]
                 if path in checkpoints:
                     yield path
 
-    def _signature(self, path: Path) -> Signature:
+    def _stamp(self, path: Path) -> FileStamp:
         """Changes with the file, the spec beside it or the rules. Empty if the file has gone."""
         with suppress(OSError):
             files = (path, *specs_beside(path), *filter(Path.is_file, self._rules))

@@ -20,11 +20,11 @@ from evalsvc.evaluation.reading import Describer
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.repeat import actions_still_hold
 from evalsvc.evaluation.sources import (
-    open_side,
     reading_for,
     refuse_other_data,
     refuse_unlike,
     refuse_wrong_export,
+    run_or_path,
 )
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
@@ -62,74 +62,79 @@ def compare(
     settings.refuse_step_of_many()
     by = "algorithm" if by_algorithm else by
     store = Store(settings.db, settings.evidence)
-    sides = _open_all(sources, store)
+    compared = _open_all(sources, store)
     grouped = {name: _open_all(members, store) for name, members in (groups or {}).items()}
-    if grouped and (sides or by):
+    if grouped and (compared or by):
         raise BadInput("With --group, put every checkpoint or run in a group, and leave out --by.")
-    if not all(grouped.values()) or not (grouped or len(sides) >= 2):
+    if not all(grouped.values()) or not (grouped or len(compared) >= 2):
         raise BadInput("Give two or more checkpoints or runs, or groups: --group NAME=SOURCE.")
-    is_pair = len(sides) == 2 and not by
+    is_pair = len(compared) == 2 and not by
     notes = [
-        f"A gate stopped run {side.run.run_id} early, so its mean is biased"
-        f"{'' if is_pair else ' and it is left out'}. Evaluate {side.run.checkpoint.path}."
-        for side in chain(sides, *grouped.values())
-        if isinstance(side, SavedRun) and side.run.stopped_early
+        f"A gate stopped run {one.run.run_id} early, so its mean is biased"
+        f"{'' if is_pair else ' and it is left out'}. Evaluate {one.run.checkpoint.path}."
+        for one in chain(compared, *grouped.values())
+        if isinstance(one, SavedRun) and one.run.stopped_early
     ]
     if not is_pair:
-        sides, grouped = _in_full(sides), {name: _in_full(own) for name, own in grouped.items()}
-        if not all(grouped.values()) or not (grouped or len(sides) >= 2):
+        compared, grouped = (
+            _in_full(compared),
+            {name: _in_full(own) for name, own in grouped.items()},
+        )
+        if not all(grouped.values()) or not (grouped or len(compared) >= 2):
             raise BadInput(f"Too few runs are left to compare. {' '.join(notes[:3])}")
-    settings = _on_the_same_seeds(settings, _in_full(sides))
+    settings = _on_the_same_seeds(settings, _in_full(compared))
     found: Comparison
     with open_pool(settings, progress) as pool:
         if grouped:
             runs = {name: _runs(own, settings, store, pool) for name, own in grouped.items()}
             found = compare_groups(runs)
         elif by:
-            found = compare_groups(_grouped(_runs(sides, settings, store, pool), by))
+            found = compare_groups(_grouped(_runs(compared, settings, store, pool), by))
         elif is_pair:
-            first, second = _alike_runs(sides, settings, store, pool)
+            first, second = _alike_runs(compared, settings, store, pool)
             found = compare_pair(first, second, settings, pool)
         else:
-            saved = _alike_runs(sides, settings, store, pool)
-            found = _ranking(sides, [side.run for side in saved], settings, store, pool)
+            saved = _alike_runs(compared, settings, store, pool)
+            found = _ranking(compared, [one.run for one in saved], settings, store, pool)
     return found.model_copy(update={"notes": (*found.notes, *notes)})
 
 
-def _in_full(sides: Sequence[Opened]) -> list[Opened]:
-    return [side for side in sides if isinstance(side, Path) or not side.run.stopped_early]
+def _in_full(compared: Sequence[Opened]) -> list[Opened]:
+    return [one for one in compared if isinstance(one, Path) or not one.run.stopped_early]
 
 
 def _open_all(names: Names, store: Store) -> list[Opened]:
     opened: list[Opened] = []
     for name in map(fetched, [names] if isinstance(names, str | Path) else names):
         matches = [] if Path(str(name)).exists() else sorted(glob.glob(str(name)))  # noqa: PTH207
-        for side in (open_side(match, store) for match in matches or [str(name)]):
-            opened += find_checkpoints([side]) if isinstance(side, Path) else [side]
+        for one in (run_or_path(match, store) for match in matches or [str(name)]):
+            opened += find_checkpoints([one]) if isinstance(one, Path) else [one]
     return opened
 
 
-def _on_the_same_seeds(options: EvaluateOptions, sides: Sequence[Opened]) -> EvaluateOptions:
+def _on_the_same_seeds(options: EvaluateOptions, compared: Sequence[Opened]) -> EvaluateOptions:
     """Unless told otherwise, checkpoints play the seeds of the first run among them."""
-    for side in sides:
-        if isinstance(side, SavedRun):
-            like = {"seed": side.run.seed, "episodes": len(side.run.episodes)}
+    for one in compared:
+        if isinstance(one, SavedRun):
+            like = {"seed": one.run.seed, "episodes": len(one.run.episodes)}
             return options.model_copy(
                 update=like | options.model_dump(include=options.model_fields_set & like.keys())
             )
     return options
 
 
-def _runs(sides: Sequence[Opened], options: EvaluateOptions, store: Store, pool: Pool) -> list[Run]:
-    return [_alike_runs([side], options, store, pool)[0].run for side in sides]
+def _runs(
+    compared: Sequence[Opened], options: EvaluateOptions, store: Store, pool: Pool
+) -> list[Run]:
+    return [_alike_runs([one], options, store, pool)[0].run for one in compared]
 
 
 def _alike_runs(
-    sides: Sequence[Opened], options: EvaluateOptions, store: Store, pool: Pool
+    compared: Sequence[Opened], options: EvaluateOptions, store: Store, pool: Pool
 ) -> list[SavedRun]:
-    """Every side as a run. One under another protocol is refused before it plays."""
+    """Each as a run. One under another protocol is refused before it plays."""
     seen: list[tuple[str, Protocol]] = []
-    stored = [side for side in sides if isinstance(side, SavedRun)]
+    stored = [one for one in compared if isinstance(one, SavedRun)]
 
     def admit(name: str, protocol: Protocol) -> None:
         seen.append((name, protocol))
@@ -141,16 +146,16 @@ def _alike_runs(
         refuse_wrong_export(one.run)
         admit(f"run {one.run.run_id}", one.run.protocol)
     saved = []
-    for side in sides:
-        if isinstance(side, Path):
+    for source in compared:
+        if isinstance(source, Path):
             env = seen[0][1].env_id if seen else None
-            prepared = prepare(side, reading_for(side, options, env), store, pool)
+            prepared = prepare(source, reading_for(source, options, env), store, pool)
             admit(prepared.name, prepared.protocol)
-            side = SavedRun(record(prepared, options.seeds, store), store)
-        saved.append(side)
-    is_at_hand = options.env_factory or options.env_module or len(stored) < len(sides)
+            source = SavedRun(record(prepared, options.seeds, store), store)
+        saved.append(source)
+    has_env = options.env_factory or options.env_module or len(stored) < len(compared)
     for one in stored:
-        if is_at_hand:
+        if has_env:
             _refuse_outdated(one, options)
         else:
             refuse_other_data(stored[0].run, one.run)
@@ -183,11 +188,15 @@ def _grouped(runs: Sequence[Run], key: str) -> dict[str, list[Run]]:
 
 
 def _ranking(
-    sides: Sequence[Opened], runs: Sequence[Run], options: EvaluateOptions, store: Store, pool: Pool
+    compared: Sequence[Opened],
+    runs: Sequence[Run],
+    options: EvaluateOptions,
+    store: Store,
+    pool: Pool,
 ) -> Ranking:
     """The best of many noisy scores is partly luck, so the winner plays again on unused seeds."""
     order = sorted(range(len(runs)), key=lambda index: -runs[index].score.mean)
-    source, best = sides[order[0]], runs[order[0]]
+    source, best = compared[order[0]], runs[order[0]]
     first = 1 + max(episode.seed for run in runs for episode in run.episodes)
     seeds = range(first, first + max(len(best.episodes), options.episodes))
     fresh, notes, deterministic = None, [], False

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from evalsvc.api.try_readings import no_warnings, probe_readings
+from evalsvc.api.try_readings import no_warnings, try_readings
 from evalsvc.checkpoints.candidates import ACTIVATIONS, Settings, open_keys
 from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, read_contents
 from evalsvc.checkpoints.functions import function_named
@@ -16,7 +16,7 @@ from evalsvc.evaluation.reading import Describer
 from evalsvc.rollout.pool import Progress
 from evalsvc.spec.agent import Agent
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.results.inspection import Inspection, ProbedReading
+from evalsvc.spec.results.inspection import Inspection, TriedReading
 from evalsvc.system.errors import BadInput
 
 _OPEN_WITHOUT_ENV: dict[str, list[Any]] = {
@@ -53,7 +53,7 @@ def inspect(
             layers = outline(contents, contents.stated.under(file.spec))
         settled = file.spec.under(stated_by_flags(options)).stated()
         known = contents.stated.stated() | settled
-        problem, probed, undecided = None, list[ProbedReading](), Settings()
+        problem, probed, undecided = None, list[TriedReading](), Settings()
         assumed = {key: values for key, values in _OPEN_WITHOUT_ENV.items() if key not in known}
         try:
             if probe or "env" in known or options.env_factory:
@@ -62,7 +62,7 @@ def inspect(
                 known = reading.stated() | ({} if env.atari else {"life_loss_terminal": False})
                 if probe:
                     stated = set(known) if file.is_open else None
-                    probed = probe_readings(file.agent, env, stated, options, progress)
+                    probed = try_readings(file.agent, env, stated, options, progress)
                 best = probed[0].settings if probed else {}
                 settled |= best
                 assumed = open_keys(file.agent(best), env, {*known, *best})

@@ -13,7 +13,7 @@ from evalsvc.analysis.distributions import cvar
 from evalsvc.analysis.notable import notable_steps
 from evalsvc.analysis.saliency import Infer, image_saliency, vector_saliency
 from evalsvc.playback.rerun import Rerun
-from evalsvc.playback.stored_run import PREDICTED_RETURN, StoredRun, output_kind
+from evalsvc.playback.run import PREDICTED_RETURN, Playback, output_kind
 from evalsvc.spec.results.belief import (
     MOMENTS,
     Belief,
@@ -63,7 +63,7 @@ def plot(
     if at and at not in MOMENTS:
         raise BadInput(f"There is no moment {at!r}. Use {', '.join(MOMENTS)}.")
     store = Store(Path(db))
-    stored = StoredRun(store, store.run(run), env_factory)
+    stored = Playback(store, store.run(run), env_factory)
     if step is None:
         at = at or "action-gap"
         timeline, step = _find(stored, at, episode)
@@ -96,7 +96,7 @@ def plot(
     return belief
 
 
-def _find(stored: StoredRun, at: Moment, episode: int | None) -> tuple[Timeline, int]:
+def _find(stored: Playback, at: Moment, episode: int | None) -> tuple[Timeline, int]:
     qualifies, rank, otherwise = _SEARCHES[at]
     where = "this run" if episode is None else f"episode {episode}"
     if episode is None:
@@ -149,7 +149,7 @@ def _saliency(infer: Infer, scene: Scene, rerun: Rerun) -> Saliency:
 
 
 def _distributions(
-    stored: StoredRun,
+    stored: Playback,
     model: Path,
     episode: int,
     step: int,
@@ -180,7 +180,7 @@ def _distributions(
 
 
 def _belief(
-    stored: StoredRun,
+    stored: Playback,
     timeline: Timeline,
     step: int,
     at: Moment | None,

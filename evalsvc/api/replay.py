@@ -8,7 +8,7 @@ from typing import NamedTuple
 from PIL.Image import Image
 
 from evalsvc.playback.rerun import draw
-from evalsvc.playback.stored_run import StoredRun, output_kind
+from evalsvc.playback.run import Playback, output_kind
 from evalsvc.report.video import Stage, write_gif, write_mp4
 from evalsvc.store.errors import writing_to
 from evalsvc.store.store import Store
@@ -49,7 +49,7 @@ def replay(
     if every is not None and every < 1:
         raise BadInput(f"--every is {every}. Give 1 or more.")
     store = Store(Path(db))
-    stored = StoredRun(store, store.run(run), env_factory)
+    stored = Playback(store, store.run(run), env_factory)
     timeline, atari = stored.timeline(episode), stored.run.protocol.atari
     stop = timeline.steps if stop is None else min(stop, timeline.steps)
     if not 0 <= start < stop:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evalsvc.api.runs import TAGGED_RUNS, with_tags
 from evalsvc.playback.charts import charts_of, draw_chart
-from evalsvc.playback.stored_run import StoredRun, output_kind
+from evalsvc.playback.run import Playback, output_kind
 from evalsvc.report import document
 from evalsvc.report.wording import number
 from evalsvc.spec.results.run import Run
@@ -66,7 +66,7 @@ def report(
         best = [group[0] for group in document.ranked_groups(detailed)]
         in_full = best[-MAX_DETAILED_RUNS:] or detailed[-1:]
     details = [
-        _detail(StoredRun(store, run, env_factory), episodes, share=1 / len(in_full))
+        _detail(Playback(store, run, env_factory), episodes, share=1 / len(in_full))
         for run in in_full
     ]
     verdicts = _verdicts(store, records)
@@ -113,7 +113,7 @@ def _verdicts(store: Store, runs: Sequence[Run]) -> dict[str, Verdict]:
     return {record.run_id: record for record in records if isinstance(record, Verdict)}
 
 
-def _detail(stored: StoredRun, episodes: Sequence[int], share: float) -> document.Detail:
+def _detail(stored: Playback, episodes: Sequence[int], share: float) -> document.Detail:
     run = stored.run
     for episode in episodes:
         stored.check_episode(episode)

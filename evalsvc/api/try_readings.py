@@ -17,7 +17,7 @@ from evalsvc.spec.agent import Agent, TrainingFacts
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.episode import Episode
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.results.inspection import ProbedReading
+from evalsvc.spec.results.inspection import TriedReading
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 
@@ -31,13 +31,13 @@ _AFTERWARDS = ("pixels", "centring", "cell_activation", "previous_reward")
 """These change little, so they are tried only on the best reading."""
 
 
-def probe_readings(
+def try_readings(
     make: Make,
     env: EnvInfo,
     stated: set[str] | None,
     options: EvaluateOptions,
     progress: Callable[[Progress], None] | None,
-) -> list[ProbedReading]:
+) -> list[TriedReading]:
     """Best first. `stated` holds the keys not to vary; None, where the file leaves none open."""
 
     def others(agent: Agent) -> dict[str, list[str]]:
@@ -47,25 +47,25 @@ def probe_readings(
     few = {key: value for key, value in few.items() if key not in options.model_fields_set}
     with tempfile.TemporaryDirectory() as folder, no_warnings():
         options = options.model_copy(update=few)
-        store = Store(Path(folder, "probe.duckdb"))
+        store = Store(Path(folder, "scratch.duckdb"))
         with open_pool(options, progress) as pool:
 
             def episodes_of(agent: Agent) -> list[Episode]:
                 return list(episodes(prepare(agent, options, store, pool), options.seeds))
 
             play = partial(_play, episodes_of, env, make)
-            probed = [
+            tried = [
                 reading
                 for base, agent in structures(make)
                 for change in variations(others(agent), _TOGETHER)
                 if (reading := play(base | change, len(change)))
             ]
             for key in _AFTERWARDS:
-                best = rank(probed)[0]
+                best = rank(tried)[0]
                 changes = variations(others(make(best.settings)), (key,))[1:]
-                tried = (play(best.settings | change, best.departures + 1) for change in changes)
-                probed += filter(None, tried)
-    return rank(probed)
+                more = (play(best.settings | change, best.departures + 1) for change in changes)
+                tried += filter(None, more)
+    return rank(tried)
 
 
 def _play(
@@ -74,7 +74,7 @@ def _play(
     make: Make,
     settings: Settings,
     departures: int,
-) -> ProbedReading | None:
+) -> TriedReading | None:
     try:
         agent = make(settings)
         episodes = episodes_of(agent)
@@ -91,7 +91,7 @@ def _play(
     else:
         error = bellman_error(episodes, facts)
     scores = tuple(episode.score for episode in episodes)
-    return ProbedReading(
+    return TriedReading(
         settings=settings, departures=departures, scores=scores, bellman_error=error
     )
 

@@ -87,12 +87,12 @@ def _changed_states(
         raise BadInput("A function may keep state, so it has no one action for a state.")
     if any(run.model.recurrent for run in runs):
         raise BadInput("An agent with a memory has no one action for a state of the other's play.")
-    players = [resume(run, options, store, pool) for run in runs]
+    playables = [resume(run, options, store, pool) for run in runs]
     names, states, changed = runs[0].action_names, 0, []
-    for played_by, player, run in zip(PLAYED_BY, players, runs, strict=True):
+    for played_by, playable, run in zip(PLAYED_BY, playables, runs, strict=True):
         seeds = [episode.seed for episode in run.episodes if episode.duplicate_of is None]
-        sampled = sample_states(player, seeds[:EPISODES_OF_EACH], STATES_OF_EACH)
-        first_q, second_q = (preferences(infer(one, sampled.inputs)) for one in players)
+        sampled = sample_states(playable, seeds[:EPISODES_OF_EACH], STATES_OF_EACH)
+        first_q, second_q = (preferences(infer(one, sampled.inputs)) for one in playables)
         first, second = (best_allowed(worth, sampled.inputs) for worth in (first_q, second_q))
         allowed = sampled.inputs.get("mask", True)
         regret = regrets(*(np.where(allowed, worth, -np.inf) for worth in (first_q, second_q)))

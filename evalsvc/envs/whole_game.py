@@ -27,7 +27,7 @@ def whole_game(env: Env) -> Env:
             wrapper.terminal_on_life_loss = False
     if not wrappers:
         return env
-    if not isinstance(wrappers[-1].env, _RawGame):  # A factory may hand out one env many times.
+    if not isinstance(wrappers[-1].env, _RawGame):  # A factory may return one env many times.
         wrappers[-1].env = _RawGame(wrappers[-1].env)
     return _WholeGame(env, wrappers[-1].env)
 

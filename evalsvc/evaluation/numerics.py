@@ -130,8 +130,8 @@ def _recorded(episode: Episode) -> Arrays:
     value = episode.value[:, None]
     if episode.q is None:
         return {"policy": episode.preferences, "value": value}
-    apart = {} if episode.intrinsic_q is None else {"intrinsic_q": episode.intrinsic_q}
-    return {"q": episode.q, "value": value, "advantage": episode.q - value, **apart}
+    intrinsic = {} if episode.intrinsic_q is None else {"intrinsic_q": episode.intrinsic_q}
+    return {"q": episode.q, "value": value, "advantage": episode.q - value, **intrinsic}
 
 
 def _replayed(prepared: PreparedAgent, episode: Episode) -> Iterator[Arrays]:

@@ -33,18 +33,18 @@ def env_was_edited(run: Run, now: Protocol) -> bool:
     return run.protocol.env_identity != now.env_identity or were_edited(run.data_files)
 
 
-def still_holds(run: Run, player: Playable) -> bool:
-    """`player` has the run's model. A sample decides only where no change is known."""
-    if not needs_replay(run, player):
+def still_holds(run: Run, playable: Playable) -> bool:
+    """`playable` has the run's model. A sample decides only where no change is known."""
+    if not needs_replay(run, playable):
         return True
     if run.reproducible is False:
         return False
-    if run.engine.device != player.engine.device:
+    if run.engine.device != playable.engine.device:
         return False  # Devices round a near tie differently, which a sample could miss.
-    if env_was_edited(run, player.protocol):
+    if env_was_edited(run, playable.protocol):
         return False
     sample = _sample(run.episodes)
-    again = episodes(player, [episode.seed for episode in sample])
+    again = episodes(playable, [episode.seed for episode in sample])
     return all(
         now.trace_sha256 == then.trace_sha256 and then.info.items() <= now.info.items()
         for then, now in zip(sample, again, strict=True)
@@ -79,13 +79,13 @@ def _replays(
     return True
 
 
-def sample_actions(player: Playable, played: Sequence[EpisodeSummary]) -> dict[int, str]:
+def sample_actions(playable: Playable, played: Sequence[EpisodeSummary]) -> dict[int, str]:
     """Kept in the evidence, so that this one file can show on another machine that it holds."""
     sample = _sample(played)
     return {
         summary.episode: b64encode(zlib.compress(episode.actions.astype("<i4").tobytes())).decode()
         for summary, episode in zip(
-            sample, episodes(player, [one.seed for one in sample]), strict=True
+            sample, episodes(playable, [one.seed for one in sample]), strict=True
         )
     }
 

@@ -24,7 +24,7 @@ def is_evidence(name: str | Path) -> bool:
     return Path(name).suffix.lower() == ".json"
 
 
-def open_side(name: str | Path, store: Store) -> SavedRun | Path:
+def run_or_path(name: str | Path, store: Store) -> SavedRun | Path:
     """The run that `name` stands for, or else the path of a checkpoint."""
     if names_a_run(name):
         return SavedRun(store.run(str(name)), store)

@@ -69,8 +69,8 @@ def _novelty_graph(spec: NguNetwork, arrays: Arrays) -> Builder:
         embedding = op("Div", found["embedder"], number(frozen.mean_distance**0.5))
         graph.output("embedding", embedding, (EMBEDDING_SIZE,))
     if spec.rnd:
-        apart = op("Sub", found["rnd_predictor"], found["rnd_target"])
-        error = op("MatMul", op("Mul", apart, apart), number(np.ones((RND_SIZE, 1))))
+        miss = op("Sub", found["rnd_predictor"], found["rnd_target"])
+        error = op("MatMul", op("Mul", miss, miss), number(np.ones((RND_SIZE, 1))))
         surprise = op("Div", op("Sub", error, number(frozen.error_mean)), number(frozen.error_std))
         alpha = op("Clip", op("Add", surprise, number(1)), number(1), number(MAX_MODULATOR))
     else:

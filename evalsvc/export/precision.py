@@ -79,7 +79,7 @@ def _to_int8(model: "ModelProto", states: Arrays) -> "ModelProto":
         )
     feeds = (_with_noise(model.graph, part) for part in split(states, CALIBRATION_BATCH))
 
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class CalibrationStates(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> Arrays | None:
             return next(feeds, None)
 
@@ -90,7 +90,7 @@ def _to_int8(model: "ModelProto", states: Arrays) -> "ModelProto":
         quantization.quantize_static(
             source,
             target,
-            Reader(),
+            CalibrationStates(),
             nodes_to_quantize=layers,
             per_channel=True,
             reduce_range=True,  # full-range weights overflow on x86 without VNNI

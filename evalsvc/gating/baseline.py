@@ -23,10 +23,10 @@ from evalsvc.system.files import file_sha256
 
 
 @dataclass(kw_only=True)
-class Side:
+class GatedAgent:
     """An agent's scores by seed."""
 
-    player: Playable | None
+    playable: Playable | None
     """None for a run whose model this store does not keep."""
     run: Run | None = None
     stored: dict[int, Played] = field(default_factory=dict)
@@ -38,9 +38,9 @@ class Side:
     def scores(self, seeds: Sequence[int]) -> list[Played]:
         """In the order of `seeds`, up to the first that is neither stored nor playable."""
         seeds = self.own_seeds(seeds)
-        if self.player:
+        if self.playable:
             missing = [seed for seed in seeds if seed not in self.stored]
-            for episode in episodes(self.player, missing):
+            for episode in episodes(self.playable, missing):
                 self.stored[episode.seed] = Played(episode.score, episode.trace_sha256)
         known = next((n for n, seed in enumerate(seeds) if seed not in self.stored), len(seeds))
         return [self.stored[seed] for seed in seeds[:known]]
@@ -59,7 +59,7 @@ class Side:
         return not shared or self.scores(shared) != [before[seed] for seed in shared]
 
     def is_same_model(self, candidate: PreparedAgent) -> bool:
-        other = self.run or self.player
+        other = self.run or self.playable
         assert other is not None
         if self.run and self.run.model.kind == "function":
             return False  # Its hash leaves out what it loads as it runs, such as its weights.
@@ -72,7 +72,7 @@ def open_baseline(
     candidate: PreparedAgent,
     options: GateOptions,
     store: Store,
-) -> Side:
+) -> GatedAgent:
     """A checkpoint plays in fp32; with none named, that checkpoint is the candidate's own."""
     exact = options.evaluation(precision="fp32", diagnostics=False, distributions=False)
     exact = exact.model_copy(update={"step": None, "tags": {}})  # they describe the candidate
@@ -83,19 +83,21 @@ def open_baseline(
 
 def _checkpoint_baseline(
     named: Path | None, candidate: PreparedAgent, exact: EvaluateOptions, store: Store
-) -> Side:
+) -> GatedAgent:
     source: Source = named or candidate.agent
     if named:
         exact = reading_for(named, exact, candidate.protocol.env_id)
-    player = prepare(source, exact, store, candidate.pool)
-    names = (candidate.name, player.name)
-    refuse_unlike(names, candidate.protocol, player.protocol, ignore=ENV_IDENTITY)  # Both play now.
-    return Side(player=player)
+    playable = prepare(source, exact, store, candidate.pool)
+    names = (candidate.name, playable.name)
+    refuse_unlike(
+        names, candidate.protocol, playable.protocol, ignore=ENV_IDENTITY
+    )  # Both play now.
+    return GatedAgent(playable=playable)
 
 
 def _stored_baseline(
     saved: SavedRun, candidate: PreparedAgent, options: EvaluateOptions, store: Store
-) -> Side:
+) -> GatedAgent:
     run, ours = saved.run, candidate.protocol
     refuse_wrong_export(run)
     # A cap beyond the environment's own limit changed nothing.
@@ -107,19 +109,19 @@ def _stored_baseline(
     stored = {one.seed: Played(one.score, one.trace_sha256) for one in run.episodes}
     now = now.model_copy(update={"env_identity": ours.env_identity})
     try:
-        player = resume(run.model_copy(update={"protocol": now}), options, store, candidate.pool)
+        playable = resume(run.model_copy(update={"protocol": now}), options, store, candidate.pool)
     except BadInput:
         if not (doubt := needs_replay(run, candidate) and _doubt(saved, candidate)):
-            return Side(player=None, run=run, stored=stored)
-        if side := _own_checkpoint(run, candidate, options, store):
-            return side
+            return GatedAgent(playable=None, run=run, stored=stored)
+        if agent := _own_checkpoint(run, candidate, options, store):
+            return agent
         raise BadInput(
             f"Run {run.run_id} cannot be the baseline: {doubt}. Since its model is not in this "
             f"store to play again, name its checkpoint: --baseline {run.checkpoint.path}"
         ) from None
-    if still_holds(run, player):
-        return Side(player=player, run=run, stored=stored)
-    return Side(player=player, run=run, outdated=True)
+    if still_holds(run, playable):
+        return GatedAgent(playable=playable, run=run, stored=stored)
+    return GatedAgent(playable=playable, run=run, outdated=True)
 
 
 def _doubt(saved: SavedRun, candidate: PreparedAgent) -> str | None:
@@ -142,12 +144,12 @@ def _doubt(saved: SavedRun, candidate: PreparedAgent) -> str | None:
 
 def _own_checkpoint(
     run: Run, candidate: PreparedAgent, options: EvaluateOptions, store: Store
-) -> Side | None:
+) -> GatedAgent | None:
     """The run's model from its checkpoint. Evidence may name a file only under this folder."""
     path = Path(run.checkpoint.path)
     with suppress(OSError, ValueError, BadInput):
         below = path.resolve().is_relative_to(Path.cwd()) and path.is_file()
         if below and file_sha256(path) == run.checkpoint.checkpoint_id:
-            side = _checkpoint_baseline(path, candidate, options, store)
-            return side if side.player and side.player.model == run.model else None
+            agent = _checkpoint_baseline(path, candidate, options, store)
+            return agent if agent.playable and agent.playable.model == run.model else None
     return None

@@ -8,8 +8,8 @@ from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import PreparedAgent, Source
 from evalsvc.evaluation.reading import read_agent
 from evalsvc.evaluation.repeat import still_holds
-from evalsvc.evaluation.sources import names_a_run, open_side, reading_for
-from evalsvc.gating.baseline import Side, open_baseline
+from evalsvc.evaluation.sources import names_a_run, reading_for, run_or_path
+from evalsvc.gating.baseline import GatedAgent, open_baseline
 from evalsvc.gating.golden import GoldenCheck, check_golden
 from evalsvc.gating.history import baseline_run, is_latest, refuse_own_run
 from evalsvc.rollout.pool import Pool
@@ -30,7 +30,7 @@ PLACES = {"db", "evidence", "cluster", "workers", "no_cache"}
 class GateInputs:
     options: GateOptions
     candidate: PreparedAgent
-    baseline: Side | None
+    baseline: GatedAgent | None
     reference: Agent | None
     golden: GoldenCheck | None = None
 
@@ -39,9 +39,9 @@ class GateInputs:
         options, baseline = self.options, self.baseline
         theirs: object = None
         if baseline and baseline.run:
-            theirs = (baseline.run.digest(), baseline.outdated, baseline.player is None)
-        elif baseline and isinstance(baseline.player, PreparedAgent):
-            theirs = _content(baseline.player)
+            theirs = (baseline.run.digest(), baseline.outdated, baseline.playable is None)
+        elif baseline and isinstance(baseline.playable, PreparedAgent):
+            theirs = _content(baseline.playable)
         return content_hash(
             [
                 options.model_dump_json(exclude=NAMES | PLACES),
@@ -59,23 +59,23 @@ class GateInputs:
         """The user's code can change where no hash looks, so it is also replayed."""
         if verdict.inputs_sha256 != self.sha256:
             return False
-        players = (self.candidate, self.baseline and self.baseline.player)
-        if not any(player and player.edition for player in players):
+        playables = (self.candidate, self.baseline and self.baseline.playable)
+        if not any(playable and playable.edition for playable in playables):
             return True
         played = [(verdict.run_id, self.candidate)]
         if self.baseline and verdict.baseline:
             if verdict.baseline.played_again:
                 return False  # No run holds those episodes.
-            if isinstance(self.baseline.player, PreparedAgent):
-                played.append((verdict.baseline.run_id, self.baseline.player))
+            if isinstance(self.baseline.playable, PreparedAgent):
+                played.append((verdict.baseline.run_id, self.baseline.playable))
         with suppress(NotFound):
-            return all(still_holds(store.run(run_id), player) for run_id, player in played)
+            return all(still_holds(store.run(run_id), playable) for run_id, playable in played)
         return False
 
 
 def read_inputs(source: Source, options: GateOptions, store: Store, pool: Pool) -> GateInputs:
     latest, options = is_latest(options.baseline), settled(options, store)
-    named = None if options.baseline is None else open_side(options.baseline, store)
+    named = None if options.baseline is None else run_or_path(options.baseline, store)
     # Reused episodes take no memory, so a limit on it needs real play.
     fresh = options.no_cache or options.limits_memory
     candidate = prepare(source, options.evaluation(no_cache=fresh), store, pool)
@@ -97,7 +97,7 @@ def settled(options: GateOptions, store: Store) -> GateOptions:
         return options
     if names_a_run(name):
         name = baseline_run(store, str(name)).run_id
-    if not isinstance(named := open_side(name, store), SavedRun):
+    if not isinstance(named := run_or_path(name, store), SavedRun):
         return options
     seed = options.seed if "seed" in options.model_fields_set else named.run.seed
     return options.model_copy(update={"baseline": name, "seed": seed})

@@ -14,7 +14,7 @@ from evalsvc.evaluation.play import play
 from evalsvc.evaluation.prepared import PreparedAgent, Source
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.reuse import is_reproducible
-from evalsvc.gating.baseline import Side
+from evalsvc.gating.baseline import GatedAgent
 from evalsvc.gating.history import GATE_COMMAND
 from evalsvc.gating.info_rule import check_info
 from evalsvc.gating.inputs import GateInputs, read_inputs
@@ -51,10 +51,10 @@ def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:
     options, candidate, baseline = inputs.options, inputs.candidate, inputs.baseline
     seeds: Sequence[int] = range(options.seed, options.seed + options.budget)
     if options.tests_score:
-        deterministic = all_deterministic(Side(player=candidate), baseline)
+        deterministic = all_deterministic(GatedAgent(playable=candidate), baseline)
         seeds = gate_seeds(candidate.protocol, deterministic, options.seed, options.budget)
 
-    if baseline and baseline.player and not _repeats(candidate, seeds):
+    if baseline and baseline.playable and not _repeats(candidate, seeds):
         baseline.shift, baseline.stored, baseline.outdated = len(seeds), {}, True
     results = _score_rules(options, candidate, baseline, seeds)
     command = gate_command(candidate.name, options)
@@ -64,10 +64,14 @@ def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:
 
     # The baseline first, so that `latest` then names the candidate.
     recorded, pairs = [], seeds[: episodes_used(results[-1]) if baseline else 0]
-    if baseline and isinstance(baseline.player, PreparedAgent) and pairs:
+    if baseline and isinstance(baseline.playable, PreparedAgent) and pairs:
         gapless = pairs[-1] - pairs[0] == len(pairs) - 1
         theirs = record(
-            baseline.player, baseline.own_seeds(pairs), store, None if gapless else command, marked
+            baseline.playable,
+            baseline.own_seeds(pairs),
+            store,
+            None if gapless else command,
+            marked,
         )
         recorded.append(theirs)
     kept = seeds[: episodes_to_keep(options, results)]
@@ -108,14 +112,14 @@ def _repeats(candidate: PreparedAgent, seeds: Sequence[int]) -> bool:
 def _score_rules(
     options: GateOptions,
     candidate: PreparedAgent,
-    baseline: Side | None,
+    baseline: GatedAgent | None,
     seeds: Sequence[int],
 ) -> list[RuleResult]:
     """The rule against the baseline comes last."""
     same = baseline is not None and baseline.is_same_model(candidate)
     rival, results = None if same else baseline, []
     if rival or options.min_score is not None:
-        results = ScoreGate(options, Side(player=candidate), rival, seeds).run()
+        results = ScoreGate(options, GatedAgent(playable=candidate), rival, seeds).run()
     return [*results, unchanged(options)] if same else results
 
 
@@ -135,10 +139,10 @@ def _contender(run: Run, **changes: Any) -> Contender:
     ).model_copy(update=changes)
 
 
-def _baseline_contender(baseline: Side, recorded: Run, pairs: Sequence[int]) -> Contender:
+def _baseline_contender(baseline: GatedAgent, recorded: Run, pairs: Sequence[int]) -> Contender:
     """`recorded` is its run from this gate; with no pairs, it is the candidate's, of one model."""
-    if isinstance(baseline.player, PreparedAgent):
-        return _contender(recorded, checkpoint=baseline.player.agent.checkpoint)
+    if isinstance(baseline.playable, PreparedAgent):
+        return _contender(recorded, checkpoint=baseline.playable.agent.checkpoint)
     assert baseline.run is not None
     if not baseline.departs_from_run(pairs):
         return _contender(baseline.run, latency_p50_ms=None)

@@ -13,7 +13,7 @@ from evalsvc.analysis.scores.ranges import (
     widened,
 )
 from evalsvc.envs.starts import possible_episodes, start_of
-from evalsvc.gating.baseline import Side
+from evalsvc.gating.baseline import GatedAgent
 from evalsvc.gating.score_rule import BY_THE_RULES, ScorePlan, ScoreRule, next_step
 from evalsvc.spec.gate import GateOptions
 from evalsvc.spec.options import MAX_EPISODES, EvaluateOptions
@@ -31,9 +31,9 @@ UNPAIRED = "The environment does not repeat, so the two played different seeds."
 WIDENED = ", then from scores beyond that"
 
 
-def all_deterministic(*sides: Side | None) -> bool:
+def all_deterministic(*agents: GatedAgent | None) -> bool:
     """A baseline that is only a stored run has the candidate's protocol, and so its draws."""
-    return all(side.player.deterministic for side in sides if side and side.player)
+    return all(agent.playable.deterministic for agent in agents if agent and agent.playable)
 
 
 def gate_seeds(protocol: Protocol, deterministic: bool, first: int, budget: int) -> Sequence[int]:
@@ -63,14 +63,14 @@ class ScoreGate:
     def __init__(
         self,
         options: GateOptions,
-        candidate: Side,
-        baseline: Side | None,
+        candidate: GatedAgent,
+        baseline: GatedAgent | None,
         seeds: Sequence[int],
     ) -> None:
-        assert candidate.player is not None
-        self._options, self._seeds, self._workers = options, seeds, candidate.player.pool.workers
+        assert candidate.playable is not None
+        self._options, self._seeds, self._workers = options, seeds, candidate.playable.pool.workers
         self._candidate, self._baseline = candidate, baseline
-        self._protocol = candidate.player.protocol
+        self._protocol = candidate.playable.protocol
 
     def run(self) -> list[RuleResult]:
         """The verdicts depend on the scores in seed order, and never on the blocks' sizes."""
@@ -94,7 +94,7 @@ class ScoreGate:
         rules = [] if options.min_score is None else [ScoreRule(plan, options.min_score)]
         rules += [ScoreRule(plan, margin=options.max_drop)] if baseline else []
         pairs = len(self._seeds)
-        if baseline and not baseline.player:
+        if baseline and not baseline.playable:
             pairs = len(baseline.scores(self._seeds))
             if not pairs:
                 raise BadInput(
@@ -152,7 +152,7 @@ class ScoreGate:
         )
 
     def _range(self) -> tuple[Range, str]:
-        options, side = self._options, self._baseline or self._candidate
+        options, agent = self._options, self._baseline or self._candidate
         known = known_range(self._protocol, options.score_range)
         if math.isfinite(known[1] - known[0]):
             return known, BY_THE_RULES if known == known_range(self._protocol) else "--score-range"
@@ -163,17 +163,17 @@ class ScoreGate:
             possible_episodes(self._protocol, all_deterministic(self._candidate, self._baseline))
             == 1
         ):
-            pilot = side.scores(self._seeds)
-        elif side.player:
-            pilot = side.scores(pilot_seeds(options.seed))
+            pilot = agent.scores(self._seeds)
+        elif agent.playable:
+            pilot = agent.scores(pilot_seeds(options.seed))
         else:
-            held_out = min(PILOT_EPISODES, len(side.stored) // 4)
+            held_out = min(PILOT_EPISODES, len(agent.stored) // 4)
             if held_out < FEWEST_HELD_OUT:
                 raise BadInput(
-                    f"The baseline has only {len(side.stored)} episodes, too few to show this "
+                    f"The baseline has only {len(agent.stored)} episodes, too few to show this "
                     "game's range of scores. Evaluate it with more, or give --score-range."
                 )
-            pilot = [side.stored.popitem()[1] for _ in range(held_out)]
+            pilot = [agent.stored.popitem()[1] for _ in range(held_out)]
         scores = [played.score for played in pilot]
         points = options.max_drop.points if options.max_drop else 0
         whose = "baseline" if self._baseline else "candidate"

@@ -59,9 +59,9 @@ class ScoreRule:
         self, candidate: Sequence[Played], baseline: Sequence[Played], *, cautious: bool = True
     ) -> RuleResult:
         """The rule on the episodes so far, of which it uses only as many as it needs."""
-        sides = [candidate[: len(baseline)], baseline] if self.margin else [candidate]
-        scores = np.zeros((2, len(sides[0])))
-        scores[: len(sides)] = [[played.score for played in side] for side in sides]
+        agents = [candidate[: len(baseline)], baseline] if self.margin else [candidate]
+        scores = np.zeros((2, len(agents[0])))
+        scores[: len(agents)] = [[played.score for played in agent] for agent in agents]
         decision = decide(self.claim, *scores)
         scores = scores[:, : decision.episodes]
         more = None
@@ -69,8 +69,10 @@ class ScoreRule:
             claim = replace(self.claim, score_range=decision.score_range)
             more = forecast(claim, *scores, cautious=cautious)
         low, high = self.plan.score_range
-        tested = scores[: len(sides)]
-        traces = [[played.trace_sha256 for played in side[: decision.episodes]] for side in sides]
+        tested = scores[: len(agents)]
+        traces = [
+            [played.trace_sha256 for played in agent[: decision.episodes]] for agent in agents
+        ]
         assumed = self.plan.range_source != BY_THE_RULES and not decision.exact
         test = ScoreTest(
             method="exact" if decision.exact else "betting",

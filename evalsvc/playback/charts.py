@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from evalsvc.playback.stored_run import PREDICTED_RETURN, StoredRun
+from evalsvc.playback.run import PREDICTED_RETURN, Playback
 from evalsvc.report import charts, theme
 from evalsvc.spec.results.run import Run
 from evalsvc.store.store import Store
@@ -31,15 +31,15 @@ def charts_of(run: Run) -> list[str]:
 def chart(run: str, name: str, *, db: Path | str = DEFAULT_DB) -> bytes:
     """One chart as PNG."""
     store = Store(Path(db))
-    return draw_chart(StoredRun(store, store.run(run)), name)
+    return draw_chart(Playback(store, store.run(run)), name)
 
 
-def draw_chart(stored: StoredRun, name: str) -> bytes:
+def draw_chart(stored: Playback, name: str) -> bytes:
     with theme.themed():
         return theme.encode(chart_figure(stored, name))
 
 
-def chart_figure(stored: StoredRun, name: str) -> Figure:
+def chart_figure(stored: Playback, name: str) -> Figure:
     if name not in (known := charts_of(stored.run)):
         raise BadInput(f"Run {stored.run.run_id} has no chart {name!r}. Use {', '.join(known)}.")
     if name in ("returns", "gap", "actions") and not stored.rows("FROM run_states LIMIT 1"):
@@ -58,7 +58,7 @@ def chart_figure(stored: StoredRun, name: str) -> Figure:
     return charts.score_chart(run)
 
 
-def _sample(stored: StoredRun) -> charts.Columns:
+def _sample(stored: Playback) -> charts.Columns:
     rows = stored.rows(
         f"SELECT {PREDICTED_RETURN}, mc_return FROM run_states WHERE in_gap "
         f"ORDER BY hash(episode, step), episode, step LIMIT {SAMPLED_STATES}"
@@ -66,7 +66,7 @@ def _sample(stored: StoredRun) -> charts.Columns:
     return dict(zip(("q", "mc_return"), np.array(rows).T, strict=True))
 
 
-def _stretches(stored: StoredRun) -> charts.Columns:
+def _stretches(stored: Playback) -> charts.Columns:
     longest = max(episode.steps - episode.stalled_steps for episode in stored.run.episodes)
     rows = stored.rows(
         f"""

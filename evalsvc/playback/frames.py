@@ -12,7 +12,7 @@ from pandas import DataFrame, Series
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.make import make_game
 from evalsvc.playback.rerun import checked_steps
-from evalsvc.playback.stored_run import PREDICTED_RETURN, StoredRun
+from evalsvc.playback.run import PREDICTED_RETURN, Playback
 from evalsvc.rollout.replay import Replay
 from evalsvc.spec.results.run import EpisodeSummary, Run
 from evalsvc.store.query import fetch_frame
@@ -32,7 +32,7 @@ def episodes_frame(run: Run) -> DataFrame:
 
 
 def states_frame(
-    stored: StoredRun, episodes: Iterable[int] | int | None, *, observations: bool
+    stored: Playback, episodes: Iterable[int] | int | None, *, observations: bool
 ) -> DataFrame:
     run = stored.run
     wanted: Any = range(len(run.episodes)) if episodes is None else episodes
@@ -52,7 +52,7 @@ def states_frame(
     return frame
 
 
-def _observations(stored: StoredRun, frame: DataFrame) -> Iterator[Any]:
+def _observations(stored: Playback, frame: DataFrame) -> Iterator[Any]:
     run, room = stored.run, psutil.virtual_memory().available
     factory = stored.env_factory if run.protocol.env_factory else None
     with closing(make_game(run.protocol, factory)) as game:

@@ -9,41 +9,41 @@ from evalsvc.spec.results.verdict import Contender, Verdict
 MARKS = {"pass": "✅ pass", "fail": "❌ fail", "undecided": "❔ undecided"}
 
 
-def _changed_actions(side: Contender) -> str:
-    parity = side.parity
+def _changed_actions(one: Contender) -> str:
+    parity = one.parity
     changed = round((1 - parity.action_agreement) * parity.states)
     cost = f", giving up at most {parity.max_changed_action_gap or 0:.3g} of {parity.preference}"
     return f"{changed} of {parity.states}{cost if changed else ''}"
 
 
 FIGURES: dict[str, Callable[[Contender], str]] = {
-    "Checkpoint": lambda side: side.checkpoint.path,
-    "Precision": lambda side: f"{side.precision} ({side.parity.compute_type} on {side.device})",
-    "Mean score": lambda side: (
-        f"{side.score_mean:.5g} over {side.episodes:,} episode{'s' * (side.episodes > 1)}"
-        f"{cut_short(side.cut_short)}"
+    "Checkpoint": lambda one: one.checkpoint.path,
+    "Precision": lambda one: f"{one.precision} ({one.parity.compute_type} on {one.device})",
+    "Mean score": lambda one: (
+        f"{one.score_mean:.5g} over {one.episodes:,} episode{'s' * (one.episodes > 1)}"
+        f"{cut_short(one.cut_short)}"
     ),
-    "Largest error": lambda side: f"{side.parity.max_abs_error:.3g}",
+    "Largest error": lambda one: f"{one.parity.max_abs_error:.3g}",
     "Actions changed": _changed_actions,
-    "Median action gap": lambda side: f"{side.parity.median_action_gap:.3g}",
-    "Size": lambda side: f"{side.size_bytes / 1e3:,.0f} kB",
-    "Latency, p50": lambda side: (
-        "not measured now" if side.latency_p50_ms is None else f"{side.latency_p50_ms:.3g} ms"
+    "Median action gap": lambda one: f"{one.parity.median_action_gap:.3g}",
+    "Size": lambda one: f"{one.size_bytes / 1e3:,.0f} kB",
+    "Latency, p50": lambda one: (
+        "not measured now" if one.latency_p50_ms is None else f"{one.latency_p50_ms:.3g} ms"
     ),
-    "Run": lambda side: side.run_id + ", its model played again" * side.played_again,
+    "Run": lambda one: one.run_id + ", its model played again" * one.played_again,
 }
 _OF_A_MODEL = ("Precision", "Largest error", "Actions changed", "Median action gap", "Size")
 
 
 def side_by_side(verdict: Verdict) -> list[list[str]]:
     """The candidate's and the baseline's figures, under a header row."""
-    sides = [verdict.candidate, *([verdict.baseline] if verdict.baseline else [])]
-    header = ["", "Candidate", "Baseline"][: len(sides) + 1]
+    contenders = [verdict.candidate, *([verdict.baseline] if verdict.baseline else [])]
+    header = ["", "Candidate", "Baseline"][: len(contenders) + 1]
 
-    def shown(name: str, side: Contender) -> str:
-        return FIGURES[name](side) if side.parity.states or name not in _OF_A_MODEL else "no model"
+    def shown(name: str, one: Contender) -> str:
+        return FIGURES[name](one) if one.parity.states or name not in _OF_A_MODEL else "no model"
 
-    return [header, *([name, *(shown(name, side) for side in sides)] for name in FIGURES)]
+    return [header, *([name, *(shown(name, one) for one in contenders)] for name in FIGURES)]
 
 
 def markdown_summary(verdict: Verdict) -> str:

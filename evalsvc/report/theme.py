@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 PALETTE = sns.color_palette("colorblind").as_hex()
-BLUE, ORANGE, GREEN, RED, PURPLE = PALETTE[:5]
+BLUE, ORANGE, GREEN, RED = PALETTE[:4]
 INK, MUTED, PALE = "#1c2430", "#5b6675", "#9fb4c7"
 DPI = 150
 

@@ -31,7 +31,7 @@ from evalsvc.system.errors import BadInput, EvalsvcError
 
 GROUPS = 2
 BUFFERS = GROUPS + 1
-"""Each worker has one for each of its groups of games, and one for a call meanwhile."""
+"""Each worker has one for each of its groups of games, and one for any other call."""
 BUFFER_BYTES, ALIGNMENT = 4 * BATCH_BYTES, 64
 MODELS_KEPT = 2
 """A gate alternates between a candidate and its baseline."""

@@ -73,7 +73,7 @@ class Work:
 
 @dataclass(eq=False)
 class Assignment:
-    """What one worker has in hand."""
+    """The work that is assigned to one worker."""
 
     child: Child
     folder: Path | None = None
@@ -145,9 +145,9 @@ class Scheduler:
     def _run(self) -> None:
         while True:
             try:
-                self._hand_out()
+                self._assign()
                 children = self._processes.children if self._processes else []
-                busy = self._in_hand()
+                busy = self._assigned()
                 ready = wait([self._bell, *children], WATCH_SECONDS if busy else IDLE_SECONDS)  # type: ignore[list-item]
                 if self._bell in ready:
                     self._bell.recv_bytes()
@@ -159,16 +159,16 @@ class Scheduler:
                 else:
                     self._stop()
             except Exception as error:  # or whoever waits would wait for ever
-                self._fail([*self._queue, *self._in_hand()], explained(error))
-        self._fail([*self._queue, *self._in_hand()], MachineError(STOPPED))
+                self._fail([*self._queue, *self._assigned()], explained(error))
+        self._fail([*self._queue, *self._assigned()], MachineError(STOPPED))
         self._stop()
 
-    def _hand_out(self) -> None:
+    def _assign(self) -> None:
         if self._queue and not self._processes:
             self._start()
         for work in list(self._queue):
             if work.folder:
-                self._hand_out_seeds(work)
+                self._assign_seeds(work)
                 continue
             able = [
                 one for one in self._workers if not one.call and (work.interrupts or not one.seeds)
@@ -180,7 +180,7 @@ class Scheduler:
                 # The call follows once it listens: a long message to a hung worker would block.
                 worker.child.send(("call", None))
 
-    def _hand_out_seeds(self, work: Work) -> None:
+    def _assign_seeds(self, work: Work) -> None:
         free = [worker for worker in self._workers[: work.workers] if not worker.call]
         idle = [worker for worker in free if not worker.seeds]
         # Where other work waits too, full batches on a few workers beat small ones on all.
@@ -218,25 +218,25 @@ class Scheduler:
                 self._lost(worker, death)
                 return
             except EvalsvcError as error:
-                self._fail(self._in_hand() if worker in server else worker.work, error)
+                self._fail(self._assigned() if worker in server else worker.work, error)
                 self._stop()
                 return
 
     def _lost(self, worker: Assignment, death: ChildDied) -> None:
-        position, in_hand = worker.child.position, self._in_hand()
+        position, assigned = worker.child.position, self._assigned()
         if position[STEP] != IDLE and death.status != -signal.SIGKILL:
             fault = episode_fault(
                 f"ended its process, which {death.how},", position[SEED], position[STEP]
             )
             self._fail(worker.work, fault)
-        elif in_hand:
+        elif assigned:
             log.warning("A worker process %s; its unfinished episodes are played again.", death.how)
-            for work in in_hand:
+            for work in assigned:
                 work.losses += 1
             killed = death.status == -signal.SIGKILL
             advice = "That may be for lack of memory: use fewer --workers. " * killed
             self._fail(
-                [work for work in in_hand if work.losses == ATTEMPTS],
+                [work for work in assigned if work.losses == ATTEMPTS],
                 MachineError(
                     f"Worker processes died {ATTEMPTS} times; the last {death.how}. {advice}"
                     "Finished episodes are kept for the next try."
@@ -245,13 +245,13 @@ class Scheduler:
         self._stop()
 
     def _fail(self, failed: list[Work], error: EvalsvcError) -> None:
-        if any(work in failed for work in self._in_hand()):
+        if any(work in failed for work in self._assigned()):
             self._stop()
         self._queue = [work for work in self._queue if work not in failed]
         for work in failed:
             work.events.put(error)
 
-    def _in_hand(self) -> list[Work]:
+    def _assigned(self) -> list[Work]:
         held = (work for one in self._workers for work in (one.call, *one.seeds.values()))
         return list(dict.fromkeys(work for work in held if work))
 
@@ -261,11 +261,11 @@ class Scheduler:
         self._workers = list(map(Assignment, self._processes.children[: self._size]))
 
     def _stop(self) -> None:
-        """What the workers had in hand goes back to the front of the queue."""
+        """Assigned work goes back to the front of the queue."""
         for worker in self._workers:
             for seed, work in worker.seeds.items():
                 work.seeds.appendleft(seed)
-        self._queue = list(dict.fromkeys([*self._in_hand(), *self._queue]))
+        self._queue = list(dict.fromkeys([*self._assigned(), *self._queue]))
         processes, self._processes, self._workers = self._processes, None, []
         if processes:
             processes.close()

@@ -112,8 +112,8 @@ class _RaceForm(JobForm):
     def _checkpoints(self) -> list[tuple[UploadFile, str]]:
         """Folders tell files of one name apart, unless that would part them from companions."""
         names = {plain_name(upload.filename or "") for upload in self.checkpoint}
-        apart = len(names) < len(self.checkpoint) and not dict(self)["companion"]
-        return [(upload, f"{n}/" * apart) for n, upload in enumerate(self.checkpoint, 1)]
+        numbered = len(names) < len(self.checkpoint) and not dict(self)["companion"]
+        return [(upload, f"{n}/" * numbered) for n, upload in enumerate(self.checkpoint, 1)]
 
 
 def _pairs(parse: Callable[[list[str]], dict[str, Any]]) -> Any:

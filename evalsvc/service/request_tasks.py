@@ -1,4 +1,4 @@
-"""Work that a request waits for: queries, reports, figures and comparisons, each run apart."""
+"""Queries, reports, figures and comparisons: work that a request waits for, in a child process."""
 
 import tempfile
 import threading

@@ -28,7 +28,7 @@ GATES = {None: 1, "gru": 3, "lstm": 4}
 
 
 class Observation(Frozen):
-    """What the environment hands over. The network sees `(x - offset) / divisor`."""
+    """What the environment gives. The network sees `(x - offset) / divisor`."""
 
     shape: tuple[PositiveInt, ...]
     """Without the batch: (4, 84, 84) for Atari, () for a discrete state."""

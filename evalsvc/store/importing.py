@@ -49,7 +49,7 @@ def import_evidence(store: Store, paths: Iterable[Path]) -> Imported:
         for evidence in {one.id: one for one in evidence_in_file(path)}.values():
             source, states = sources.get(evidence.id, (None, None))
             if source == path:
-                _hand_in(store, evidence, states, models)
+                _submit(store, evidence, states, models)
     taken_in = store.take_in(database.WRITE_PATIENCE_SECONDS)
     return Imported(list(sources), list(already_held), taken_in)
 
@@ -78,9 +78,7 @@ def _models_near(folders: Iterable[Path]) -> dict[str, Path]:
     return {file.stem: file for folder in folders for file in folder.glob("*.files/models/*.onnx")}
 
 
-def _hand_in(
-    store: Store, evidence: Evidence, states: Path | None, models: dict[str, Path]
-) -> None:
+def _submit(store: Store, evidence: Evidence, states: Path | None, models: dict[str, Path]) -> None:
     with writing_to(store.files), pending.staging(store.files) as folder:
         if isinstance(run := evidence.record, Run):
             model = models.pop(run.model.sha256, None)
@@ -88,4 +86,4 @@ def _hand_in(
                 store.keep_model(model.read_bytes())
         if states:
             shutil.copyfile(states, folder / pending.STATES)
-        store.hand_in(folder, evidence, durable=False)  # The source is still there.
+        store.submit(folder, evidence, durable=False)  # The source is still there.

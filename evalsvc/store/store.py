@@ -100,7 +100,7 @@ class Store(Reader):
                 settled["states_sha256"] = file_sha256(file) if file.exists() else None
             record = cast(RecordT, record.model_copy(update=settled))
             evidence = Evidence.of(record)
-            evidence_file = self.hand_in(folder, evidence)
+            evidence_file = self.submit(folder, evidence)
         cache.trim(self.files, cache.limit_bytes())
         try:
             taken_in = self.take_in(database.WRITE_PATIENCE_SECONDS)
@@ -109,7 +109,7 @@ class Store(Reader):
         states_file = evidence_file.with_suffix(".parquet") if evidence.states_sha256 else None
         return Receipt(record, evidence_file, states_file, taken_in)
 
-    def hand_in(self, folder: Path, evidence: Evidence, *, durable: bool = True) -> Path:
+    def submit(self, folder: Path, evidence: Evidence, *, durable: bool = True) -> Path:
         """Write the evidence files from a staging folder, and leave it to be taken in."""
         evidence_file = self.evidence / f"{evidence.id}.json"
         from_store = os.path.relpath(evidence_file.resolve(), self.db.resolve().parent)

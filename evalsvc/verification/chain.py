@@ -61,10 +61,10 @@ def run_checks(
             "export": chain.export,
             "summary": lambda: check_summary(run),
             "states": chain.states,
-            "replay": lambda: check_replay(saved, chain.player, options, pool),
+            "replay": lambda: check_replay(saved, chain.playable, options, pool),
         }
         if needs_playing(run):
-            steps["actions"] = lambda: check_actions(run, chain.player)
+            steps["actions"] = lambda: check_actions(run, chain.playable)
         if run.reproducible is False:
             steps = {name: step for name, step in steps.items() if name != "actions"}
             steps["replay"] = _cannot_replay
@@ -108,7 +108,7 @@ class _Chain:
         self._saved, self._run, self._options = saved, saved.run, options
         self._scratch, self._pool = scratch, pool
         self._path = checkpoint or Path(saved.run.checkpoint.path)
-        self.player: Playable | None = None
+        self.playable: Playable | None = None
 
     def checkpoint(self) -> str:
         if not self._path.is_file():
@@ -124,7 +124,7 @@ class _Chain:
         if self._run.model.kind == "function":  # its model only names code, which is never run
             return shown
         self._scratch.keep_model(file.read_bytes())
-        self.player = resume(self._run, self._options, self._scratch, self._pool)
+        self.playable = resume(self._run, self._options, self._scratch, self._pool)
         return shown
 
     def export(self) -> str:
@@ -140,7 +140,7 @@ class _Chain:
         except BadInput as error:
             raise Skipped(f"The checkpoint could not be read as the run read it. {error}") from None
         if prepared.model.sha256 == run.model.sha256:
-            self.player = prepared
+            self.playable = prepared
             return "Exporting the checkpoint again gives the same ONNX model."
         if prepared.engine == run.engine:
             raise Mismatch(
@@ -148,7 +148,7 @@ class _Chain:
                 f"{run.model.sha256}. Has its spec changed?"
             )
         # Its Q-values are checked instead.
-        self.player = prepared
+        self.playable = prepared
         raise Skipped("The export differs in its bytes, as it may on other hardware or versions.")
 
     def _reading(self) -> EvaluateOptions:

@@ -61,7 +61,7 @@ def check_tables(saved: SavedRun) -> str:
 
 
 def check_replay(
-    saved: SavedRun, player: Playable | None, options: EvaluateOptions, pool: Pool
+    saved: SavedRun, playable: Playable | None, options: EvaluateOptions, pool: Pool
 ) -> str:
     run, replayed, tally = saved.run, 0, GapTally(saved.run.training)
     if run.states_sha256 is None:
@@ -69,8 +69,8 @@ def check_replay(
     check = EpisodeCheck(
         run.model_copy(update={"episodes": ()}),  # it is sent again with each episode
         env_maker(run.protocol, options.env_factory),
-        player.rollout if player else None,
-        same_bits=player is not None and _played_it(player, run),
+        playable.rollout if playable else None,
+        same_bits=playable is not None and _played_it(playable, run),
     )
     calls = (
         partial(check, run.episodes[number], {name: rows[name] for name in COLUMNS if name in rows})
@@ -92,7 +92,7 @@ def check_replay(
     what = "Q" if run.model.kind == "q" else "policy"
     q = (
         f"the model gives the stored {what}"
-        if player
+        if playable
         else f"{what} was not checked against the model"
     )
     return (
@@ -101,14 +101,14 @@ def check_replay(
     )
 
 
-def check_actions(run: Run, player: Playable | None) -> str:
+def check_actions(run: Run, playable: Playable | None) -> str:
     """Any actions at all replay faithfully, so the model has to choose them again."""
-    if player is None or player.engine.device != run.engine.device:
+    if playable is None or playable.engine.device != run.engine.device:
         raise _cannot_choose(run)
     seeds = [episode.seed for episode in run.episodes]
-    tails = tail_returns(player, run.training, seeds) if _has_tails(run) else {}
+    tails = tail_returns(playable, run.training, seeds) if _has_tails(run) else {}
     try:
-        for episode, played in zip(run.episodes, episodes(player, seeds), strict=True):
+        for episode, played in zip(run.episodes, episodes(playable, seeds), strict=True):
             what, tail = place(episode), tails.get(episode.seed)
             expect(
                 f"{what}: trace_sha256",
@@ -118,7 +118,7 @@ def check_actions(run: Run, player: Playable | None) -> str:
             )
             expect(f"{what}: tail_return", episode.tail_return, tail, "the model plays")
     except Mismatch:
-        if _played_it(player, run):
+        if _played_it(playable, run):
             raise
         raise _cannot_choose(run) from None
     return "The model plays the same episodes again."
@@ -141,10 +141,10 @@ def _cannot_choose(run: Run) -> Exception:
     )
 
 
-def _played_it(player: Playable, run: Run) -> bool:
+def _played_it(playable: Playable, run: Run) -> bool:
     """evalsvc's own code is left out: no change of it may change a model's outputs."""
     ours, theirs = (
         engine.model_copy(update={"versions": engine.versions | {"evalsvc": ""}})
-        for engine in (player.engine, run.engine)
+        for engine in (playable.engine, run.engine)
     )
-    return ours == theirs and player.model.sha256 == run.model.sha256
+    return ours == theirs and playable.model.sha256 == run.model.sha256

@@ -12,7 +12,7 @@ from evalsvc import BadInput, evaluate, gate
 from evalsvc.analysis.scores.ranges import estimated_range, known_range
 from evalsvc.envs.make import make_stock_game
 from evalsvc.envs.protocols import resolve_protocol
-from evalsvc.gating.baseline import Side
+from evalsvc.gating.baseline import GatedAgent
 from evalsvc.gating.score_gate import PILOT_SEED, ScoreGate, gate_seeds, pilot_seeds
 from evalsvc.gating.score_rule import agreeing
 from evalsvc.spec.atari import Pixels
@@ -121,13 +121,13 @@ def test_pilot_seeds_fit_32_bits_and_are_never_tested(first):
 def scripted(monkeypatch, protocol, scores, workers=1):
     """A side for each list of scores, which it plays by seed; a pilot gets the first."""
 
-    def episodes(player, seeds):
-        own = player.scores
+    def episodes(playable, seeds):
+        own = playable.scores
         return [Mock(seed=s, score=own[s * (s < len(own))], trace_sha256=str(s)) for s in seeds]
 
     monkeypatch.setattr("evalsvc.gating.baseline.episodes", episodes)
     pool = Mock(workers=workers)
-    return [Side(player=Mock(scores=own, protocol=protocol, pool=pool)) for own in scores]
+    return [GatedAgent(playable=Mock(scores=own, protocol=protocol, pool=pool)) for own in scores]
 
 
 def test_a_collapse_that_only_the_stored_run_holds_reopens_the_test(monkeypatch):
@@ -217,7 +217,7 @@ def test_few_possible_episodes_are_each_played_once_and_decide_exactly(db, tmp_p
 
     def start(seed):
         game.reset(seed)
-        return game.fingerprint(), game._env.unwrapped.ale.getEpisodeFrameNumber()
+        return game.fingerprint(), game.env.unwrapped.ale.getEpisodeFrameNumber()
 
     chosen = {start(seed) for seed in gate_seeds(protocol, True, 0, 500)}
     assert len(chosen) == 4 and chosen >= {start(seed) for seed in range(100, 104)}

@@ -14,7 +14,7 @@ from PIL import Image
 from evalsvc.analysis.saliency import image_saliency, vector_saliency
 from evalsvc.api.plot import plot
 from evalsvc.playback import rerun
-from evalsvc.playback.stored_run import StoredRun
+from evalsvc.playback.run import Playback
 from evalsvc.report import theme
 from evalsvc.spec.network import Head, midpoints
 from tests.report.agents import balancer
@@ -36,7 +36,7 @@ def test_the_numbers_are_the_stores(lab, breakout, tmp_path):
 @pytest.mark.parametrize("steps_worth_a_process", [1, 10**6])
 def test_the_frame_is_stock_gymnasiums(lab, breakout, monkeypatch, steps_worth_a_process):
     monkeypatch.setattr(rerun, "STEPS_WORTH_A_PROCESS", steps_worth_a_process)
-    stored = StoredRun(lab.store, breakout)
+    stored = Playback(lab.store, breakout)
     timeline = stored.timeline(1)
     env = gym.wrappers.AtariPreprocessing(gym.make("ALE/Breakout-v5", frameskip=1))
     env.reset(seed=1)

@@ -2,7 +2,7 @@ import av
 import numpy as np
 import pytest
 
-from evalsvc.playback.stored_run import StoredRun
+from evalsvc.playback.run import Playback
 from evalsvc.report.video import Stage
 from tests.support import run_cli
 
@@ -15,7 +15,7 @@ def test_each_video_frame_shows_its_own_step(lab, breakout, tmp_path, name):
     assert run_cli("replay", breakout.run_id, "-o", tmp_path / name, *words).exit_code == 0
     with (tmp_path / name).open("rb") as file, av.open(file) as video:
         decoded = np.array([frame.to_ndarray(format="rgb24") for frame in video.decode()], float)
-    stored = StoredRun(lab.store, breakout)
+    stored = Playback(lab.store, breakout)
     timeline = stored.timeline(1)
     stage, steps = Stage(breakout, timeline), stored.rerun(timeline).steps()
     wanted = [stage.compose(at, game.render()) for at, game in steps if at in range(10, 50, 8)]
@@ -25,7 +25,7 @@ def test_each_video_frame_shows_its_own_step(lab, breakout, tmp_path, name):
 
 
 def test_the_orange_bar_is_in_the_greedy_actions_row(lab, healthy):
-    timeline = StoredRun(lab.store, healthy).timeline(0)
+    timeline = Playback(lab.store, healthy).timeline(0)
     stage, heights = Stage(healthy, timeline), {0: set(), 1: set()}
     for step in range(20):
         below_legend = np.asarray(stage.compose(step, None))[40:]

@@ -9,7 +9,7 @@ from scipy import stats
 
 import evalsvc
 from evalsvc.api import report as api
-from evalsvc.playback.stored_run import StoredRun
+from evalsvc.playback.run import Playback
 from evalsvc.report import theme
 from evalsvc.report.charts import gap_chart, score_chart
 from evalsvc.report.series import comparable_groups, estimate, series_charts
@@ -64,7 +64,7 @@ def assert_shows(page, lab, run, episode, step):
 
 
 def assert_frame(page, lab, run, episode, step):
-    stored = StoredRun(lab.store, run)
+    stored = Playback(lab.store, run)
     with stored.rerun(stored.timeline(episode)).scene(step) as scenes:
         [scene] = scenes
     pixels = page.locator("[data-part=frame]").evaluate(
@@ -325,7 +325,7 @@ def test_scores_stay_visible_beside_a_wide_interval(healthy):
 
 def test_the_figure_says_where_the_cap_hides_the_return(lab, healthy):
     # With gamma 0.99, the last 459 of CartPole's 500 steps lack over 1% of their return.
-    returns = StoredRun(lab.store, healthy).timeline(0).mc_return
+    returns = Playback(lab.store, healthy).timeline(0).mc_return
     assert "from step 41" in unknown_returns(returns.tolist())
 
 

@@ -153,9 +153,9 @@ def test_sql_cannot_write_read_files_or_run_away(server, run_id, tmp_path, sql, 
 
 
 def test_a_query_ends_at_the_time_limit(server, run_id):
-    errands = RequestTasks(ServerSettings(db=server.db, sql_seconds=0.2))
+    tasks = RequestTasks(ServerSettings(db=server.db, sql_seconds=0.2))
     with pytest.raises(BadInput, match=r"0\.2 s.*Narrow it"):
-        errands.query("SELECT sum(range) FROM range(1000000000000000)", max_rows=1)
+        tasks.query("SELECT sum(range) FROM range(1000000000000000)", max_rows=1)
 
 
 def test_a_tasks_message_is_always_text_that_can_be_saved(tmp_path):

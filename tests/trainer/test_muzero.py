@@ -9,7 +9,7 @@ import pytest
 import torch
 from evalsvc_trainer.muzero.loss import Targets, two_hot, unrolled_loss
 from evalsvc_trainer.muzero.method import muzero_method
-from evalsvc_trainer.muzero.replay import PLAYED, TERMINAL, SequenceReplay
+from evalsvc_trainer.muzero.replay import PLAYED, TERMINAL, GameReplay
 from evalsvc_trainer.plan import make_plan
 from evalsvc_trainer.study.file import read_study
 from evalsvc_trainer.training import train
@@ -33,7 +33,7 @@ def test_a_value_is_split_as_in_the_worked_example():
 
 def filled(terminated):
     """A ring of 8 that has wrapped: an episode that paid 1, 2, 4, then one step that paid 64."""
-    replay = SequenceReplay(16, 2, Observation(shape=(), dtype="int64"), 3)
+    replay = GameReplay(16, 2, Observation(shape=(), dtype="int64"), 3)
     replay.newest[1] += 6
     for state, reward in enumerate([1, 2, 4, None, 64]):
         replay.describe(1, observation=state)

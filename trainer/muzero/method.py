@@ -12,7 +12,7 @@ from evalsvc_trainer.episodes import TrainingEpisode, draw_seed
 from evalsvc_trainer.games import Games, open_games
 from evalsvc_trainer.method import Round, next_multiple, round_generators
 from evalsvc_trainer.muzero.loss import Targets, unrolled_loss
-from evalsvc_trainer.muzero.replay import PLAYED, TERMINAL, SequenceReplay, Slots
+from evalsvc_trainer.muzero.replay import PLAYED, TERMINAL, GameReplay, Slots
 from evalsvc_trainer.muzero.settings import MuZeroSettings
 from numpy.typing import NDArray
 from torch import Tensor
@@ -67,7 +67,7 @@ class MuZero:
         self._optimiser = torch.optim.AdamW(
             self.module.parameters(), weight_decay=settings.weight_decay, fused=True
         )
-        self.replay = SequenceReplay(slots, settings.games, spec.observation, spec.actions)
+        self.replay = GameReplay(slots, settings.games, spec.observation, spec.actions)
         self._restart(range(settings.games), rng)
         self._read_masks(range(settings.games))
 

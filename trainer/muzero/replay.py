@@ -31,7 +31,7 @@ class Stretches:
     known: Flags  # [B, K + 1], the state is real or lies past a terminal one
 
 
-class SequenceReplay:
+class GameReplay:
     """One ring for each game. An episode's last state has a slot too."""
 
     def __init__(self, size: int, games: int, observation: Observation, actions: int) -> None:

@@ -31,7 +31,7 @@ def train_locally(
     waiting, busy = deque(plans), dict[Any, tuple[Children, Path]]()
     serve = partial(_serve, store.db, store.evidence, device)
 
-    def hand_out(process: Children) -> None:
+    def assign(process: Children) -> None:
         folder = waiting.popleft()
         process.children[0].send((folder, plans[folder]))
         busy[process.children[0]] = process, folder
@@ -40,12 +40,12 @@ def train_locally(
         try:
             while waiting or busy:
                 while waiting and len(busy) < workers:
-                    hand_out(processes.enter_context(start_child(serve)))
+                    assign(processes.enter_context(start_child(serve)))
                 process, folder = busy.pop(wait(busy)[0])
                 outcome = process.children[0].receive()[0]
                 # A fresh process for each network, so that its peak memory is its own.
                 if waiting and isinstance(plans[folder].settings, TabularSettings):
-                    hand_out(process)
+                    assign(process)
                 else:
                     process.close()
                 yield folder, outcome

@@ -15,7 +15,7 @@ from evalsvc.system.user_code import Code
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from evalsvc.playback.stored_run import StoredRun
+    from evalsvc.playback.run import Playback
     from evalsvc.report.picture import Picture
 
 
@@ -91,11 +91,11 @@ class EvaluatedRun(Run):
     def _where(self) -> dict[str, Any]:
         return {"db": self._db, "env_factory": pickle.loads(self._pickled_factory)}
 
-    def _stored(self) -> "StoredRun":
-        from evalsvc.playback.stored_run import StoredRun
+    def _stored(self) -> "Playback":
+        from evalsvc.playback.run import Playback
         from evalsvc.store.store import Store
 
-        return StoredRun(Store(self._db), self, self._where()["env_factory"])
+        return Playback(Store(self._db), self, self._where()["env_factory"])
 
 
 def open_run(

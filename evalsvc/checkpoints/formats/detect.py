@@ -1,4 +1,4 @@
-"""Tells a file's kind from its content, and hands it to that kind's reader."""
+"""Tells a file's kind from its content, and passes it to that kind's reader."""
 
 import hashlib
 import re

@@ -15,7 +15,7 @@ class InspectedLayer(Frozen):
     parameters: int
 
 
-class ProbedReading(Frozen):
+class TriedReading(Frozen):
     settings: dict[str, Any] = Field(description="The keys of a spec that give this reading")
     departures: int = Field(description="How many of them differ from standard by choice")
     scores: tuple[float, ...]
@@ -40,4 +40,4 @@ class Inspection(Frozen):
     open: tuple[str, ...] = Field(description="The keys that neither it nor its spec settles")
     problem: str | None = Field(description="Why it cannot be evaluated as it stands")
     draft_spec: str
-    probed: tuple[ProbedReading, ...] = Field(description="Best first")
+    probed: tuple[TriedReading, ...] = Field(description="Best first")

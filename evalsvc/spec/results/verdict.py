@@ -24,7 +24,7 @@ class RuleResult(Frozen):
 
 
 class Contender(Frozen):
-    """One side of a gate."""
+    """A gate's candidate or its baseline."""
 
     checkpoint: Checkpoint
     run_id: str = Field(description="The run that holds its episodes")
@@ -80,7 +80,7 @@ class Verdict(Frozen):
 
     @property
     def cut_short(self) -> bool:
-        return any(side.cut_short for side in (self.candidate, self.baseline) if side)
+        return any(one.cut_short for one in (self.candidate, self.baseline) if one)
 
     @property
     def exit_code(self) -> int:

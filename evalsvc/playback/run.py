@@ -14,7 +14,7 @@ from evalsvc.system.user_code import Code
 PREDICTED_RETURN = "coalesce(q[action + 1], value)"
 
 
-class StoredRun:
+class Playback:
     def __init__(self, store: Store, run: Run, env_factory: Code | None = None) -> None:
         self.store, self.run, self.env_factory = store, run, env_factory
 
