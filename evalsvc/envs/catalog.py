@@ -127,4 +127,5 @@ def _describe(name: str, env: Env) -> EnvInfo:
         high=tuple(box.high.tolist()) if box is not None else (),
         atari=False,
         step_limit=step_limit(env),
+        first_action=int(actions.start),
     )

@@ -69,6 +69,17 @@ def test_a_tuple_arrives_as_a_tuple(warm):
     assert scores == [plain_score(stick, "Blackjack-v1", seed) for seed in range(20)]
 
 
+def test_it_answers_in_the_numbers_of_the_action_space(warm):
+    def from_five():
+        space = gym.spaces.Discrete(2, start=5)
+        return gym.wrappers.TransformAction(gym.make(CARTPOLE), lambda action: action - 5, space)
+
+    [episode] = played(
+        lambda seen: 5 + int(seen[2] + seen[3] > 0), warm, [0], env_factory=from_five
+    )
+    assert episode.score == plain_score(lean, CARTPOLE, 0)
+
+
 def test_its_draws_follow_the_seed_and_it_may_take_the_mask(warm):
     def wander(observation, mask):
         return random.choice(mask.nonzero()[0])
