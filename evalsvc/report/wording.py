@@ -22,6 +22,7 @@ _AFTER_A_FAILED = {
     "min-agreement": "Use a higher --precision, or check the --reference.",
     "min-info": "Train it for longer, or gate another checkpoint.",
     "max-info": "Train it for longer, or gate another checkpoint.",
+    "golden": "Train it on the states that it gets wrong, or gate another checkpoint.",
     "max-latency": "Use a smaller network, a lower --precision or a faster machine.",
     "max-ram": "Use a smaller network or fewer --workers.",
     "max-vram": "Use a smaller network or a lower --precision.",
@@ -53,7 +54,7 @@ def return_unit(training: TrainingFacts) -> str:
 
 def prediction_name(run: Run) -> str:
     """What the gap compares with the realised return."""
-    return "Q" if run.model.kind == "q" else "V"
+    return "V" if run.model.head.kind == "policy" else "Q"
 
 
 def unknown_returns(mc_return: Sequence[float]) -> str:

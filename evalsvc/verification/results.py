@@ -89,7 +89,7 @@ def check_replay(
     # Format 1 gave no gap where any episode was left out.
     if not (run.format_version == 1 and gap.episodes_left_out and run.gap.mean is None):
         expect_figures("gap", run.gap, gap, "the states give", skip=("null_reason", "exact"))
-    what = "Q" if run.model.kind == "q" else "policy"
+    what = "policy" if run.model.head.kind == "policy" else "Q"
     q = (
         f"the model gives the stored {what}"
         if playable
