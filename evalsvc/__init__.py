@@ -1,4 +1,4 @@
-"""Fast, reproducible evaluation of DQN-family checkpoints."""
+"""Fast, reproducible evaluation of reinforcement-learning checkpoints."""
 
 import os
 from importlib import import_module

@@ -1,1 +1,1 @@
-"""Trains the DQN family. Installs as `evalsvc_trainer`."""
+"""Trains the DQN, R2D2 and MuZero families. Installs as `evalsvc_trainer`."""

@@ -86,7 +86,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="evalsvc")
 def cli() -> None:
-    """Evaluate, gate and train checkpoints of the DQN family.
+    """Evaluate, gate and train reinforcement-learning checkpoints.
 
     Exit status: 0 done or passed, 1 a gate failed, 2 bad input, 3 a gate is undecided,
     4 the machine could not do it, 5 a fault in evalsvc itself.

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 @click.option(
     "--algo",
     metavar="NAME",
-    help="dqn, double, dueling, dueling-double, c51, qr-dqn, iqn or rainbow; "
-    "or for a table, q-learning or double-q-learning.",
+    help="dqn, double, dueling, dueling-double, c51, qr-dqn, iqn, rainbow, r2d2, ngu, "
+    "agent57 or muzero; or for a table, q-learning or double-q-learning.",
 )
 @click.option("--steps", type=int, help="Agent steps in all.")
 @click.option("--seed", type=int, help="[default: 0]")

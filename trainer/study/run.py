@@ -43,10 +43,7 @@ def study(
     env: str | None = None,
     env_kwargs: Table | None = None,
 ) -> StudyResult:
-    """Do what is not done yet. Results go in `out`, by default the file's name less its suffix.
-
-    It spawns processes, so a script must call it under `if __name__ == "__main__"`.
-    """
+    """Do what is not done yet. Results go in `out`, by default the file's name less its suffix."""
     file = _relative(file)
     folder = _relative(out) if out else file.with_suffix("")
     grid = read_study(file, folder / "runs", env, env_kwargs)

@@ -25,7 +25,7 @@ def export(checkpoint: Path, output: Path | None, **options: Any) -> None:
     """Write a checkpoint as ONNX, with its protocol.
 
     The model takes `observation` as the game gives it, in batches of any size, and outputs
-    `q`, `value` and `advantage`.
+    `q`, `value` and `advantage`, or `policy` and `value`.
     """
     from evalsvc.api.export import export
 

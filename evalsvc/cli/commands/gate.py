@@ -8,11 +8,11 @@ from click.core import ParameterSource
 
 from evalsvc.cli.options import (
     PATH,
-    Callback,
     checkpoint_path,
     evaluate_options,
     info_limit_option,
     json_option,
+    option,
     step_option,
     together,
 )
@@ -25,49 +25,32 @@ if TYPE_CHECKING:
 COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
 
 
-def rule_options[Command: Callback](command: Command) -> Command:
-    return together(
-        click.option(
-            "--config", metavar="FILE.toml", type=PATH, help="Rules and options; flags win."
-        ),
-        click.option("--min-score", metavar="X", type=float, help="The lowest true mean score."),
-        click.option(
-            "--baseline", metavar="CKPT|RUN|FILE.json", help="What --max-drop is measured from."
-        ),
-        click.option(
-            "--max-drop", metavar="D", help="In points (2.5) or percent of the baseline (10%)."
-        ),
-        click.option(
-            "--alpha", metavar="A", type=float, help="A score rule's error rate. [default: 0.05]"
-        ),
-        click.option(
-            "--max-error", metavar="E", type=float, help="Of Q, on states from real play."
-        ),
-        click.option(
-            "--min-agreement", metavar="A", type=float, help="Of greedy actions, from 0 to 1."
-        ),
-        click.option(
-            "--reference",
-            metavar="CKPT",
-            type=checkpoint_path,
-            help="For error and agreement. [default: the candidate's own weights in float64]",
-        ),
-        info_limit_option("min", "The lowest true mean of this key of info."),
-        info_limit_option("max", "The highest."),
-        click.option(
-            "--golden", metavar="FILE", type=PATH, help="States with expected or forbidden actions."
-        ),
-        click.option("--max-gap", metavar="G", type=float, help="Of the overestimation gap."),
-        click.option("--max-latency-ms", metavar="MS", type=float, help="Of one state, at p95."),
-        click.option("--max-ram-mb", metavar="MB", type=float, help="Peak, over all processes."),
-        click.option("--max-vram-mb", metavar="MB", type=float, help="Peak GPU memory."),
-        click.option(
-            "--max-model-vram-mb", metavar="MB", type=float, help="The model's share of that."
-        ),
-        click.option(
-            "--sql", metavar="QUERY", multiple=True, help="Must select true; may use $run_id."
-        ),
-    )(command)
+rule_options = together(
+    option("--config", "FILE.toml", "Rules and options; flags win.", PATH),
+    option("--min-score", "X", "The lowest true mean score.", float),
+    option("--baseline", "CKPT|RUN|FILE.json", "What --max-drop is measured from."),
+    option("--max-drop", "D", "In points (2.5) or percent of the baseline (10%)."),
+    option("--alpha", "A", "A score rule's error rate. [default: 0.05]", float),
+    option("--max-error", "E", "Of Q, on states from real play.", float),
+    option("--min-agreement", "A", "Of greedy actions, from 0 to 1.", float),
+    option(
+        "--reference",
+        "CKPT",
+        "For error and agreement. [default: the candidate's own weights in float64]",
+        checkpoint_path,
+    ),
+    info_limit_option("min", "The lowest true mean of this key of info."),
+    info_limit_option("max", "The highest."),
+    option("--golden", "FILE", "States with expected or forbidden actions.", PATH),
+    option("--max-gap", "G", "Of the overestimation gap.", float),
+    option("--max-latency-ms", "MS", "Of one state, at p95.", float),
+    option("--max-ram-mb", "MB", "Peak, over all processes.", float),
+    option("--max-vram-mb", "MB", "Peak GPU memory.", float),
+    option("--max-model-vram-mb", "MB", "The model's share of that.", float),
+    click.option(
+        "--sql", metavar="QUERY", multiple=True, help="Must select true; may use $run_id."
+    ),
+)
 
 
 def typed_options(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]:
@@ -84,8 +67,8 @@ def typed_options(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]
 @rule_options
 @evaluate_options
 @step_option
-@click.option("--junit", metavar="FILE", type=PATH, help="Write JUnit XML.")
-@click.option("--markdown", metavar="FILE", type=PATH, help="Append a Markdown summary.")
+@option("--junit", "FILE", "Write JUnit XML.", PATH)
+@option("--markdown", "FILE", "Append a Markdown summary.", PATH)
 @json_option
 @click.pass_context
 def gate(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evalsvc.cli.columns import echo_columns
-from evalsvc.cli.options import PATH, evaluate_options, given, json_option
+from evalsvc.cli.options import checkpoint_path, evaluate_options, given, json_option
 from evalsvc.cli.progress import progress_bar
 from evalsvc.system.errors import BadInput
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("checkpoints", metavar="CKPT...", nargs=-1, required=True, type=PATH)
+@click.argument("checkpoints", metavar="CKPT...", nargs=-1, required=True, type=checkpoint_path)
 @click.option(
     "--grid",
     metavar="KEY=V1,V2,...",
