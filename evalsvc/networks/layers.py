@@ -1,13 +1,16 @@
-"""One described layer as a torch module."""
+"""A described layer as a torch module, and what every described network shares."""
 
 import math
 from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from evalsvc.spec.agent import Described
 from evalsvc.spec.network import Activation, Layer, RewardInput, Shape
+from evalsvc.spec.signature import Arrays
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -30,6 +33,24 @@ INITIAL_SIGMA, INITIAL_SLOPE = 0.5, 0.25
 
 Factors = tuple[Tensor, Tensor]
 """A noisy layer's input and output factors: [B, inputs] and [B, units], or one shared row."""
+
+
+class DescribedModule(nn.Module):
+    """Built from `spec` alone, which also names its arrays."""
+
+    spec: Any
+
+    @classmethod
+    def from_weights(cls, weights: Described) -> Self:
+        with torch.random.fork_rng(devices=[]):  # the caller may be a seeded training loop
+            module = cls(weights.network)
+        arrays = {name: torch.tensor(array) for name, array in weights.arrays.items()}
+        module.load_state_dict(module.state_dict() | arrays)
+        return module.eval()
+
+    def _arrays(self) -> Arrays:
+        state, names = self.state_dict(), self.spec.weight_shapes()
+        return {name: state[name].float().cpu().contiguous().numpy().copy() for name in names}
 
 
 class Block(nn.Module):

@@ -1,18 +1,18 @@
 """A described MuZero network as a torch module: what the trainer trains and parity trusts."""
 
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evalsvc.networks.layers import Block
+from evalsvc.networks.layers import Block, DescribedModule
 from evalsvc.networks.q_network import scale_observations, unrescaled
 from evalsvc.spec.muzero import PARTS, RESCALING_EPS, SMALLEST_RANGE, MuZeroNetwork, MuZeroWeights
 
 
-class MuZeroModule(nn.Module):
+class MuZeroModule(DescribedModule):
     """Rewards and values come as logits over their support; `decoded` makes numbers of them."""
+
+    spec: MuZeroNetwork
 
     def __init__(self, spec: MuZeroNetwork) -> None:
         super().__init__()
@@ -21,21 +21,8 @@ class MuZeroModule(nn.Module):
             blocks = (Block(layer, shape) for _, layer, shape in spec.layers(part))
             self.add_module(part, nn.ModuleList(blocks))
 
-    @classmethod
-    def from_weights(cls, weights: MuZeroWeights) -> Self:
-        with torch.random.fork_rng(devices=[]):  # the caller may be a seeded training loop
-            module = cls(weights.network)
-        arrays = {name: torch.tensor(array) for name, array in weights.arrays.items()}
-        module.load_state_dict(module.state_dict() | arrays)
-        return module.eval()
-
     def to_weights(self) -> MuZeroWeights:
-        state = self.state_dict()
-        arrays = {
-            name: state[name].float().cpu().contiguous().numpy().copy()
-            for name in self.spec.weight_shapes()
-        }
-        return MuZeroWeights(self.spec, arrays)
+        return MuZeroWeights(self.spec, self._arrays())
 
     def represent(self, observation: Tensor) -> Tensor:
         """The latent states."""

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evalsvc.networks.layers import SQUASHES, Block
+from evalsvc.networks.layers import SQUASHES, Block, DescribedModule
 from evalsvc.networks.parts import values_of
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.network import Centring, Network, Observation, encoder_name
@@ -64,13 +63,14 @@ class Recurrence:
     next_memories: dict[str, Tensor] = field(default_factory=dict)
 
 
-class QNetwork(nn.Module):
+class QNetwork(DescribedModule):
     """Maps B observations to Q [B, A], or to a policy's logits.
 
     `noise` is [B or 1, noise_size] factors, sign(e) * sqrt(|e|) of normal draws; without it noisy
     layers use their means. `taus` is [B, N] for an implicit head; without it, the fixed ones.
     """
 
+    spec: Network
     levels: Tensor
 
     def __init__(self, spec: Network) -> None:
@@ -89,21 +89,8 @@ class QNetwork(nn.Module):
         self.register_buffer("levels", levels, persistent=False)
         self._noise_slices, self._memory_slices = spec.noise_slices(), spec.memory_slices()
 
-    @classmethod
-    def from_weights(cls, weights: Weights) -> Self:
-        with torch.random.fork_rng(devices=[]):  # the caller may be a seeded training loop
-            network = cls(weights.network)
-        arrays = {name: torch.tensor(array) for name, array in weights.arrays.items()}
-        network.load_state_dict(network.state_dict() | arrays)
-        return network.eval()
-
     def to_weights(self) -> Weights:
-        state = self.state_dict()
-        arrays = {
-            name: state[name].float().cpu().contiguous().numpy().copy()
-            for name in self.spec.weight_shapes()
-        }
-        return Weights(self.spec, arrays)
+        return Weights(self.spec, self._arrays())
 
     def forward(
         self, observations: Tensor, noise: Tensor | None = None, taus: Tensor | None = None
