@@ -6,41 +6,25 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from evalsvc.analysis.scores.contrast import fresh_estimate, score_estimate
 from evalsvc.checkpoints.find import find_checkpoints
 from evalsvc.checkpoints.hub import fetched
+from evalsvc.comparison.alike import Opened, alike_runs
 from evalsvc.comparison.groups import compare_groups
-from evalsvc.comparison.pair import compare_pair, entry
-from evalsvc.envs.catalog import import_watched
-from evalsvc.envs.data_files import were_edited
-from evalsvc.envs.starts import possible_episodes
-from evalsvc.evaluation.play import episodes
-from evalsvc.evaluation.prepare import prepare, resume
-from evalsvc.evaluation.reading import Describer
-from evalsvc.evaluation.record import record
-from evalsvc.evaluation.repeat import actions_still_hold
+from evalsvc.comparison.pair import compare_pair
+from evalsvc.comparison.ranking import rank
 from evalsvc.evaluation.sources import (
-    reading_for,
-    refuse_other_data,
-    refuse_unlike,
-    refuse_wrong_export,
     run_or_path,
 )
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool, Progress
-from evalsvc.spec.atari import Pixels
-from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.options import EvaluateOptions
-from evalsvc.spec.protocol import ENV_IDENTITY, PlaySettings, Protocol
-from evalsvc.spec.results.comparison import Comparison, Ranking
+from evalsvc.spec.results.comparison import Comparison
 from evalsvc.spec.results.run import Run
 from evalsvc.store.saved_run import SavedRun
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
-from evalsvc.system.user_code import code_name
 
 Names = Iterable[str | Path | Callable[..., Any]]
-Opened = SavedRun | Path
 
 
 def compare(
@@ -91,11 +75,11 @@ def compare(
         elif by:
             found = compare_groups(_grouped(_runs(compared, settings, store, pool), by))
         elif is_pair:
-            first, second = _alike_runs(compared, settings, store, pool)
+            first, second = alike_runs(compared, settings, store, pool)
             found = compare_pair(first, second, settings, pool)
         else:
-            saved = _alike_runs(compared, settings, store, pool)
-            found = _ranking(compared, [one.run for one in saved], settings, store, pool)
+            saved = alike_runs(compared, settings, store, pool)
+            found = rank(compared, [one.run for one in saved], settings, store, pool)
     return found.model_copy(update={"notes": (*found.notes, *notes)})
 
 
@@ -126,56 +110,7 @@ def _on_the_same_seeds(options: EvaluateOptions, compared: Sequence[Opened]) -> 
 def _runs(
     compared: Sequence[Opened], options: EvaluateOptions, store: Store, pool: Pool
 ) -> list[Run]:
-    return [_alike_runs([one], options, store, pool)[0].run for one in compared]
-
-
-def _alike_runs(
-    compared: Sequence[Opened], options: EvaluateOptions, store: Store, pool: Pool
-) -> list[SavedRun]:
-    """Each as a run. One under another protocol is refused before it plays."""
-    seen: list[tuple[str, Protocol]] = []
-    stored = [one for one in compared if isinstance(one, SavedRun)]
-
-    def admit(name: str, protocol: Protocol) -> None:
-        seen.append((name, protocol))
-        refuse_unlike(
-            (seen[0][0], name), seen[0][1], protocol, ignore=() if stored else ENV_IDENTITY
-        )
-
-    for one in stored:
-        refuse_wrong_export(one.run)
-        admit(f"run {one.run.run_id}", one.run.protocol)
-    saved = []
-    for source in compared:
-        if isinstance(source, Path):
-            env = seen[0][1].env_id if seen else None
-            prepared = prepare(source, reading_for(source, options, env), store, pool)
-            admit(prepared.name, prepared.protocol)
-            source = SavedRun(record(prepared, options.seeds, store), store)
-        saved.append(source)
-    has_env = options.env_factory or options.env_module or len(stored) < len(compared)
-    for one in stored:
-        if has_env:
-            _refuse_outdated(one, options)
-        else:
-            refuse_other_data(stored[0].run, one.run)
-    return saved
-
-
-def _refuse_outdated(saved: SavedRun, options: EvaluateOptions) -> None:
-    """The user's environment can change where no hash looks, so a run of it is replayed."""
-    run, factory = saved.run, options.env_factory
-    named_alike = run.protocol.env_factory == (code_name(factory) if factory else None)
-    if not (run.protocol.own_env and named_alike) or run.reproducible is False:
-        return
-    check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
-    if options.env_module:
-        import_watched(options.env_module)
-    if not actions_still_hold(saved, factory, every=were_edited(run.data_files)):
-        raise BadInput(
-            f"The environment no longer plays the episodes of run {run.run_id}, so its score is "
-            f"of another task. Name its checkpoint instead: {run.checkpoint.path}"
-        )
+    return [alike_runs([one], options, store, pool)[0].run for one in compared]
 
 
 def _grouped(runs: Sequence[Run], key: str) -> dict[str, list[Run]]:
@@ -185,46 +120,3 @@ def _grouped(runs: Sequence[Run], key: str) -> dict[str, list[Run]]:
             raise BadInput(f"{run.checkpoint.path} does not name its {key}. Use --group.")
         groups.setdefault(label, []).append(run)
     return groups
-
-
-def _ranking(
-    compared: Sequence[Opened],
-    runs: Sequence[Run],
-    options: EvaluateOptions,
-    store: Store,
-    pool: Pool,
-) -> Ranking:
-    """The best of many noisy scores is partly luck, so the winner plays again on unused seeds."""
-    order = sorted(range(len(runs)), key=lambda index: -runs[index].score.mean)
-    source, best = compared[order[0]], runs[order[0]]
-    first = 1 + max(episode.seed for run in runs for episode in run.episodes)
-    seeds = range(first, first + max(len(best.episodes), options.episodes))
-    fresh, notes, deterministic = None, [], False
-    if isinstance(source, Path):
-        reading = reading_for(source, options, best.protocol.env_id)
-        prepared = prepare(source, reading, store, pool)
-        fresh, deterministic = (
-            score_estimate(record(prepared, seeds, store)),
-            prepared.deterministic,
-        )
-    else:
-        try:
-            playable = resume(best, options, store, pool)
-            played, deterministic = episodes(playable, seeds), playable.deterministic
-            play = PlaySettings(env=best.protocol.env_id, env_kwargs=best.protocol.env_kwargs)
-            own_limit = Describer(options, pool)(play, Pixels()).step_limit
-            fresh = fresh_estimate(best, played, options.score_range, own_limit)
-        except BadInput as error:
-            notes.append(f"The winner was not scored again, so its score is too high. {error}")
-    if possible := possible_episodes(best.protocol, deterministic):
-        notes.append(
-            f"This protocol allows at most {possible} distinct episodes, so fresh seeds repeat "
-            "those that chose the winner. Add --epsilon or sticky actions."
-        )
-    return Ranking(
-        entries=tuple(entry(runs[index], options) for index in order),
-        fresh_seed=first,
-        fresh_episodes=len(seeds),
-        fresh_score=fresh,
-        notes=tuple(notes),
-    )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from evalsvc.comparison.halving import Outcomes, race
-from evalsvc.envs.starts import possible_episodes
+from evalsvc.comparison.ranking import repeat_notes
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import Playable
@@ -58,12 +58,7 @@ def select_best(
     winner = prepare(playables[best].name, options, store, pool)
     if winner.model != playables[best].model:
         raise BadInput(f"{winner.name} was replaced during the race. Run it again.")
-    run, notes = record(winner, options.seeds, store), []
-    if possible := possible_episodes(winner.protocol, winner.deterministic):
-        notes.append(
-            f"This protocol allows at most {possible} distinct episodes, so fresh seeds repeat "
-            "those that chose the winner. Add --epsilon or sticky actions."
-        )
+    run = record(winner, options.seeds, store)
     tied = [playables[other].name for other in others if result.is_tied(other)]
     costs = [*(one.costs for one in (*playables, winner)), *winner.costs.unscored]
     return Selection(
@@ -83,7 +78,7 @@ def select_best(
             if index in result.outcomes
         ),
         failures=dict(sorted(failures.items())),
-        notes=tuple(notes),
+        notes=tuple(repeat_notes(winner.protocol, winner.deterministic)),
     )
 
 

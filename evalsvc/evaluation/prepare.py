@@ -6,11 +6,16 @@ from dataclasses import replace
 
 from evalsvc.agents.function import FunctionPolicy
 from evalsvc.agents.kinds import make_policy
-from evalsvc.envs.catalog import import_watched
 from evalsvc.envs.maker import env_maker
 from evalsvc.evaluation.play import preload_reference, sample_states
 from evalsvc.evaluation.prepared import Costs, Playable, PreparedAgent, Source
-from evalsvc.evaluation.reading import Describer, play_settings, protocol_and_env, read_agent
+from evalsvc.evaluation.reading import (
+    Describer,
+    admit_env_of,
+    play_settings,
+    protocol_and_env,
+    read_agent,
+)
 from evalsvc.evaluation.reuse import in_current_edition
 from evalsvc.export.foreign import stored_precision
 from evalsvc.export.model import ExportedModel, export_model
@@ -18,7 +23,6 @@ from evalsvc.export.precision import lower_precision
 from evalsvc.rollout.pool import Pool, Rollout
 from evalsvc.runtime.gpu import first_gpu
 from evalsvc.spec.agent import Body, OnnxGraph, UserFunction
-from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import Precision
@@ -96,9 +100,7 @@ def resume(run: Run, options: EvaluateOptions, store: Store, pool: Pool) -> Play
             f"The model of run {run.run_id} is missing or damaged at {path}. "
             f"Evaluate {run.checkpoint.path} again with this store."
         )
-    check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
-    if options.env_module:
-        import_watched(options.env_module)
+    admit_env_of(run, options)
     name, model = run.checkpoint.path, ExportedModel(serialized)
     return _playable(name, model, run.model.precision, run.protocol, options, store, pool)
 

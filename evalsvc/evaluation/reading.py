@@ -18,6 +18,7 @@ from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings, Protocol
+from evalsvc.spec.results.run import Run
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import code_name
 
@@ -38,6 +39,13 @@ class Describer:
         if key not in self._known or self._known[key].atari:
             self._known[key] = describe_env(play, pixels, options.env_factory, self._run)
         return self._known[key]
+
+
+def admit_env_of(run: Run, options: EvaluateOptions) -> None:
+    """A stored run is data: only the options can vouch for its arguments or import its module."""
+    check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
+    if options.env_module:
+        import_watched(options.env_module)
 
 
 def read_agent(

@@ -12,15 +12,13 @@ from itertools import pairwise
 from pathlib import Path
 
 from evalsvc.checkpoints.formats.detect import checkpoint_sha256
-from evalsvc.envs.catalog import import_watched
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.prepared import Playable
-from evalsvc.evaluation.reading import read_agent
+from evalsvc.evaluation.reading import admit_env_of, read_agent
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool
 from evalsvc.runtime.gpu import first_gpu
 from evalsvc.runtime.hardware import PLAY_LIBRARIES, library_versions
-from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.spec.results.comparison import Check
@@ -45,9 +43,7 @@ def run_checks(
     saved: SavedRun, checkpoint: Path | None, options: EvaluateOptions
 ) -> Iterator[Check]:
     run = saved.run
-    check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
-    if options.env_module:
-        import_watched(options.env_module)
+    admit_env_of(run, options)
     # No more workers than episodes, and a store of its own: no cache is trusted or changed.
     gpu = first_gpu()
     device = run.engine.device if gpu and not gpu.obstacle() else "cpu"
