@@ -25,7 +25,7 @@ from benchmarks.timing import EVALSVC, PONG, ROOT, timed
 from evalsvc.runtime.engine import engine_on
 from evalsvc.runtime.hardware import host_facts, usable_cores
 
-TESTS = ("runtime", "trainer", "agents", "rollout/test_cluster.py")
+TESTS = ("runtime", "trainer", "agents", "rollout/cluster")
 PRECISIONS = ("fp32", "fp16", "int8")
 CONTESTS = {30: (27_000, (30,)), 300: (1000, (100,))}
 """By episodes: the cap on steps, and the peer's env counts."""
