@@ -27,6 +27,8 @@ COLUMNS = (
     *("life_lost", "mc_return", "stalled", "in_gap", "mask"),
 )
 STATES_AN_EPISODE = 32
+PLAY_THEIR_BEST = ("q", "actor_critic", "function", "ngu", "search")
+"""Any other kind of agent is checked by playing it again."""
 OTHER_ENGINE_TOLERANCE = {"fp32": 1e-4, "fp16": 1e-2, "int8": 1e-1}
 """As a share of the largest Q."""
 
@@ -48,6 +50,8 @@ def place(episode: EpisodeSummary) -> str:
 def follows_from_outputs(run: Run) -> bool:
     """Whether a replay alone shows that the actions were the model's."""
     protocol, search = run.protocol, run.model.search
+    if run.model.kind not in PLAY_THEIR_BEST:
+        return False
     if search and search.rule == "gumbel" and protocol.simulations:
         return False  # it plays the best of the most visited, which need not be the likeliest
     if run.training.beta:
