@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import io
 import operator
 import pickle
 import random
@@ -12,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from evalsvc.agents.policy import SAMPLE_STREAM, Choice, Model, Policy, PolicyState
+from evalsvc.envs.data_files import agent_reading
 from evalsvc.envs.global_random import seed_global_generators
 from evalsvc.spec.agent import UserFunction
 from evalsvc.spec.protocol import Protocol
@@ -21,8 +23,7 @@ from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code, code_name, load_code, running
 
 Act = Callable[[Arrays], int]
-Generator = np.random.Generator | np.random.RandomState | random.Random
-_SEARCH_DEPTH, _LONGEST_SEARCHED = 4, 32
+_SEARCH_DEPTH, _LONGEST_SEARCHED = 5, 32
 
 
 class FunctionPolicy(Policy):
@@ -62,17 +63,20 @@ class FunctionPolicy(Policy):
     def _fresh_copy(self, state: PolicyState) -> Act:
         """So that what a closure or an object remembers ends with the episode."""
         name = f"The agent {code_name(self._body.code)}"
-        with running(name):
-            function: Any = pickle.loads(pickled(load_code(self._body.code)))
+        with running(name), agent_reading():
+            unpickler = pickle.Unpickler(io.BytesIO(pickled(load_code(self._body.code))))
+            function: Any = unpickler.load()
             function = function() if isinstance(function, type) else function
             wants_mask = "mask" in inspect.signature(function).parameters
         # Left alone, a seeded generator would give each copy the same draws.
-        for generator in _generators(function, _SEARCH_DEPTH):
+        copied = [one for _, one in sorted(unpickler.memo.copy().items()) if _is_generator(one)]
+        methods = [*vars(type(function)).values()]
+        for generator in (*copied, *_generators([function, methods], _SEARCH_DEPTH)):
             _reseed(generator, int(state.generator(SAMPLE_STREAM).integers(2**32)))
 
         def act(row: Arrays) -> int:
             mask = {"mask": row["mask"][0]} if wants_mask and "mask" in row else {}
-            with running(name, "It must map one observation to one action."):
+            with running(name, "It must map one observation to one action."), agent_reading():
                 answer = function(self._body.as_given(row["observation"][0]), **mask)
             return self._index(answer, name)
 
@@ -92,9 +96,14 @@ class FunctionPolicy(Policy):
         )
 
 
-def _generators(holder: Any, depth: int) -> Iterator[Generator]:
+def _is_generator(one: object) -> bool:
+    of_torch = type(one).__name__ == "Generator" and hasattr(one, "manual_seed")
+    return of_torch or isinstance(one, np.random.Generator | np.random.RandomState | random.Random)
+
+
+def _generators(holder: Any, depth: int) -> Iterator[Any]:
     """Among its attributes, its arguments and the variables that its code uses."""
-    if isinstance(holder, Generator):
+    if _is_generator(holder):
         yield holder
     elif depth and not (inspect.ismodule(holder) or inspect.isclass(holder)):
         held = [*getattr(holder, "__dict__", {}).values(), getattr(holder, "__self__", None)]
@@ -109,11 +118,11 @@ def _generators(holder: Any, depth: int) -> Iterator[Generator]:
             yield from _generators(one, depth - 1)
 
 
-def _reseed(generator: Generator, seed: int) -> None:
+def _reseed(generator: Any, seed: int) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = type(generator.bit_generator)(seed).state
     else:
-        generator.seed(seed)
+        getattr(generator, "manual_seed", generator.seed)(seed)
 
 
 POLICY = FunctionPolicy

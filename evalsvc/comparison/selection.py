@@ -90,7 +90,7 @@ def _prepared(
     failures: dict[str, str],
 ) -> tuple[list[Playable], dict[str, list[str]]]:
     """Each distinct model once, without its weights; and by its name, the files that repeat it."""
-    distinct: dict[tuple[str, str], Playable] = {}
+    distinct: dict[object, Playable] = {}
     copies: dict[str, list[str]] = {}
     for path in paths:
         try:
@@ -98,7 +98,8 @@ def _prepared(
         except BadInput as error:
             failures[str(path)] = str(error)
             continue
-        known = distinct.setdefault((playable.model.sha256, playable.protocol.digest()), playable)
+        model = playable.name if playable.model.kind == "function" else playable.model.sha256
+        known = distinct.setdefault((model, playable.protocol.digest()), playable)
         first = next(iter(distinct.values()))
         refuse_unlike((first.name, playable.name), first.protocol, playable.protocol)
         copies.setdefault(known.name, []).extend([playable.name] * (known is not playable))

@@ -1,9 +1,9 @@
-"""The files that the user's environments have read in this process, with their hashes."""
+"""The files that the user's environments and functions have read in this process, hashed."""
 
 import os
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,26 @@ TOO_MANY = {"": ""}
 """Never counts as unchanged."""
 NOT_DATA = ("/dev/", "/proc/", "/sys/")
 
-_opened: set[str] = set()
-_hashes: dict[str, str | None] = {}
+
+class FilesRead:
+    def __init__(self) -> None:
+        self._opened: set[str] = set()
+        self._hashes: dict[str, str | None] = {}
+
+    def note(self, path: str) -> None:
+        if not path.endswith((".py", ".pyc")) and len(self._hashes) <= MAX_FILES:
+            self._opened.add(os.path.abspath(path))  # noqa: PTH100
+
+    def hashes(self) -> dict[str, str | None]:
+        """All so far, since the code may keep what it read for an earlier episode."""
+        while self._opened:
+            if not (path := self._opened.pop()).startswith(NOT_DATA):
+                self._hashes[path] = _content(path)
+        return dict(TOO_MANY if len(self._hashes) > MAX_FILES else self._hashes)
+
+
+BY_ENVS, BY_AGENTS = FilesRead(), FilesRead()
+_in_an_agent = False
 
 
 @cache
@@ -26,17 +44,16 @@ def watch_data_files() -> None:
     sys.addaudithook(_on_event)
 
 
-def note_data_file(path: str) -> None:
-    if not path.endswith((".py", ".pyc")) and len(_hashes) <= MAX_FILES:
-        _opened.add(os.path.abspath(path))  # noqa: PTH100
-
-
-def data_files() -> dict[str, str | None]:
-    """All so far, since an environment may keep what it read for an earlier episode."""
-    while _opened:
-        if not (path := _opened.pop()).startswith(NOT_DATA):
-            _hashes[path] = _content(path)
-    return dict(TOO_MANY if len(_hashes) > MAX_FILES else _hashes)
+@contextmanager
+def agent_reading() -> Iterator[None]:
+    """The files that are opened meanwhile, such as weights, are a function agent's."""
+    global _in_an_agent
+    watch_data_files()
+    _in_an_agent = True
+    try:
+        yield
+    finally:
+        _in_an_agent = False
 
 
 def are_unchanged(files: Mapping[str, str | None]) -> bool:
@@ -60,10 +77,10 @@ def were_edited(files: Mapping[str, str | None]) -> bool:
 
 
 def _on_event(event: str, details: tuple[Any, ...]) -> None:
-    if event in ("open", "sqlite3.connect") and _in_the_environment():
+    if event in ("open", "sqlite3.connect") and (_in_an_agent or _in_the_environment()):
         writes = event == "open" and details[2] & (os.O_WRONLY | os.O_CREAT)
         if not writes and isinstance(details[0], str | bytes | os.PathLike):
-            note_data_file(os.fsdecode(details[0]))
+            (BY_AGENTS if _in_an_agent else BY_ENVS).note(os.fsdecode(details[0]))
 
 
 def _in_the_environment() -> bool:

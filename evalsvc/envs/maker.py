@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from evalsvc.envs.copies import Copier
-from evalsvc.envs.data_files import note_data_file, watch_data_files
+from evalsvc.envs.data_files import BY_ENVS, watch_data_files
 from evalsvc.envs.open_env import Env, open_env
 from evalsvc.envs.registry import env_spec, import_env_module, modules_of
 from evalsvc.spec.protocol import Protocol
@@ -32,7 +32,7 @@ class EnvMaker:
         watch_data_files()
         for value in self._kwargs.values():
             if isinstance(value, str):  # A compiled library may open it unseen.
-                note_data_file(value)
+                BY_ENVS.note(value)
         return open_env(self._source, self._kwargs, render=True) if render else self._copier()
 
     @property

@@ -135,7 +135,8 @@ def _playable(
     )
     engine, reason = pool.engine(rollout, options.device, model.multiply_adds(), options.episodes)
     key = (info.sha256, protocol.digest(), engine.digest(), rollout.keep_distributions)
-    key_text = f"{key} {rollout.checks_mask}"
+    # Two functions with the same code may each load the weights that lie beside them.
+    key_text = f"{key} {rollout.checks_mask}" + name * isinstance(policy, FunctionPolicy)
     playable = Playable(
         name=name,
         options=options,

@@ -67,7 +67,8 @@ def _still_holds(playable: Playable) -> bool:
     shards = [(shard.parent, int(shard.stem)) for shard in folder.rglob("*.shard")]
     shards = [shard for shard in shards if is_whole(*shard)]
     kept = sorted(seed for place, seed in shards if place == folder)
-    if not (kept and all(are_unchanged(read_episode(*shard).data_files) for shard in shards)):
+    played = (read_episode(*shard) for shard in shards)
+    if not (kept and all(are_unchanged(one.data_files | one.agent_files) for one in played)):
         return False
     wanted = [seed for seed in kept if seed in playable.options.seeds]
     with suppress(BadInput):  # If the environment now fails, playing will say so.

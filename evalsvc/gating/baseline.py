@@ -58,13 +58,15 @@ class GatedAgent:
         shared = [seed for seed in seeds if seed in before]
         return not shared or self.scores(shared) != [before[seed] for seed in shared]
 
+    @property
+    def is_function(self) -> bool:
+        return any(one.model.kind == "function" for one in (self.run, self.playable) if one)
+
     def is_same_model(self, candidate: PreparedAgent) -> bool:
         other = self.run or self.playable
         assert other is not None
-        if self.run and self.run.model.kind == "function":
-            return False  # Its hash leaves out what it loads as it runs, such as its weights.
         same_eyes = other.protocol.pixels == candidate.protocol.pixels
-        return same_eyes and other.model.sha256 == candidate.model.sha256
+        return same_eyes and other.model.plays_as(candidate.model)
 
 
 def open_baseline(

@@ -32,8 +32,12 @@ WIDENED = ", then from scores beyond that"
 
 
 def all_deterministic(*agents: GatedAgent | None) -> bool:
-    """A baseline that is only a stored run has the candidate's protocol, and so its draws."""
-    return all(agent.playable.deterministic for agent in agents if agent and agent.playable)
+    """A network that is only a stored run has the candidate's protocol, and so its draws."""
+    return all(
+        not agent.is_function and (agent.playable is None or agent.playable.deterministic)
+        for agent in agents
+        if agent
+    )
 
 
 def gate_seeds(protocol: Protocol, deterministic: bool, first: int, budget: int) -> Sequence[int]:

@@ -69,7 +69,7 @@ class Batch:
             self._fill(live)
             if live:
                 self._step(live, await self._decide(live))
-            else:
+            if not live:  # A function awaits no model, so only this lets its episodes be saved.
                 await pause()
 
     def _fill(self, live: list[LiveEpisode]) -> None:

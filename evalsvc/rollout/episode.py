@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from evalsvc.envs.data_files import data_files
+from evalsvc.envs.data_files import BY_AGENTS, BY_ENVS
 from evalsvc.envs.game import Game, episode_fault
 from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.trace import Trace, end_reason
@@ -99,7 +99,8 @@ class LiveEpisode:
             repeated=repeated,
             mask=np.array(self._masks) if self._masked else None,
             info=self._figures,
-            data_files=data_files() if self._rollout.protocol.own_env else {},
+            data_files=BY_ENVS.hashes() if self._rollout.protocol.own_env else {},
+            agent_files=BY_AGENTS.hashes() if self._policy.one_at_a_time else {},
             **outputs,
         )
         count = len(self._samples)

@@ -39,6 +39,7 @@ class Episode:
     mask: Flags | None = None  # [T, A], the allowed actions, where play was masked
     info: dict[str, float] = field(default_factory=dict)  # the last number of each key
     data_files: dict[str, str | None] = field(default_factory=dict)  # that the env read, hashed
+    agent_files: dict[str, str | None] = field(default_factory=dict)  # that a function read
 
     @property
     def steps(self) -> int:

@@ -2,7 +2,10 @@
 
 import json
 import random
+from importlib import import_module
+from pathlib import Path
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,11 +13,13 @@ import pytest
 import evalsvc
 from evalsvc.api.compare import compare
 from evalsvc.checkpoints.hub import fetched
-from evalsvc.evaluation.play import episodes
+from evalsvc.comparison.selection import select_best
+from evalsvc.evaluation.play import episodes, play
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.record import record
 from evalsvc.gating.golden import check_golden
 from evalsvc.gating.run import run_gate
+from evalsvc.rollout.shards import is_whole
 from evalsvc.spec.gate import gate_options
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
@@ -160,3 +165,73 @@ def test_a_golden_states_history_reaches_its_memory(warm, tmp_path):
     (file := tmp_path / "golden.json").write_text(json.dumps([row]))
     candidate = prepare(fetched(Smoothed), EvaluateOptions(env=CARTPOLE), *warm)
     assert check_golden(file, candidate).result.outcome == "fail"
+
+
+SHARED = random.Random(0)
+
+
+class Sharing:
+    def __call__(self, observation):
+        return SHARED.randrange(4)
+
+
+def test_a_generator_is_reseeded_however_deep_it_lies(warm):
+    env, options = gym.make("CliffWalking-v1"), {"env": "CliffWalking-v1", "max_steps": 20}
+    env.action_space.seed(42)
+    team = [[[[env]]]]
+    for agent in (lambda _: team[0][0][0][0].action_space.sample(), Sharing()):
+        first, second = played(agent, warm, [0, 1], **options)
+        [again] = played(agent, warm, [1], no_cache=True, **options)
+        assert first.trace_sha256 != second.trace_sha256 == again.trace_sha256
+
+
+def test_a_stored_function_that_draws_gives_no_exact_verdict(warm, tmp_path):
+    options = {"env": "CliffWalking-v1", "max_steps": 10}
+    run = record(prepare(fetched(Seeded()), EvaluateOptions(**options), *warm), range(40), warm[0])
+    np.save(table := tmp_path / "up.npy", np.eye(4)[[0] * 48])
+    rules = options | {"baseline": run.run_id, "max_drop": 1, "assume": "standard"}
+    [rule] = run_gate(table, gate_options(None, rules), *warm).rules
+    assert (rule.test.method, rule.test.possible_episodes) == ("betting", None)
+
+
+BESIDE = """
+from pathlib import Path
+
+def act(observation):
+    sign = float(Path(__file__).with_suffix(".txt").read_text())
+    return int(sign * (observation[2] + observation[3]) > 0)
+"""
+
+
+def test_equal_code_with_other_weights_is_another_agent(warm, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    agents = []
+    for name, sign in (("beside_bad", "-1"), ("beside_good", "1")):
+        (tmp_path / f"{name}.py").write_text(BESIDE)
+        (tmp_path / f"{name}.txt").write_text(sign)
+        cloudpickle.register_pickle_by_value(module := import_module(name))  # workers are warm
+        agents.append(fetched(module.act))
+    options = {"env": CARTPOLE, "max_steps": 40}
+    rules = gate_options(None, options | {"baseline": agents[1], "max_drop": 5})
+    assert run_gate(agents[0], rules, *warm).outcome == "fail"
+    found = select_best(agents, EvaluateOptions(episodes=3, **options), *warm)
+    assert Path(found.winner) == agents[1]
+
+
+def test_an_edit_of_its_weights_counts_though_a_sample_misses_it(warm, tmp_path):
+    (file := tmp_path / "spare.txt").write_text("1")
+    options = EvaluateOptions(env=CARTPOLE, episodes=2)
+    agent = fetched(lambda _: len(file.read_text()) % 2)
+    record(prepare(agent, options, *warm), options.seeds, warm[0])
+    assert prepare(agent, options, *warm).costs.repeats
+    file.write_text("2")
+    assert not prepare(agent, options, *warm).costs.repeats
+
+
+def test_its_finished_episodes_outlast_a_failure(warm):
+    last = gym.make(CARTPOLE).reset(seed=5)[0]
+    agent = fetched(lambda observation: 0 // int((observation != last).any()))
+    prepared = prepare(agent, EvaluateOptions(env=CARTPOLE), *warm)
+    with pytest.raises(BadInput, match="ZeroDivisionError"):
+        play(prepared, range(6))
+    assert is_whole(prepared.folder, 5 - warm[1].workers)

@@ -65,7 +65,7 @@ def score_difference(
     differences = np.array([later.score - earlier.score for earlier, later in pairs])
     distinct = firsts([(earlier.trace_sha256, later.trace_sha256) for earlier, later in pairs])
     low, high = known_range(first.protocol, stated)
-    same_agent = first.model.sha256 == second.model.sha256 and first.protocol == second.protocol
+    same_agent = first.model.plays_as(second.model) and first.protocol == second.protocol
     interval: Interval = None, None
     if same_agent and not differences.any():
         interval = 0.0, 0.0

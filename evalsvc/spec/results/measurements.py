@@ -21,6 +21,10 @@ class ModelInfo(Frozen):
     recurrent: bool = added(False, "It carries a memory from step to step")
     search: Search | None = added(None, "How it searches, if it plans")
 
+    def plays_as(self, other: "ModelInfo") -> bool:
+        """A function's hash leaves out what it loads as it runs, such as its weights."""
+        return self.sha256 == other.sha256 and self.kind != "function"
+
 
 class Engine(Frozen):
     """What computed the Q-values. Episodes are reused only on an equal engine."""
