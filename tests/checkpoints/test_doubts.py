@@ -114,7 +114,9 @@ def test_a_listed_module_with_no_weights_is_not_passed_over(tmp_path):
 def test_an_activation_after_the_last_layer(tmp_path):
     net = mlp(4, 8, 2).append(nn.Tanh())
     path = saved(tmp_path, net.state_dict())
+    assert "output_activation" in refusal(standard, path)
     assert_q(standard(path, output_activation="tanh"), STATES, net(X))
+    assert_q(standard(path, output_activation="none"), STATES, net[:-1](X))
 
 
 @pytest.mark.parametrize("width", [16, 5])

@@ -1,7 +1,5 @@
 """Works out which activation follows each layer, or refuses where the file leaves doubt."""
 
-import logging
-
 from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.heads import HeadClues, is_tianshou_embedding
 from evalsvc.checkpoints.structure.layers import FoundLayer
@@ -10,8 +8,6 @@ from evalsvc.checkpoints.structure.names import listed, slot
 from evalsvc.checkpoints.structure.wiring import Chain, Wiring
 from evalsvc.spec.network import Activation
 from evalsvc.system.errors import BadInput
-
-log = logging.getLogger("evalsvc")
 
 _POLICY_ACTIVATIONS: dict[str | None, Activation] = {
     "cleanrl": "tanh",
@@ -120,10 +116,10 @@ def _after_output(last: FoundLayer, clues: HeadClues, modules: Modules) -> Activ
     shown = modules.activation_after(last)
     hidden_module = modules.ends_its_sequential(last) is False and not modules.kind(last.name)
     if shown is None and clues.kind == "scalar" and hidden_module:
-        # Usually an Identity, and any rising function would leave the actions as they are.
-        log.warning(
-            "A module with no weights follows %s. Unless it is an Identity, set "
-            "output_activation in a spec.",
-            last.name,
+        raise Undecided(
+            f"a module with no weights follows {last.name}, and the file does not say which. In a "
+            'spec, set output_activation = "none" for an Identity or a Dropout, or name the '
+            'activation. For a Softmax, set head = "policy".',
+            either("output_activation", "none", "relu", "tanh"),
         )
     return shown or "none"
