@@ -62,6 +62,13 @@ def adopt_module(module: Any, env: EnvInfo, reading: Reading) -> UserModule:
     self_scaling = is_image(env.observation) and _scales_pixels(module, env)
     observation = scaled_observation(env, reading, self_scaling=self_scaling)
     if is_image(observation) and not (self_scaling or reading.scaling or reading.divisor):
+        if {"state", "info"} <= inspect.signature(module.forward).parameters.keys():
+            raise Undecided(
+                "its module is written for Tianshou, whose Atari scripts pass pixels from 0 to "
+                '255. For those, use --assume tianshou. For pixels / 255, set scaling = "standard" '
+                "in a spec.",
+                either("scaling", "none", "standard"),
+            )
         log.warning('The module gets pixels / 255. For 0 to 255, set scaling = "none" in a spec.')
     body = _with_its_head(UserModule(module, observation, len(env.action_names)), reading)
     scaled, examples = ScaledModule(body, torch.float32), example_inputs(observation)
@@ -192,10 +199,11 @@ def _values_read(module: nn.Module, example: Tensor) -> tuple[str, ...]:
 
 
 class _FirstLayerInput(TorchFunctionMode):
+    _LAYERS = frozenset({"conv1d", "conv2d", "conv3d", "linear"})
     largest: float | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self.largest is None and func in (torch.conv2d, nn.functional.linear):
+        if self.largest is None and getattr(func, "__name__", "") in self._LAYERS:
             self.largest = float(args[0].abs().max())
         return func(*args, **kwargs or {})
 

@@ -93,6 +93,17 @@ def test_pixels_are_divided_exactly_once(divides):
     assert_q(read(net, env=PONG), SCREENS, q)
 
 
+class ForTianshou(nn.Sequential):
+    def forward(self, obs, state=None, info=None):
+        return super().forward(obs), state
+
+
+def test_a_module_for_tianshou_is_not_given_scaled_pixels_unasked():
+    net = ForTianshou(small_convs(), nn.Linear(294, 6))
+    assert "--assume tianshou" in refusal(read, net, env=PONG)
+    assert_q(read(net, env=PONG, assume="tianshou"), SCREENS, net(torch.tensor(SCREENS).float())[0])
+
+
 def test_a_live_module_and_its_loop_are_left_as_they_were(db):
     net = Residual()
     net(X).sum().backward()
