@@ -208,6 +208,11 @@ def _env_id(stated: str | None, options: EvaluateOptions) -> str:
         return stated or code_name(options.env_factory).replace(":", ".")[:200]
     if stated is None:
         raise BadInput("it does not name its environment. Add --env ID, such as --env ALE/Pong-v5.")
+    return playable_id(stated)
+
+
+def playable_id(stated: str) -> str:
+    """The id that a file states, or its successor where that has the same rules."""
     from evalsvc.envs.catalog import current_env_id
 
     current = current_env_id(stated)

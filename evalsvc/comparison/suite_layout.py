@@ -10,6 +10,7 @@ import gymnasium as gym
 
 from evalsvc.checkpoints.find import is_checkpoint
 from evalsvc.checkpoints.formats.detect import blaming, read_bytes, read_contents
+from evalsvc.checkpoints.load import playable_id
 from evalsvc.checkpoints.structure.names import step_in_name, words
 from evalsvc.envs.registry import current_env_id
 from evalsvc.system.errors import BadInput
@@ -49,6 +50,8 @@ def find_trainings(
             game = contents.stated.env or env or _env_in(named.get("env") or where.as_posix())
             if not (game := game or named.get("env")):
                 raise BadInput(f"neither it nor its path names a game. Give --env. {USE_LAYOUT}")
+            if contents.stated.env and current_env_id(game) != env:
+                playable_id(game)  # refuses a retired id whose rules may have changed
             algorithm, seed = _by_names(where, game, contents.seed, contents.step)
             algorithm = named.get("algorithm") or algorithm or contents.algorithm or ""
             if not algorithm:

@@ -10,7 +10,7 @@ from scipy import stats
 
 import evalsvc
 from evalsvc.checkpoints.native import write_checkpoint
-from evalsvc.comparison.suite_layout import _by_layout, _by_names, _by_step
+from evalsvc.comparison.suite_layout import _by_layout, _by_names, _by_step, find_trainings
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.protocol import PlaySettings
 from tests.support import FACTS, ROOT, random_weights, run_cli, small_network
@@ -45,6 +45,15 @@ def test_two_runs_are_never_taken_for_one():
     with pytest.raises(evalsvc.BadInput, match="name their seeds"):
         _by_step([(9, Path("monday.zip")), (9, Path("tuesday.zip"))])
     assert [*_by_step([(9, Path("final.zip")), (9, Path("rl_model_9_steps.zip"))])] == [9]
+
+
+def test_a_retired_id_is_not_played_under_other_rules_unasked(tmp_path):
+    facts = {"training": FACTS, "play": PlaySettings(env="Acrobot-v0"), "pixels": Pixels()}
+    weights = random_weights(small_network(), 0)
+    write_checkpoint(tmp_path / "dqn.pt", weights, algorithm="dqn", step=1, seed=0, **facts)
+    with pytest.raises(evalsvc.BadInput, match="add --env Acrobot-v1"):
+        find_trainings(tmp_path, None, None)
+    assert [one.env for one in find_trainings(tmp_path, None, "Acrobot-v1")] == ["Acrobot-v1"]
 
 
 def test_a_suite_resumes_and_keeps_names_as_text(tmp_path, db):
