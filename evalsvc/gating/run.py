@@ -161,6 +161,8 @@ def _baseline_contender(baseline: GatedAgent, recorded: Run, pairs: Sequence[int
 def gate_command(checkpoint: str, options: GateOptions) -> str:
     seeds = range(options.seed, options.seed + USUAL_EPISODES)
     words = shlex.split(evaluate_command(checkpoint, options.evaluation(), seeds))[2:]
+    if options.baseline and not options.seed:  # left out, it would be the baseline run's
+        words += ["--seed", "0"] * ("seed" in options.model_fields_set)
     for name, value in options:
         is_rule = name == "episodes" or name not in EvaluateOptions.model_fields
         if is_rule and name in options.model_fields_set and value is not None:

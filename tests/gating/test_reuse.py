@@ -1,6 +1,7 @@
 """A stored episode or verdict is used again only where all that made it is the same."""
 
 import random
+import shlex
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -11,13 +12,19 @@ import pytest
 
 from evalsvc.api.compare import compare
 from evalsvc.api.report import every_run, report
+from evalsvc.cli.commands import gate as cli_gate
+from evalsvc.envs.catalog import describe_env
+from evalsvc.envs.protocols import protocol_on
 from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.reading import play_settings
 from evalsvc.evaluation.record import record
-from evalsvc.gating.inputs import read_inputs
-from evalsvc.gating.run import run_gate
+from evalsvc.gating.inputs import NAMES, PLACES, read_inputs
+from evalsvc.gating.run import gate_command, run_gate
 from evalsvc.report.series import comparable_groups
-from evalsvc.spec.gate import gate_options
+from evalsvc.spec.atari import Pixels
+from evalsvc.spec.gate import GateOptions, gate_options
 from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 from tests.gating.agents import GOOD, always, changed, swap_actions
@@ -213,6 +220,54 @@ def test_another_engines_episodes_count_only_if_they_replay(warm, tmp_path, engi
     assert inputs.baseline.outdated == ("device" in engine)
 
 
+# A new option needs a place in one of these three, and a value that is not its default.
+DECIDE_EPISODES = {
+    **{"env": "CartPole-v1", "env_module": "games", "assume": "sb3"},
+    **{"env_kwargs": {"repeat_action_probability": 0.5}},
+    **{"spec": "a.toml", "model": "nets:build", "env_factory": "games:make", "protocol": "sticky"},
+    **{"epsilon": 0.5, "max_steps": 7, "serve": "sb3", "risk": "cvar:0.5", "noisy": True, "arm": 0},
+    **{"action_mask": False, "sample": True, "simulations": 0, "distributions": True},
+    **{"gamma": 0.0, "precision": "int8", "device": "cpu"},  # a search discounts
+}
+DECIDE_VERDICTS = {
+    **{"episodes": 3, "seed": 0, "score_range": (-1, 60), "reward_clip": False, "step": 0},
+    **{"life_loss_terminal": False, "info": ("won",), "diagnostics": True, "tags": {"a": "b c"}},
+    **{"min_score": 0, "baseline": "b.pt", "max_drop": "5%", "alpha": 0.01, "max_error": 0},
+    **{"min_agreement": 0, "reference": "c.pt", "golden": "d.json", "max_gap": -1},
+    **{"min_info": {"won": 0}, "max_info": {"won": 1}, "max_latency_ms": 9, "max_ram_mb": 9},
+    **{"max_vram_mb": 9, "max_model_vram_mb": 9, "sql": ["SELECT true"]},
+}
+DECIDE_NOTHING = {"db", "evidence", "cluster", "workers", "no_cache", "step_timeout"}
+
+
+def test_a_recorded_command_gives_every_option_that_decides():
+    deciding = DECIDE_EPISODES | DECIDE_VERDICTS
+    assert {*deciding, *DECIDE_NOTHING} == GateOptions.model_fields.keys()
+    options = gate_options(None, deciding)
+    words = shlex.split(gate_command("a.pt", options))[2:]
+    context = cli_gate.gate.make_context("gate", words)
+    typed = cli_gate.typed_options(context, context.params)
+    del typed["checkpoint"]
+    again = gate_options(None, typed)
+    assert again == options and again.model_fields_set == options.model_fields_set
+
+
+@pytest.mark.parametrize("name", sorted(DECIDE_EPISODES.keys() & PlaySettings.model_fields.keys()))
+def test_each_option_of_play_reaches_the_protocols_id(name, pong):
+    def protocol_id(**given):
+        own = PlaySettings(env="ALE/Pong-v5", action_mask=True, simulations=5)
+        play = play_settings(own, EvaluateOptions(**given))
+        env = describe_env(play, Pixels(), None) if name == "env" else pong
+        return protocol_on(env, play, Pixels(), None).protocol_id
+
+    assert protocol_id(**{name: DECIDE_EPISODES[name]}) != protocol_id()
+
+
+@pytest.fixture(scope="module")
+def pong():
+    return describe_env(PlaySettings(env="ALE/Pong-v5"), Pixels(), None)
+
+
 def test_no_one_change_of_a_gates_inputs_reuses_its_verdict(warm, tmp_path, rate):
     generator = random.Random(0)
     candidate, baseline, spec = tmp_path / "a.pt", tmp_path / "b.pt", tmp_path / "play.toml"
@@ -261,6 +316,14 @@ def test_no_one_change_of_a_gates_inputs_reuses_its_verdict(warm, tmp_path, rate
         options.update(settings)
         for file, content in files.items():
             file.write_bytes(content)
+    # What a name leads to is changed above. Any other option counts as it stands.
+    assert PLACES <= DECIDE_NOTHING
+    by_content = {"spec", "model", "env_factory", "protocol", "baseline", "reference", "golden"}
+    assert by_content == NAMES
+    inputs = read_inputs(candidate, gate_options(None, options), *warm)
+    for name, value in gate_options(None, DECIDE_EPISODES | DECIDE_VERDICTS):
+        other = replace(inputs, options=inputs.options.model_copy(update={name: value}))
+        assert name in NAMES | DECIDE_NOTHING or not other.gave(verdict, warm[0]), name
     assert reused(baseline=shutil.copy(baseline, tmp_path / "moved.pt"))
 
 
