@@ -37,6 +37,8 @@ class GapTally:
     def result(self, distinct: Flags, interval: Callable[..., Interval] = ratio_interval) -> Gap:
         if not self._predicts:
             return _unknown("The agent predicts no return: it has no Q and no critic.", None)
+        if self._facts.normalised_rewards:
+            return _unknown("It learned Q in normalised rewards, which no return shares.", None)
         if self._missing:
             return _unknown(
                 f"The checkpoint does not state its {' or '.join(self._missing)}. "

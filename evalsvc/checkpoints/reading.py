@@ -54,6 +54,7 @@ class Reading(PlaySettings):
     life_loss_terminal: bool | None = None
     reward_limit: Annotated[float, Field(gt=0)] | None = None
     reward_scale: Annotated[float, Field(gt=0)] | None = None
+    normalised_rewards: bool | None = None
     value_rescaling: Annotated[float, Field(ge=0)] | None = None
     arm: Annotated[int, Field(ge=0)] | None = None
     beta: Annotated[float, Field(ge=0)] | None = None
@@ -129,7 +130,9 @@ class Reading(PlaySettings):
         return PlaySettings(**self.model_dump(include=set(PlaySettings.model_fields)))
 
     def training(self) -> TrainingFacts:
-        return TrainingFacts(**self.model_dump(include=set(TrainingFacts.model_fields)))
+        facts = self.model_dump(include=set(TrainingFacts.model_fields))
+        # With no gamma, nothing is set against a return.
+        return TrainingFacts(**facts | ({"gamma": None} if self.normalised_rewards else {}))
 
     def screen(self) -> Pixels:
         stated = self.stated()

@@ -100,6 +100,12 @@ def _single_env(local: Env | None, spec: EnvSpec | None) -> LiveEnv:
     return LiveEnv(spec.id, partial(gym.make, replace(spec, additional_wrappers=tuple(kept))))
 
 
+def wrappers_in_the_model(env: Any) -> dict[str, Any]:
+    """By their names, those of a `VecEnv` that its copy leaves out."""
+    around = {type(one).__name__: one for one in _first_env(env)[2]} if is_live_env(env) else {}
+    return {name: one for name, one in around.items() if name in VEC_IN_THE_MODEL}
+
+
 def atari_training(env: Any) -> dict[str, Any]:
     """What SB3's Atari wrappers did to training, as the keys of a spec."""
     spec = _first_env(env)[1]("spec")

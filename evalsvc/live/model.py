@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalsvc.live.env import atari_training, is_live_env, read_live_env
+from evalsvc.live.env import (
+    USE_A_FACTORY,
+    atari_training,
+    is_live_env,
+    read_live_env,
+    wrappers_in_the_model,
+)
 from evalsvc.system.child_process import pickled
 from evalsvc.system.errors import BadInput
 from evalsvc.system.files import atomic_path
@@ -41,8 +47,16 @@ def from_live_objects(source: Any, options: dict[str, Any]) -> tuple[Any, dict[s
     """An SB3 model becomes a `SavedModel`, and an environment object becomes options."""
     if _is_a(source, "BasePolicy") and getattr(source, "optimizer", None):
         raise BadInput(f"This is a {type(source).__name__}. Give the model, not model.policy.")
+    left_out = wrappers_in_the_model(options.get("env"))
     options, rules = with_live_env(source, options)
-    return save_model(source, rules) if _is_a(source, "BaseAlgorithm") else source, options
+    if _is_a(source, "BaseAlgorithm"):
+        return save_model(source, rules, left_out.get("VecNormalize")), options
+    if left_out or rules:
+        raise BadInput(
+            f"evalsvc follows {next(iter(left_out), 'AtariWrapper')} only for a live SB3 model. "
+            f"Give that model, or the environment's id. Otherwise: {USE_A_FACTORY}"
+        )
+    return source, options
 
 
 def with_live_env(source: Any, options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -58,11 +72,12 @@ def with_live_env(source: Any, options: dict[str, Any]) -> tuple[dict[str, Any],
     return options | {"env": live.env_id, "env_factory": live.factory}, live.rules
 
 
-def save_model(model: Any, rules: dict[str, Any]) -> SavedModel:
+def save_model(model: Any, rules: dict[str, Any], normaliser: Any = None) -> SavedModel:
+    """`normaliser` is for a model that was loaded without its own."""
     name, archive = f"<{type(model).__name__}>", io.BytesIO()
     with running(f"Saving {name}"):
         model.save(archive)
-    env, normaliser = model.get_env(), model.get_vec_normalize_env()
+    env, normaliser = model.get_env(), model.get_vec_normalize_env() or normaliser
     return SavedModel(
         name=name,
         archive=archive.getvalue(),

@@ -15,6 +15,7 @@ from evalsvc.checkpoints.contents import Contents
 from evalsvc.checkpoints.graphs.onnx_file import read_onnx
 from evalsvc.checkpoints.reading import Reading
 from evalsvc.export.foreign import TRACED_OPSET
+from evalsvc.live.model import LIBRARIES
 from evalsvc.networks.parts import TakesParts
 from evalsvc.networks.user import example_inputs
 from evalsvc.runtime.engine import CPU_PROVIDER
@@ -57,6 +58,12 @@ def traced(policy: Any, contents: Contents, env: EnvInfo) -> tuple[Contents, byt
     """`contents` with the policy's graph as its body, and that graph."""
     if hasattr(policy, "lstm_actor"):
         raise BadInput(f"it is recurrent, and holds code of your own. {EXPORT_IT}")
+    choosers = [policy.predict, *(x._predict for x in policy.modules() if hasattr(x, "_predict"))]
+    if not all(method.__module__.startswith(LIBRARIES) for method in choosers):
+        raise BadInput(
+            "its policy has a predict of your own, which a trace would leave out. Evaluate it as "
+            "a function: lambda observation: model.predict(observation, deterministic=True)[0]"
+        )
     outputs, parts = _PolicyOutputs(policy), env.observation.parts
     module = TakesParts(outputs, parts) if parts else outputs
     examples, file = example_inputs(env.observation), io.BytesIO()

@@ -23,6 +23,7 @@ class TrainingFacts(Frozen):
     """True holds rewards to [-1, 1]; `sign` keeps only their sign."""
     life_loss_terminal: bool | None = None
     reward_limit: PositiveFloat | None = added(None, "Rewards were held to within this of 0")
+    normalised_rewards: bool | None = added(None, "Q is in units that no score has")
     arm: NonNegativeInt | None = added(None, "The policy of an NGU or Agent57 family that played")
     beta: NonNegativeFloat | None = added(None, "That arm's weight of the intrinsic reward")
 

@@ -125,6 +125,35 @@ def test_code_that_a_trace_would_misread_is_refused():
         evalsvc.load(model.policy, env="CartPole-v1")
 
 
+def test_a_predict_of_ones_own_is_refused():
+    class Contrary(DQN.policy_aliases["MlpPolicy"]):
+        def _predict(self, obs, deterministic=True):
+            return self.q_net(obs).argmin(dim=1)
+
+    with pytest.raises(evalsvc.BadInput, match="a predict of your own"):
+        evalsvc.load(DQN(Contrary, "CartPole-v1", buffer_size=8))
+
+
+def test_the_statistics_of_the_given_env_are_used_or_refused(tmp_path):
+    env = VecNormalize(make_vec_env("CartPole-v1"))
+    env.obs_rms.mean += 3
+    PPO("MlpPolicy", env, seed=0).save(tmp_path / "ppo.zip")
+    model, seen = PPO.load(tmp_path / "ppo.zip"), np.ones((1, 4), np.float32)
+    wanted = model.policy.get_distribution(torch.tensor(env.normalize_obs(seen))).distribution.probs
+    found = evalsvc.load(model, env=env).predict(seen)["policy"]
+    np.testing.assert_allclose(found, wanted.detach(), atol=1e-6)
+    for other in (torch.nn.Linear(4, 2), lambda _: 0):
+        with pytest.raises(evalsvc.BadInput, match="VecNormalize only for a live SB3 model"):
+            evalsvc.load(other, env=env)
+
+
+def test_q_in_normalised_rewards_has_no_gap_even_with_a_gamma(warm):
+    model = DQN("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1")), buffer_size=8)
+    source, options = from_live_objects(model, {"gamma": 0.9, "max_steps": 60})
+    gap = record(prepare(source, EvaluateOptions(**options), *warm), range(2), warm[0]).gap
+    assert gap.mean is None and "normalised rewards" in gap.null_reason
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("settings", [{}, OWN])
 def test_a_model_on_the_gpu_stays_there(settings):

@@ -59,8 +59,10 @@ def read_d3rlpy(tree: dict[str, Any]) -> Contents:
         taus = np.linspace(0, 1, min(q_function["params"]["n_greedy_quantiles"], 10_001))
         stated |= {"embedding": "0._embed", "first_cosine": 1, "taus": taus.tolist()}
     stated |= _scaler(**config["observation_scaler"])
-    if config["reward_scaler"]["type"] == "none":  # else Q is in units that no score has
+    if config["reward_scaler"]["type"] == "none":
         stated |= {"gamma": config["gamma"]}
+    else:
+        stated |= {"normalised_rewards": True}
     return Contents(
         format="d3rlpy",
         body=weights,

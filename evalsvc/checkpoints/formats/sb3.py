@@ -2,7 +2,6 @@
 
 import base64
 import json
-import logging
 import re
 import zipfile
 from collections.abc import Sequence
@@ -24,8 +23,6 @@ from evalsvc.checkpoints.structure.state import is_target, join
 from evalsvc.spec.atari import MAX_SIDE, MAX_STACK, MIN_SIDE
 from evalsvc.system.errors import BadInput
 
-log = logging.getLogger("evalsvc")
-
 _ALGORITHMS = {"q_net": "dqn", "quantile_net": "qr-dqn"}
 _TORCHS = "torch.nn.modules.activation."
 _QUANTILES = {"head": "quantile", "order": "quantile_major"}
@@ -40,7 +37,7 @@ _OTHER_WRAPPERS = Doubt(
 )
 _OWN_POLICY = re.compile(r"(stable_baselines3|sb3_contrib)\.[\w.]+\.policies")
 _TELLING_SETTINGS = {"n_delta": "ars", "cg_max_steps": "trpo", "clip_range": "ppo"}
-_UNKNOWN_UNITS = {"gamma": None, "reward_clip": None, "reward_scale": None, "reward_limit": None}
+_UNKNOWN_UNITS = dict.fromkeys(("reward_clip", "reward_scale", "reward_limit"))
 
 
 def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
@@ -75,8 +72,7 @@ def read_sb3(archive: zipfile.ZipFile, path: Path) -> Contents:
     has_q = algorithm in _ALGORITHMS.values()
     around = read_surroundings(path, _last_observation(data, space, on_policy=not has_q))
     if has_q and "reward_scale" in around.stated:
-        log.warning("It learned Q in normalised rewards, so its gap cannot be measured.")
-        around.stated |= _UNKNOWN_UNITS
+        around.stated |= _UNKNOWN_UNITS | {"normalised_rewards": True}
     elif around.doubts and not has_q:  # the lost statistics may have scaled rewards too
         around.stated["gamma"] = None
     planes, about_frames = shape[0] if image else 1, []
