@@ -89,6 +89,11 @@ def _fault(row: Row, predictor: Predictor, space: Observation) -> str | None:
     steps = [*(() if history is None else history), observation]
     given = {"mask": _first(row, MASKS)} | {key: _first(row, (key,)) for key in PREVIOUS}
     action = int(predictor.predict(steps, sequence=True, **given)["action"][-1])
+    if given["mask"] is None and predictor.needs_mask and action not in expected - forbidden:
+        raise BadInput(
+            f"the agent plays under a mask, which may rule out its choice, {names[action]}. Give "
+            "the state a mask, with 1 or 0 for each action."
+        )
     if action in forbidden:
         return f"gets {names[action]}, which is forbidden"
     if expected and action not in expected:

@@ -47,6 +47,7 @@ class Predictor:
         if isinstance(self._policy, FunctionPolicy) and isinstance(agent.body, UserFunction):
             self._policy = self._policy.playing(agent.body)
         self._mask_part = protocol.action_mask and mask_part(self._space, agent.actions)
+        self.needs_mask = protocol.action_mask and not self._mask_part
         path = Path(tempfile.mkdtemp(), "model.onnx")
         weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)
         path.write_bytes(model.serialized)

@@ -121,3 +121,14 @@ def test_a_function_on_a_dict_is_checked_under_its_mask(warm, tmp_path):
     for name in ("flat.npz", "nested.json"):
         result = check_golden(tmp_path / name, candidate).result
         assert result.value == 1 and "state 3 gets" in result.reason
+
+
+def test_a_masked_agent_does_not_pass_by_an_action_that_it_could_not_play(warm, tmp_path):
+    np.save(table := tmp_path / "taxi.npy", np.tile([0.0, 0, 0, 0, 1, 2], (500, 1)))
+    options = EvaluateOptions(env="Taxi-v4", action_mask=True, assume="standard")
+    candidate, file = prepare(table, options, *warm), tmp_path / "golden.json"
+    file.write_text(json.dumps([row := {"observation": 1, "forbidden": 4}]))
+    with pytest.raises(BadInput, match="Give the state a mask"):
+        check_golden(file, candidate)
+    file.write_text(json.dumps([row | {"mask": [1, 0, 1, 0, 1, 0]}]))
+    assert check_golden(file, candidate).result.outcome == "fail"
