@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from evalsvc.analysis.scores.summary import is_cut_short
 from evalsvc.comparison.halving import Outcomes, race
 from evalsvc.comparison.ranking import repeat_notes
 from evalsvc.evaluation.play import episodes
@@ -61,6 +62,11 @@ def select_best(
     run = record(winner, options.seeds, store)
     tied = [playables[other].name for other in others if result.is_tied(other)]
     costs = [*(one.costs for one in (*playables, winner)), *winner.costs.unscored]
+
+    def cut_short(playable: Playable, count: int) -> int:
+        played = episodes(playable, range(first, first + count))
+        return sum(is_cut_short(one, playable.protocol, winner.env.step_limit) for one in played)
+
     return Selection(
         winner=winner.name,
         run_id=run.run_id,
@@ -73,6 +79,7 @@ def select_best(
                 path=playables[index].name,
                 episodes=len(result.outcomes[index].scores),
                 score_mean=result.outcomes[index].scores.mean(),
+                cut_short=cut_short(playables[index], len(result.outcomes[index].scores)),
             )
             for index in result.ranking
             if index in result.outcomes

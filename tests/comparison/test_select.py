@@ -10,6 +10,7 @@ import evalsvc
 from benchmarks.select_regret import simulated, trials
 from evalsvc.api.watch import watch
 from evalsvc.comparison.halving import Outcomes, Race, race
+from evalsvc.spec.results.score import CUT_SHORT
 from evalsvc.store.store import Store
 from tests.support import ROOT, random_checkpoint, run_cli
 
@@ -66,8 +67,9 @@ def test_the_command_its_winners_run_and_what_a_later_one_plays(folder, db):
 
 def test_a_bad_file_is_named_and_unlike_games_are_refused(folder, db):
     (folder / "step-0.pt").write_bytes(b"cut off")
-    result = run_cli("select", folder, "--db", db, "--episodes", 2)
+    result = run_cli("select", folder, "--db", db, "--episodes", 2, "--max-steps", 5)
     assert result.exit_code == 2
+    assert result.stdout.count(CUT_SHORT) == 6  # the winner's run, and five in the race
     assert "The best is" in result.stdout and "step-0.pt took no part" in result.stderr
     random_checkpoint(folder / "step-0.pt", "Acrobot-v1")
     with pytest.raises(evalsvc.BadInput, match="different tasks"):

@@ -41,7 +41,7 @@ def select(checkpoints: tuple[Path, ...], as_json: bool, **options: Any) -> None
 
 def _show(selection: "Selection") -> None:
     from evalsvc.cli.summary import with_interval
-    from evalsvc.report.wording import number
+    from evalsvc.report.wording import cut_short, number
     from evalsvc.spec.results.score import CUT_SHORT
 
     score, race = selection.score, selection.race
@@ -60,7 +60,10 @@ def _show(selection: "Selection") -> None:
     )
     if race:
         click.echo("\nIn the race, where the leaders' scores are partly luck:")
-        rows = [(one.path, str(one.episodes), number(one.score_mean)) for one in race[:ROWS_SHOWN]]
+        rows = [
+            (one.path, str(one.episodes), number(one.score_mean) + cut_short(one.cut_short))
+            for one in race[:ROWS_SHOWN]
+        ]
         echo_columns([("Checkpoint", "Episodes", "Score"), *rows])
     if len(race) > ROWS_SHOWN:
         click.echo(f"  and {len(race) - ROWS_SHOWN} more; --json lists them")

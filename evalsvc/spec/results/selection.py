@@ -10,6 +10,7 @@ class Contestant(Frozen):
     path: str
     episodes: int = Field(description="Those that it played before the race dropped it or ended")
     score_mean: float = Field(description="Over those. It chose the winner, so it is biased")
+    cut_short: int = Field(default=0, description="How many of those a cap ended early")
 
 
 class Selection(Frozen):
