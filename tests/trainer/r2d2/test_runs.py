@@ -15,6 +15,7 @@ from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.sources import reading_for
 from evalsvc.networks.recurrent import NguModule
+from evalsvc.report.wording import prediction_name
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
 from tests.support import ROOT
@@ -80,6 +81,7 @@ def test_any_arm_plays_as_a_plain_loop_over_torch_does(quick_train, short, warm,
     training = quick_train(**short | {"algo": algo, "gamma_end": 0.5, "beta": 0.3}, checkpoints=1)
     run, states, body = evaluate(warm, training, arm=7, episodes=3)
     assert (run.training.arm, run.training.beta, run.training.gamma) == (7, 0.3, 0.5)
+    assert prediction_name(run) == "Q"
     rows = {name: column[states["episode"] == 2] for name, column in states.items()}
 
     module, frozen = NguModule.from_weights(body).requires_grad_(False), body.network.statistics
@@ -153,6 +155,12 @@ def test_only_a_family_has_arms(quick_train, warm):
 def test_parts_that_do_not_fit_are_refused(tiny, short, settings, reason):
     with pytest.raises(BadInput, match=reason):
         make_plan(tiny | short | settings)
+
+
+@pytest.mark.parametrize("algo", ["r2d2", "ngu", "agent57"])
+def test_a_short_run_on_atari_learns_with_convolutions(algo):
+    settings = make_plan({"env": "ALE/Pong-v5", "algo": algo, "steps": 6000}).settings
+    assert (settings.torso, settings.updates_by(6000) > 0) == ("nature", True)
 
 
 @pytest.mark.parametrize("algo", ["r2d2", "ngu", "agent57"])
