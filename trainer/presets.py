@@ -117,7 +117,8 @@ def resolve_settings(
         games = {"games": found["games"]} if "games" in found else {}
         return MuZeroSettings.checked((ATARI_PRESET if atari else games) | own, source)
     if run.algo in RECURRENT_ALGORITHMS:
-        return RecurrentSettings.checked(recurrent_preset(own, found, atari=atari) | own, source)
+        preset = recurrent_preset(own, found, run.steps, atari=atari)
+        return RecurrentSettings.checked(preset | own, source)
     exploration = {"epsilon_steps": max(run.steps // 5, 1)}
     if run.algo in TABULAR_ALGORITHMS:
         return TabularSettings.checked(exploration | _TABULAR_TASKS.get(task, {}) | own, source)

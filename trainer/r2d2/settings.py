@@ -154,13 +154,13 @@ _SCREENS = {
     "learning_rate": 1e-4,
     "adam_epsilon": 1e-5,
     "max_grad_norm": 40,
-    "warmup": 10_000,
-    "target_every": 64_000,
     "replay_size": 1_000_000,
 }
 
 
-def recurrent_preset(own: dict[str, Any], found: dict[str, Any], *, atari: bool) -> dict[str, Any]:
+def recurrent_preset(
+    own: dict[str, Any], found: dict[str, Any], steps: int, *, atari: bool
+) -> dict[str, Any]:
     """It depends on the kind of observation, never on the task's name.
 
     `own` is what the user and the algorithm state, and `found` what trying the game showed.
@@ -172,4 +172,7 @@ def recurrent_preset(own: dict[str, Any], found: dict[str, Any], *, atari: bool)
         preset |= {"arms": 32} if atari else _NOVELTY_OF_VECTORS
     if own["algo"] == "agent57" and atari:
         preset |= {"sequence_length": 160, "sequence_overlap": 80, "batch_size": 8}
+    if atari:  # short runs warm up and copy the target sooner; the papers copy every 2,500 updates
+        preset["warmup"] = min(max(steps // 50, 5280 if own["algo"] == "agent57" else 2720), 50_000)
+        preset["target_every"] = min(max(steps // 12_800, 25), 3125) * 128
     return preset
