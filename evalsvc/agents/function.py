@@ -5,7 +5,6 @@ import inspect
 import io
 import operator
 import pickle
-import random
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
@@ -14,12 +13,12 @@ import numpy as np
 
 from evalsvc.agents.policy import SAMPLE_STREAM, Choice, Model, Policy, PolicyState
 from evalsvc.envs.data_files import agent_reading
-from evalsvc.envs.global_random import seed_global_generators
 from evalsvc.spec.agent import UserFunction
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.signature import Arrays, Signature, split
 from evalsvc.system.child_process import pickled
 from evalsvc.system.errors import BadInput
+from evalsvc.system.global_random import AnyGenerator, reseed, seed_global_generators
 from evalsvc.system.user_code import Code, code_name, load_code, running
 
 Act = Callable[[Arrays], int]
@@ -72,7 +71,7 @@ class FunctionPolicy(Policy):
         copied = [one for _, one in sorted(unpickler.memo.copy().items()) if _is_generator(one)]
         methods = [*vars(type(function)).values()]
         for generator in (*copied, *_generators([function, methods], _SEARCH_DEPTH)):
-            _reseed(generator, int(state.generator(SAMPLE_STREAM).integers(2**32)))
+            reseed(generator, int(state.generator(SAMPLE_STREAM).integers(2**32)))
 
         def act(row: Arrays) -> int:
             mask = {"mask": row["mask"][0]} if wants_mask and "mask" in row else {}
@@ -98,7 +97,7 @@ class FunctionPolicy(Policy):
 
 def _is_generator(one: object) -> bool:
     of_torch = type(one).__name__ == "Generator" and hasattr(one, "manual_seed")
-    return of_torch or isinstance(one, np.random.Generator | np.random.RandomState | random.Random)
+    return of_torch or isinstance(one, AnyGenerator)
 
 
 def _generators(holder: Any, depth: int) -> Iterator[Any]:
@@ -116,13 +115,6 @@ def _generators(holder: Any, depth: int) -> Iterator[Any]:
             held += holder.values() if isinstance(holder, dict) else holder
         for one in held:
             yield from _generators(one, depth - 1)
-
-
-def _reseed(generator: Any, seed: int) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
-    else:
-        getattr(generator, "manual_seed", generator.seed)(seed)
 
 
 POLICY = FunctionPolicy

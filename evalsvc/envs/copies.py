@@ -11,9 +11,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from evalsvc.envs.global_random import global_generators_state, keeping_global_generators
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.open_env import Env
+from evalsvc.system.global_random import global_generators_state, keeping_global_generators
 
 SLOW_SECONDS, PATIENCE_SECONDS = 0.005, 0.25
 """Copying is tried once a construction takes the first, and all so far have taken the second."""

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.envs.game import NO_SEED, Step, digest, episode_fault
-from evalsvc.envs.global_random import seed_global_generators
 from evalsvc.envs.open_env import Env
 from evalsvc.envs.spaces import as_given, features, mask_part, observation_of, reader
 from evalsvc.envs.whole_game import layers
@@ -19,6 +18,7 @@ from evalsvc.spec.signature import Arrays
 from evalsvc.system import child_process
 from evalsvc.system.child_process import IDLE, SEED, STEP
 from evalsvc.system.errors import EvalsvcError, explained
+from evalsvc.system.global_random import seed_global_generators
 
 LARGEST_UNHASHED_BYTES = 128
 DEEPEST_INFO = 3

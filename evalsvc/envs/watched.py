@@ -8,6 +8,7 @@ from typing import Any
 from evalsvc.envs.game import NO_SEED, episode_fault
 from evalsvc.system import child_process
 from evalsvc.system.child_process import IDLE, SEED, STEP, Channel, Child, ChildDied, start_child
+from evalsvc.system.errors import BadInput
 
 Run = Callable[[Callable[[], Any]], Any]
 """Gives the result of a job that it has run in a watched process."""
@@ -32,18 +33,25 @@ def run_watched(job: Callable[[], Any], step_timeout: float = STEP_TIMEOUT) -> A
 
 
 def receive_watching(child: Child, step_timeout: float) -> Any:
-    position = child.position
     while not child.connection.poll(WATCH_SECONDS):
-        if child.stuck_seconds() > step_timeout:
-            what = f"took over {step_timeout:g} s (see --step-timeout)"
-            raise episode_fault(what, position[SEED], position[STEP])
+        refuse_hang(child, step_timeout)
     try:
         return child.receive()
     except ChildDied as death:
-        if position[STEP] == IDLE:
+        if child.position[STEP] == IDLE:
             raise
-        what = f"ended its process, which {death.how},"
-        raise episode_fault(what, position[SEED], position[STEP]) from None
+        raise crash_fault(child, death) from None
+
+
+def refuse_hang(child: Child, step_timeout: float) -> None:
+    if child.stuck_seconds() > step_timeout:
+        what = f"took over {step_timeout:g} s (see --step-timeout)"
+        raise episode_fault(what, child.position[SEED], child.position[STEP])
+
+
+def crash_fault(child: Child, death: ChildDied) -> BadInput:
+    what = f"ended its process, which {death.how},"
+    return episode_fault(what, child.position[SEED], child.position[STEP])
 
 
 def _reply(job: Callable[[], Any], parent: Channel) -> None:

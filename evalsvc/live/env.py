@@ -13,11 +13,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from evalsvc.envs.global_random import keeping_global_generators
 from evalsvc.envs.registry import is_atari
 from evalsvc.envs.whole_game import Env
 from evalsvc.system.content_hash import content_hash
 from evalsvc.system.errors import BadInput
+from evalsvc.system.global_random import keeping_global_generators
 from evalsvc.system.user_code import running
 
 ONLY_WATCH = {"Monitor", "RecordEpisodeStatistics", "RecordVideo"}

@@ -11,7 +11,6 @@ import numpy as np
 from evalsvc.agents.function import FunctionPolicy
 from evalsvc.agents.kinds import make_policy
 from evalsvc.agents.recurrent import CARRIED_INPUTS
-from evalsvc.envs.global_random import keeping_global_generators
 from evalsvc.envs.spaces import mask_part
 from evalsvc.export.model import ExportedModel
 from evalsvc.live.observations import batch_of, observation_batch
@@ -31,6 +30,7 @@ from evalsvc.spec.signature import (
     take,
 )
 from evalsvc.system.errors import BadInput
+from evalsvc.system.global_random import keeping_global_generators
 
 MOST_ROWS = 1024
 

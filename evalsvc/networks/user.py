@@ -1,7 +1,6 @@
 """Runs the user's own module without disturbing it, or the training loop that it came from."""
 
 import copy
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +15,7 @@ from evalsvc.networks.q_network import scale_observations
 from evalsvc.spec.agent import UserModule
 from evalsvc.spec.network import Observation
 from evalsvc.system.errors import BadInput, EvalsvcError
+from evalsvc.system.global_random import keeping_global_generators
 
 _LEAST_PROBABILITY = 1e-30
 
@@ -23,9 +23,8 @@ _LEAST_PROBABILITY = 1e-30
 @contextmanager
 def users_code(name: str) -> Iterator[None]:
     """Puts the global random generators back afterwards, and explains a failure."""
-    states = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+        with keeping_global_generators(), torch.autocast("cpu", enabled=False):
             yield
     except EvalsvcError:
         raise
@@ -34,9 +33,6 @@ def users_code(name: str) -> Iterator[None]:
             f"{name} raised {type(error).__name__}: {error!s:.500}. The module must map a "
             "float batch of observations to Q [batch, actions]."
         ) from error
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 def private_copy(module: Any, dtype: torch.dtype = torch.float32) -> nn.Module:

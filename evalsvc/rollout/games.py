@@ -7,15 +7,15 @@ from functools import partial
 from itertools import islice
 
 from evalsvc.envs.game import Game
-from evalsvc.envs.global_random import (
-    LastingGenerators,
-    global_generators_state,
-    seed_global_generators,
-)
 from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.make import make_game
 from evalsvc.spec.protocol import Protocol
 from evalsvc.system.errors import BadInput
+from evalsvc.system.global_random import (
+    LastingGenerators,
+    global_generators_state,
+    seed_global_generators,
+)
 from evalsvc.system.user_code import Code
 
 FEWEST_TRIAL_STEPS, MOST_TRIAL_STEPS, TRIAL_SECONDS = 4, 200, 0.01

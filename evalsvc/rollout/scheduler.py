@@ -18,11 +18,10 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from evalsvc.envs.game import episode_fault
+from evalsvc.envs.watched import WATCH_SECONDS, crash_fault, refuse_hang
 from evalsvc.rollout.pool import READY, Rollout
 from evalsvc.system.child_process import (
     IDLE,
-    SEED,
     STEP,
     Child,
     ChildDied,
@@ -32,7 +31,7 @@ from evalsvc.system.child_process import (
 )
 from evalsvc.system.errors import EvalsvcError, MachineError, explained
 
-ATTEMPTS, WATCH_SECONDS = 3, 0.25
+ATTEMPTS = 3
 IDLE_SECONDS = 120
 """With no work for this long, the workers stop and give back their memory, the GPU's too."""
 WORKER_ENV = {
@@ -99,7 +98,7 @@ class Scheduler:
         self._processes: Children | None = None
         self._workers: list[Assignment] = []
         self._orders: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._bell, self._ring = Pipe(duplex=False)
+        self._woken, self._wake = Pipe(duplex=False)
         self._lock = threading.Lock()
         self._start()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -140,7 +139,7 @@ class Scheduler:
 
     def _order(self, order: Callable[[], None] | None) -> None:
         self._orders.put(order)
-        self._ring.send_bytes(b"")
+        self._wake.send_bytes(b"")
 
     def _run(self) -> None:
         while True:
@@ -148,9 +147,9 @@ class Scheduler:
                 self._assign()
                 children = self._processes.children if self._processes else []
                 busy = self._assigned()
-                ready = wait([self._bell, *children], WATCH_SECONDS if busy else IDLE_SECONDS)  # type: ignore[list-item]
-                if self._bell in ready:
-                    self._bell.recv_bytes()
+                ready = wait([self._woken, *children], WATCH_SECONDS if busy else IDLE_SECONDS)  # type: ignore[list-item]
+                if self._woken in ready:
+                    self._woken.recv_bytes()
                     if (order := self._orders.get()) is None:
                         break
                     order()
@@ -211,9 +210,8 @@ class Scheduler:
             try:
                 if child in ready:
                     _take_in(worker, child.receive())
-                elif (work := worker.work) and child.stuck_seconds() > work[0].step_timeout:
-                    what = f"took over {work[0].step_timeout:g} s (see --step-timeout)"
-                    raise episode_fault(what, child.position[SEED], child.position[STEP])
+                elif work := worker.work:
+                    refuse_hang(child, work[0].step_timeout)
             except ChildDied as death:
                 self._lost(worker, death)
                 return
@@ -225,10 +223,7 @@ class Scheduler:
     def _lost(self, worker: Assignment, death: ChildDied) -> None:
         position, assigned = worker.child.position, self._assigned()
         if position[STEP] != IDLE and death.status != -signal.SIGKILL:
-            fault = episode_fault(
-                f"ended its process, which {death.how},", position[SEED], position[STEP]
-            )
-            self._fail(worker.work, fault)
+            self._fail(worker.work, crash_fault(worker.child, death))
         elif assigned:
             log.warning("A worker process %s; its unfinished episodes are played again.", death.how)
             for work in assigned:

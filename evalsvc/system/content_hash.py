@@ -4,7 +4,6 @@ import dis
 import hashlib
 import importlib.util
 import marshal
-import random
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -26,12 +25,12 @@ from typing import Any
 import numpy as np
 
 from evalsvc.system.files import file_sha256
+from evalsvc.system.global_random import AnyGenerator
 
 VERSIONED = {"evalsvc", "gymnasium", "ale_py"}
 """A run records the versions of these, and a stock game's protocol does not follow them either."""
 _MANY = 500
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _BOOKKEEPING = {"_abc_impl", "_np_random"}
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR")
 
@@ -109,7 +108,7 @@ class _Walk:
         elif isinstance(value, np.ndarray):
             data = value.tolist() if value.dtype.hasobject else value.tobytes()
             yield from (value.dtype.str, value.shape, data)
-        elif not isinstance(value, _GENERATORS):
+        elif not isinstance(value, AnyGenerator):
             yield type(value)
             yield from _state(value)
 

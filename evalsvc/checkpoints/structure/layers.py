@@ -193,14 +193,8 @@ def _owner(norm: FoundLayer, layers: list[FoundLayer], ordered: bool) -> FoundLa
     comes_first = ordered and bool(layers) and norm.position < layers[0].position
     if words(norm.name) & _OBSERVATION or (comes_first and layers[0].shape[1] == norm.units):
         layers = []
-    if place := slot(norm.name):
-        earlier = {
-            at[1]: layer
-            for layer in layers
-            if (at := slot(layer.name)) and at[0] == place[0] and at[1] < place[1]
-        }
-        if earlier:
-            layers = [earlier[max(earlier)]]
+    if before := layer_before(norm.name, layers):
+        layers = [before]
     fitting = [layer for layer in layers if layer.units == norm.units and layer.norm is None]
     own = words(norm.name)
     closest = max((len(words(layer.name) & own) for layer in fitting), default=0)
@@ -211,6 +205,17 @@ def _owner(norm: FoundLayer, layers: list[FoundLayer], ordered: bool) -> FoundLa
         if len(candidates) == 1 and not _may_precede(norm, candidates[0], ordered):
             return candidates[0]
     raise BadInput(f"nothing shows which layer's output {norm.name} normalises; {USE_MODEL}.")
+
+
+def layer_before(name: str, layers: list[FoundLayer]) -> FoundLayer | None:
+    """The nearest layer before it in the same Sequential."""
+    place = slot(name)
+    earlier = {
+        at[1]: layer
+        for layer in layers
+        if place and (at := slot(layer.name)) and at[0] == place[0] and at[1] < place[1]
+    }
+    return earlier[max(earlier)] if earlier else None
 
 
 def _may_precede(norm: FoundLayer, layer: FoundLayer, ordered: bool) -> bool:

@@ -1,9 +1,9 @@
 """Gives each PReLU's slopes to the layer that it follows."""
 
 from evalsvc.checkpoints.reading import Reading, Undecided, either
-from evalsvc.checkpoints.structure.layers import USE_MODEL, FoundLayer, FoundLayers
+from evalsvc.checkpoints.structure.layers import USE_MODEL, FoundLayer, FoundLayers, layer_before
 from evalsvc.checkpoints.structure.modules import Modules
-from evalsvc.checkpoints.structure.names import listed, numbers, slot
+from evalsvc.checkpoints.structure.names import listed, numbers
 from evalsvc.checkpoints.structure.wiring import Chain
 from evalsvc.checkpoints.tree import Array
 from evalsvc.system.errors import BadInput
@@ -17,7 +17,7 @@ def take_slopes(parts: FoundLayers, reading: Reading, modules: Modules) -> dict[
         if last != "weight" or array.ndim != 1:
             continue
         shown = "prelu" in name.lower() or modules.kind(name) == "PReLU"
-        follows = _in_sequential(name, parts.layers)
+        follows = layer_before(name, parts.layers)
         if shown or "prelu" in (reading.activation or ()) or (follows and array.size == 1):
             slopes[name] = parts.strays.pop(key)
         elif follows and reading.activation is None and not modules.kind(name):
@@ -30,8 +30,8 @@ def take_slopes(parts: FoundLayers, reading: Reading, modules: Modules) -> dict[
 
 
 def place_slopes(slopes: dict[str, Array], layers: list[FoundLayer], hidden: Chain) -> None:
-    loose = {name: slope for name, slope in slopes.items() if not _in_sequential(name, layers)}
-    owners = [(_in_sequential(name, layers), name) for name in slopes if name not in loose]
+    loose = {name: slope for name, slope in slopes.items() if not layer_before(name, layers)}
+    owners = [(layer_before(name, layers), name) for name in slopes if name not in loose]
     free = [x for x in hidden if not x.cell and all(x is not owner for owner, _ in owners)]
     if len(loose) == 1 and not numbers(*loose):  # one module, called after every layer
         owners += [(layer, name) for layer in free for name in loose]
@@ -43,14 +43,3 @@ def place_slopes(slopes: dict[str, Array], layers: list[FoundLayer], hidden: Cha
         if layer not in hidden or not layer or slopes[name].size not in (1, layer.units):
             raise BadInput(f"{name} is no PReLU of a hidden layer; {USE_MODEL}.")
         layer.slope = slopes[name]
-
-
-def _in_sequential(name: str, layers: list[FoundLayer]) -> FoundLayer | None:
-    """The nearest layer before it in the same Sequential."""
-    place = slot(name)
-    earlier = {
-        at[1]: layer
-        for layer in layers
-        if place and (at := slot(layer.name)) and at[0] == place[0] and at[1] < place[1]
-    }
-    return earlier[max(earlier)] if earlier else None

@@ -6,11 +6,12 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 GLOBAL_STREAM = 3
+AnyGenerator = np.random.Generator | np.random.RandomState | random.Random
 
 
 def seed_global_generators(seed: int) -> None:
@@ -23,6 +24,14 @@ def seed_global_generators(seed: int) -> None:
         torch.manual_seed(for_torch)
 
 
+def reseed(generator: Any, seed: int | None = None) -> None:
+    """In place, for whoever holds it. With no seed, from the system's entropy."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        getattr(generator, "manual_seed", generator.seed)(seed)  # torch has the first
+
+
 class LastingGenerators:
     """Those that outlive an episode, as one at the top of the user's module does.
 
@@ -30,7 +39,7 @@ class LastingGenerators:
     """
 
     def __init__(self) -> None:
-        kinds = (np.random.Generator, np.random.RandomState, random.Random)
+        kinds = get_args(AnyGenerator)
         found = (one for one in gc.get_objects() if type(one) in kinds)
         self._states = [(one, pickle.dumps(one)) for one in found]
 
@@ -39,10 +48,7 @@ class LastingGenerators:
         used = [one for one, state in self._states if pickle.dumps(one) != state]
         self._states = [pair for pair in self._states if pair[0] not in used]
         for one in used:
-            if isinstance(one, np.random.Generator):
-                one.bit_generator.state = type(one.bit_generator)().state
-            else:
-                one.seed()
+            reseed(one)
         return bool(used)
 
 
