@@ -52,7 +52,7 @@ def robustness(
 
         runs = {name: record(under(rules), seeds, store, command) for name, rules in others}
         prepared = under(plain_rules)
-        if protocol.atari and not (protocol.noisy or protocol.sample):
+        if protocol.atari and prepared.deterministic:
             # Most games have only one such episode, and playing it again says nothing new.
             tried = episodes(prepared, seeds[:REPEATS_TO_TRUST])
             seeds = seeds[:1] if len({episode.trace_sha256 for episode in tried}) == 1 else seeds
