@@ -39,6 +39,12 @@ class GapTally:
             return _unknown("The agent predicts no return: it has no Q and no critic.", None)
         if self._facts.normalised_rewards:
             return _unknown("It learned Q in normalised rewards, which no return shares.", None)
+        if self._facts.unknown_output:
+            return _unknown(
+                "A module with no weights follows the last layer, and Q is from before it. In a "
+                'spec, set output_activation: "none" for an Identity, or the activation\'s name.',
+                coverage=None,
+            )
         if self._missing:
             return _unknown(
                 f"The checkpoint does not state its {' or '.join(self._missing)}. "

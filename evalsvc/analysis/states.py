@@ -20,14 +20,14 @@ def analyse(
     index: int, episode: Episode, facts: TrainingFacts, head: Head, tail: float | None = None
 ) -> AnalysedEpisode:
     returns, stalled = realised_returns(episode, facts, tail), stalled_states(episode)
-    taken = episode.taken_distribution
+    taken, known = episode.taken_distribution, not facts.unknown_output
     return AnalysedEpisode(
         index=index,
         episode=episode,
         mc_return=returns,
         stalled=stalled,
-        in_gap=~np.isnan(returns + episode.value) & ~stalled,
+        in_gap=~np.isnan(returns + episode.value) & ~stalled & known,
         action_gap=action_gaps(episode.allowed_preferences),
-        td_error=td_errors(episode, facts),
+        td_error=td_errors(episode, facts) if known else np.full(episode.steps, np.nan),
         return_summary=None if taken is None else summarise(taken, head),
     )

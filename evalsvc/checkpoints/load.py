@@ -30,7 +30,7 @@ from evalsvc.checkpoints.structure.layers import USE_MODEL, find_parts
 from evalsvc.checkpoints.structure.names import listed, step_in_name
 from evalsvc.checkpoints.structure.state import online_state
 from evalsvc.envs.spaces import as_given
-from evalsvc.spec.agent import Agent, Body, Checkpoint, Described, UserFunction, UserModule
+from evalsvc.spec.agent import Agent, Body, Checkpoint, Described, UserFunction, UserModule, Weights
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
@@ -354,6 +354,8 @@ def _live_agent(module: Any, options: EvaluateOptions, describe: Describe) -> Ag
 
 
 def _agent(body: Body, checkpoint: Checkpoint, reading: Reading) -> Agent:
+    if isinstance(body, Weights) and body.unknown_output:
+        reading = reading.model_copy(update={"unknown_output": True})
     return Agent(
         body=body,
         checkpoint=checkpoint,

@@ -55,6 +55,7 @@ class Reading(PlaySettings):
     reward_limit: Annotated[float, Field(gt=0)] | None = None
     reward_scale: Annotated[float, Field(gt=0)] | None = None
     normalised_rewards: bool | None = None
+    unknown_output: bool | None = None
     value_rescaling: Annotated[float, Field(ge=0)] | None = None
     arm: Annotated[int, Field(ge=0)] | None = None
     beta: Annotated[float, Field(ge=0)] | None = None

@@ -81,7 +81,8 @@ def _measured(
         check_reported(prepared.options.info, reported)
         score = summarise_scores(summaries, protocol, prepared.options.score_range)
         gap = tally.result(np.array([summary.duplicate_of is None for summary in summaries]))
-        exact = exact_gap(protocol, agent.training.gamma, episodes(prepared, seeds))
+        gamma = None if agent.training.unknown_output else agent.training.gamma
+        exact = exact_gap(protocol, gamma, episodes(prepared, seeds))
         gap = gap.model_copy(update={"exact": exact})
         if spares_tails and gap.coverage == 0:
             reason = "No state's return is known. Add --diagnostics to search on past a time limit."

@@ -24,6 +24,7 @@ class TrainingFacts(Frozen):
     life_loss_terminal: bool | None = None
     reward_limit: PositiveFloat | None = added(None, "Rewards were held to within this of 0")
     normalised_rewards: bool | None = added(None, "Q is in units that no score has")
+    unknown_output: bool | None = added(None, "Q is from before a last module that is not known")
     arm: NonNegativeInt | None = added(None, "The policy of an NGU or Agent57 family that played")
     beta: NonNegativeFloat | None = added(None, "That arm's weight of the intrinsic reward")
 
@@ -44,6 +45,7 @@ class Weights:
 
     network: Network
     arrays: dict[str, NDArray[np.float32]]
+    unknown_output: bool = False
 
 
 @dataclass(frozen=True, slots=True)

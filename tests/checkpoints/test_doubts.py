@@ -16,6 +16,7 @@ from torch import nn
 
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.record import record
 from evalsvc.spec.options import EvaluateOptions
 from tests.checkpoints.kit import (
     CARTPOLE,
@@ -114,9 +115,17 @@ def test_a_listed_module_with_no_weights_is_not_passed_over(tmp_path):
 def test_an_activation_after_the_last_layer(tmp_path):
     net = mlp(4, 8, 2).append(nn.Tanh())
     path = saved(tmp_path, net.state_dict())
-    assert "output_activation" in refusal(standard, path)
     assert_q(standard(path, output_activation="tanh"), STATES, net(X))
-    assert_q(standard(path, output_activation="none"), STATES, net[:-1](X))
+
+
+def test_an_unknown_module_after_the_last_layer_leaves_no_gap(tmp_path, warm):
+    path, spec = saved(tmp_path, mlp(4, 8, 2).append(nn.Tanh()).state_dict()), tmp_path / "s.toml"
+    options, runs = EvaluateOptions(env="CartPole-v1", spec=spec, gamma=0.5), []
+    for text in ("", 'output_activation = "tanh"'):
+        spec.write_text(text)
+        runs.append(record(prepare(path, options, *warm), range(2), warm[0]))
+    assert runs[0].score == runs[1].score and runs[1].gap.mean is not None
+    assert runs[0].gap.mean is None and "output_activation" in runs[0].gap.null_reason
 
 
 @pytest.mark.parametrize("width", [16, 5])

@@ -42,7 +42,7 @@ def find_activations(
         else:
             chosen[layer] = _after_hidden(layer, hidden, wiring, clues, reading, modules)
     for last in (*wiring.value_stream[-1:], wiring.q_stream[-1]):
-        chosen[last] = reading.output_activation or _after_output(last, clues, modules)
+        chosen[last] = reading.output_activation or modules.activation_after(last) or "none"
     for layer, activation in chosen.items():
         if activation == "prelu" and layer.slope is None:
             raise BadInput(f"it stores no slope for a PReLU after {layer.name}. Check activation.")
@@ -112,14 +112,10 @@ def _after_lookup(layer: FoundLayer, hidden: Chain, modules: Modules) -> Activat
     )
 
 
-def _after_output(last: FoundLayer, clues: HeadClues, modules: Modules) -> Activation:
-    shown = modules.activation_after(last)
-    hidden_module = modules.ends_its_sequential(last) is False and not modules.kind(last.name)
-    if shown is None and clues.kind == "scalar" and hidden_module:
-        raise Undecided(
-            f"a module with no weights follows {last.name}, and the file does not say which. In a "
-            'spec, set output_activation = "none" for an Identity or a Dropout, or name the '
-            'activation. For a Softmax, set head = "policy".',
-            either("output_activation", "none", "relu", "tanh"),
-        )
-    return shown or "none"
+def output_is_unknown(last: FoundLayer, reading: Reading, modules: Modules) -> bool:
+    """A module with no weights follows the last layer, and nothing says which.
+
+    It is played as an Identity, since any rising function would leave the actions as they are.
+    """
+    follows = modules.ends_its_sequential(last) is False and not modules.kind(last.name)
+    return follows and not (reading.output_activation or modules.activation_after(last))

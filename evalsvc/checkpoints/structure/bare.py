@@ -7,7 +7,7 @@ import numpy as np
 
 from evalsvc.checkpoints.observation import scaled_observation
 from evalsvc.checkpoints.reading import Reading, Undecided, either
-from evalsvc.checkpoints.structure.activations import find_activations
+from evalsvc.checkpoints.structure.activations import find_activations, output_is_unknown
 from evalsvc.checkpoints.structure.cells import with_previous
 from evalsvc.checkpoints.structure.fit import Geometry, fit
 from evalsvc.checkpoints.structure.heads import (
@@ -104,7 +104,9 @@ def build_weights(
         raise BadInput(
             f"its norms are not batch norms or layer norms of whole layers; {USE_MODEL}."
         )
-    return Weights(network, arrays), parts.parameters + sum(x.size for x in slopes.values())
+    unknown = clues.kind == "scalar" and output_is_unknown(wiring.q_stream[-1], reading, modules)
+    parameters = parts.parameters + sum(x.size for x in slopes.values())
+    return Weights(network, arrays, unknown), parameters
 
 
 def _rises(layer: Layer, arrays: dict[str, Array]) -> bool:
