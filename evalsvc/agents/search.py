@@ -24,7 +24,7 @@ class SearchPolicy(ActorCriticPolicy):
         super().__init__(signature, protocol)
         if signature.search is None:
             raise BadInput("The model does not say how it searches. Export it again.")
-        self._rule, self._gamma = signature.search.rule, signature.search.gamma
+        self._search = signature.search
         if protocol.simulations:
             _suggest_numba()
 
@@ -32,7 +32,7 @@ class SearchPolicy(ActorCriticPolicy):
         found = await super().outputs(model, inputs)
         best = found["policy"].argmax(axis=1)
         if simulations := self.protocol.simulations:
-            if self._gamma is None:
+            if self._search.gamma is None:
                 raise BadInput(
                     "A search needs the discount that the agent was trained with, and its file "
                     "does not state it. Add --gamma G, where G is `discount` in muzero-general's "
@@ -44,9 +44,10 @@ class SearchPolicy(ActorCriticPolicy):
             result = await search(
                 partial(model.run, graph=DYNAMICS_GRAPH),
                 found,
-                rule=self._rule,
+                rule=self._search.rule,
                 simulations=simulations,
-                gamma=self._gamma,
+                gamma=self._search.gamma,
+                margin=self._search.margin,
                 mask=inputs.get("mask"),
             )
             best, policy, value = result.action, result.policy, result.value[:, None]

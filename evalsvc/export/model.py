@@ -69,7 +69,7 @@ def export_model(agent: Agent, protocol: Protocol) -> ExportedModel:
     elif isinstance(body, OnnxGraph):
         graph = Builder(body.serialized)
         if search := graph.signature().search:  # --gamma goes over an exported planner's
-            state_search(graph, search.rule, agent.training.gamma)
+            state_search(graph, search.model_copy(update={"gamma": agent.training.gamma}))
     else:
         from evalsvc.export.foreign import module_to_onnx
 

@@ -19,7 +19,7 @@ from evalsvc.spec.muzero import (
     MuZeroWeights,
 )
 from evalsvc.spec.network import Layer, Shape
-from evalsvc.spec.search import Search, SearchRule
+from evalsvc.spec.search import Search
 
 VECTOR_WIDTH = 16
 """The most float32 numbers that a CPU takes in one instruction."""
@@ -29,12 +29,13 @@ def write_muzero(weights: MuZeroWeights, gamma: float | None) -> Builder:
     graph = MuZeroWriter(weights).main()
     graph.attach(DYNAMICS_GRAPH, MuZeroWriter(weights).dynamics())
     graph.annotate("evalsvc.kind", "search")
-    state_search(graph, weights.network.search_rule, gamma)
+    spec = weights.network
+    state_search(graph, Search(rule=spec.search_rule, gamma=gamma, margin=spec.search_margin))
     return graph
 
 
-def state_search(graph: Builder, rule: SearchRule, gamma: float | None) -> None:
-    graph.annotate("evalsvc.search", Search(rule=rule, gamma=gamma).model_dump_json())
+def state_search(graph: Builder, search: Search) -> None:
+    graph.annotate("evalsvc.search", search.model_dump_json())
 
 
 class MuZeroWriter(LayerWriter):

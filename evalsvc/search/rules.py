@@ -96,7 +96,7 @@ def completed_sigma(trees: Trees, node: int, sigma: Doubles) -> None:
         child = trees.children[node, action]
         sigma[action] = trees.q[child] if child > 0 else mixed
         lowest, highest = min(lowest, sigma[action]), max(highest, sigma[action])
-    span = max(highest - lowest, SMALLEST_SPAN)
+    span = max(highest - lowest, trees.margin * abs(trees.network_value[node]), SMALLEST_SPAN)
     for action in range(len(sigma)):
         sigma[action] = (C_VISIT + most) * C_SCALE * (sigma[action] - lowest) / span
 

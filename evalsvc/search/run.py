@@ -33,6 +33,7 @@ async def search(
     rule: SearchRule,
     simulations: int,
     gamma: float,
+    margin: float = 0.0,
     mask: Flags | None = None,
     noise: np.random.Generator | None = None,
 ) -> SearchResult:
@@ -43,7 +44,7 @@ async def search(
     """
     allowed = np.ones(root["policy"].shape, np.bool_) if mask is None else mask
     prior, bias = _root_terms(root["policy"], allowed, rule, noise)
-    trees, batch = Trees.of_roots(prior, root["value"], simulations), len(prior)
+    trees, batch = Trees.of_roots(prior, root["value"], simulations, margin), len(prior)
     latents = np.empty((len(trees.q), *root["latent"].shape[1:]), root["latent"].dtype)
     latents[:batch] = root["latent"]
     schedules = [rules.halving_schedule(n, simulations) for n in allowed.sum(axis=1).tolist()]

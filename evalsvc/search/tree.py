@@ -26,9 +26,10 @@ class Trees(NamedTuple):
     network_value: Doubles
     value_sum: Doubles  # over the visits
     extremes: Doubles  # [B, 2]: the lowest and the highest Q that each tree has ever held
+    margin: float  # as `Search` describes it
 
     @classmethod
-    def of_roots(cls, prior: Doubles, value: Floats, simulations: int) -> Self:
+    def of_roots(cls, prior: Doubles, value: Floats, simulations: int, margin: float) -> Self:
         """`prior` is [B, A], and `value` is [B, 1]."""
         batch, actions = prior.shape
         nodes = (simulations + 1) * batch
@@ -42,6 +43,7 @@ class Trees(NamedTuple):
             network_value=np.zeros(nodes),
             value_sum=np.zeros(nodes),
             extremes=np.full((batch, 2), (np.inf, -np.inf)),
+            margin=float(margin),
         )
         trees.prior[:batch] = prior
         trees.network_value[:batch] = trees.value_sum[:batch] = value[:, 0]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from evalsvc.spec.base import Frozen
+from evalsvc.spec.base import Frozen, Probability
 from evalsvc.spec.network import Layer, Observation, Shape
 from evalsvc.spec.search import SearchRule
 
@@ -56,6 +56,7 @@ class MuZeroNetwork(Frozen):
     policy: tuple[MuZeroLayer, ...]
     value: tuple[MuZeroLayer, ...]
     search_rule: SearchRule
+    search_margin: Probability = 0.0
     reward_scale: PositiveFloat = 1.0
     """It learned from rewards that were divided by this."""
 

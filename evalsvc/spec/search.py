@@ -19,3 +19,5 @@ class Search(Frozen):
     rule: SearchRule
     gamma: Probability | None
     """Null where nobody has said, and then only the policy head can play."""
+    margin: Probability = 0.0
+    """For `gumbel`. A spread of Q below this share of the state's value counts for less."""

@@ -46,9 +46,9 @@ def masks(seed, rows, actions):
     return mask
 
 
-def one_root(prior, visits, q, value):
+def one_root(prior, visits, q, value, margin=0):
     """Its first two actions were tried."""
-    trees = Trees.of_roots(np.array([prior]), np.array([[value]]), 2)
+    trees = Trees.of_roots(np.array([prior]), np.array([[value]]), 2, margin)
     trees.children[0, :2], trees.visits[:], trees.q[1:] = (1, 2), visits, q
     return trees
 
@@ -65,6 +65,13 @@ def test_completed_q_of_the_worked_example():
     np.testing.assert_allclose(sigma, (0, 5.2, 2.1125))
     improved_policy(trees, 0, policy := np.empty(3))
     np.testing.assert_allclose(policy, (0.008844, 0.961904, 0.029252), atol=1e-6)
+
+
+@pytest.mark.parametrize(("margin", "expected"), [(0, 5.2), (0.001, 5.2), (0.02, 5.2 * 0.5 / 2)])
+def test_a_spread_of_q_within_the_margin_counts_for_less(margin, expected):
+    trees = one_root((0.5, 0.5), (4, 2, 1), (-100.5, -100), -100, margin)
+    completed_sigma(trees, 0, sigma := np.empty(2))
+    np.testing.assert_allclose(sigma, (0, expected))
 
 
 def test_sequential_halving_of_the_worked_example():

@@ -140,7 +140,7 @@ def test_a_checkpoint_is_evaluated_and_verified_with_no_flags(settings, tmp_path
     assert torch.load(path, weights_only=True)["format_version"] == 2
     run = evalsvc.evaluate(path, episodes=2, workers=1, db=db)
     assert (run.protocol.simulations, run.model.search.rule) == (4, "gumbel")
-    assert run.parity.max_abs_error < 1e-3
+    assert run.model.search.margin == 0.1 and run.parity.max_abs_error < 1e-3
     checks = evalsvc.verify(run.run_id, db=db, workers=1).checks
     assert {check.status for check in checks} == {"ok"}, checks
 

@@ -32,6 +32,7 @@ class MuZeroSettings(RunSettings):
     # The search
     search: Annotated[SearchRule, AnyCase] = "gumbel"
     simulations: Annotated[Simulations, Field(ge=1)] = 16
+    margin: Probability = Field(0.1, description="Of a checkpoint's search; training's has none")
     reanalyse: Annotated[float, Field(ge=0, le=1000)] = Field(
         8, description="Stored states searched again for each new step; 0 turns reanalysis off"
     )
@@ -95,6 +96,7 @@ class MuZeroSettings(RunSettings):
                 "policy": ending_in(actions),
                 "value": ending_in(2 * self.support + 1),
                 "search_rule": self.search,
+                "search_margin": self.margin,
             },
             f"The {self.torso} torso does not fit {self.env} (try torso=mlp)",
         )
