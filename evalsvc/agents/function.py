@@ -7,12 +7,14 @@ import operator
 import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
 
 from evalsvc.agents.policy import SAMPLE_STREAM, Choice, Model, Policy, PolicyState
 from evalsvc.envs.data_files import agent_reading
+from evalsvc.envs.watched import acting
 from evalsvc.spec.agent import UserFunction
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.signature import Arrays, Signature, split
@@ -55,14 +57,10 @@ class FunctionPolicy(Policy):
         actions = np.array([state.carried["act"].item()(row) for state, row in pairs])
         return actions, {"policy": np.eye(self.signature.actions, dtype=np.float32)[actions]}
 
-    async def outputs(self, model: Model, inputs: Arrays) -> Arrays:
-        states = [self.begin(0)]
-        return (await self.decide(model, inputs, states * len(inputs["observation"])))[1]
-
     def _fresh_copy(self, state: PolicyState) -> Act:
         """So that what a closure or an object remembers ends with the episode."""
         name = f"The agent {code_name(self._body.code)}"
-        with running(name), agent_reading():
+        with running(name), agent_reading(), acting(state.seed, -1):
             unpickler = pickle.Unpickler(io.BytesIO(pickled(load_code(self._body.code))))
             function: Any = unpickler.load()
             function = function() if isinstance(function, type) else function
@@ -73,25 +71,28 @@ class FunctionPolicy(Policy):
         for generator in (*copied, *_generators([function, methods], _SEARCH_DEPTH)):
             reseed(generator, int(state.generator(SAMPLE_STREAM).integers(2**32)))
 
+        steps, advice = count(), "It must map one observation to one action."
+
         def act(row: Arrays) -> int:
+            given = state.as_given or partial(self._body.as_given, row["observation"][0])
             mask = {"mask": row["mask"][0]} if wants_mask and "mask" in row else {}
-            with running(name, "It must map one observation to one action."), agent_reading():
-                answer = function(self._body.as_given(row["observation"][0]), **mask)
+            with running(name, advice), agent_reading(), acting(state.seed, next(steps)):
+                answer = function(given(), **mask)
             return self._index(answer, name)
 
         return act
 
     def _index(self, answer: Any, name: str) -> int:
-        first, count = self._body.first_action, self.signature.actions
+        first, actions = self._body.first_action, self.signature.actions
         try:
             number = answer.item() if hasattr(answer, "item") else answer
-            if 0 <= (index := operator.index(number) - first) < count:
+            if 0 <= (index := operator.index(number) - first) < actions:
                 return index
         except (TypeError, ValueError, RuntimeError):
             pass
         raise BadInput(
             f"{name} returned {answer!r:.80}. It must return one action, a whole number from "
-            f"{first} to {first + count - 1}."
+            f"{first} to {first + actions - 1}."
         )
 
 

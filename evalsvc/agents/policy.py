@@ -2,6 +2,7 @@
 
 import typing
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +31,8 @@ class PolicyState:
     """What it adds to the game's inputs for the coming decision."""
     carried: Arrays = field(default_factory=dict)
     """Anything else that it takes from one call to the next."""
+    as_given: Callable[[], typing.Any] | None = None
+    """While a game is in play: its observation, before it was rounded for a model."""
     _streams: dict[int, np.random.Generator] = field(default_factory=dict)
 
     def generator(self, stream: int) -> np.random.Generator:

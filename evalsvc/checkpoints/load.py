@@ -318,7 +318,8 @@ def _function_agent(code: Code, name: str, options: EvaluateOptions, describe: D
         parameters=0,
     )
     seen, actions = env.observation, len(env.action_names)
-    body = UserFunction(code, seen, actions, partial(as_given, seen), env.first_action)
+    given = partial(as_given, seen, dtypes=env.dtypes)
+    body = UserFunction(code, seen, actions, given, env.first_action)
     return _agent(body, checkpoint, reading)
 
 

@@ -172,7 +172,9 @@ evaluate_options = together(
     option("--device", "auto|cuda|cpu", "cuda never falls back. [default: auto]"),
     precision_option,
     workers_option,
-    option("--step-timeout", "SECONDS", "For one reset or step. [default: 60]", float),
+    option(
+        "--step-timeout", "SECONDS", "For one reset, step or agent's call. [default: 60]", float
+    ),
     option("--cluster", "ADDRESS", "Play on this Dask scheduler's workers."),
     db_option,
     option("--evidence", "DIR", "For evidence files. [default: beside the store]", PATH),

@@ -21,7 +21,7 @@ from evalsvc.envs.maker import EnvMaker
 from evalsvc.envs.open_env import Env, open_env, step_limit
 from evalsvc.envs.protocols import FRAME_SKIP, resolve_protocol
 from evalsvc.envs.registry import current_env_id, env_spec, import_env_module
-from evalsvc.envs.spaces import observation_of
+from evalsvc.envs.spaces import dtypes_of, observation_of
 from evalsvc.envs.watched import Run, making, run_watched
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.environment import EnvInfo
@@ -126,6 +126,7 @@ def _describe(name: str, env: Env) -> EnvInfo:
         low=tuple(box.low.tolist()) if box is not None else (),
         high=tuple(box.high.tolist()) if box is not None else (),
         atari=False,
+        dtypes=dtypes_of(space),
         step_limit=step_limit(env),
         first_action=int(actions.start),
     )

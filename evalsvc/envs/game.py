@@ -25,6 +25,9 @@ class Game(Protocol):
     def inputs(self) -> Arrays:
         """The same, under the names that a model takes it by."""
 
+    def as_given(self) -> Any:
+        """A copy of the observation, with the environment's own nesting, types and values."""
+
     def mask(self) -> Flags | None:
         """The actions that are allowed now, where the game says."""
 
@@ -47,13 +50,15 @@ class Game(Protocol):
     def close(self) -> None: ...
 
 
-def episode_fault(what: str, seed: int, step: int) -> BadInput:
-    """`what` the environment did. Steps count from 0, as in the store, and -1 is the reset."""
+def episode_fault(what: str, seed: int, step: int, who: str = "environment") -> BadInput:
+    """Steps count from 0, as in the store, and -1 is the reset."""
     if seed == NO_SEED:
-        return BadInput(f"The environment {what} while it was loaded or made. Check its code.")
+        return BadInput(f"The {who} {what} while it was loaded or made. Check its code.")
     where = "in reset" if step < 0 else f"at step {step} (call {step + 1} of step)"
+    if who != "environment":
+        where = "at the start" if step < 0 else f"at step {step}"
     return BadInput(
-        f"The environment {what} {where} of the episode with seed {seed}. "
+        f"The {who} {what} {where} of the episode with seed {seed}. "
         f"To see it alone, run with --seed {seed} --episodes 1."
     )
 

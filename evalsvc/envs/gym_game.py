@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from evalsvc.envs.game import NO_SEED, Step, digest, episode_fault
 from evalsvc.envs.open_env import Env
-from evalsvc.envs.spaces import as_given, features, mask_part, observation_of, reader
+from evalsvc.envs.spaces import features, mask_part, observation_of, reader
 from evalsvc.envs.whole_game import layers
 from evalsvc.spec.episode import Flags
 from evalsvc.spec.signature import Arrays
@@ -69,7 +70,7 @@ class GymGame:
                 self._open()
                 self._position[SEED], self._position[STEP] = seed, -1  # making it may have played
             observation, self._info = self.env.reset(seed=seed)
-            self._last_info = dict(self._info)
+            self._last_info, self._given = dict(self._info), observation
             self.inputs["observation"] = self.observation = self._read(observation)
             self._lives = self._info.get("lives", 0)
         except (Exception, SystemExit) as error:
@@ -87,7 +88,7 @@ class GymGame:
             observation, reward, terminated, truncated, info = self.env.step(
                 action + self._first_action
             )
-            self._info = info
+            self._info, self._given = info, observation
             self._last_info.update(info)
             self.inputs["observation"] = self.observation = self._read(observation)
             if not math.isfinite(reward := float(reward)):
@@ -116,8 +117,7 @@ class GymGame:
         return features(self._layout)
 
     def as_given(self) -> Any:
-        """A copy of the observation, nested as the environment gave it."""
-        return as_given(self._layout, self.observation.copy())
+        return deepcopy(self._given)
 
     def figures(self) -> dict[str, float]:
         return dict(_numbers(self._last_info))

@@ -1,7 +1,7 @@
 """Gymnasium's spaces as one array. Dict, Tuple and MultiDiscrete are packed into a vector."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -113,20 +113,22 @@ def _leaves(space: Space[Any], keys: Keys = ()) -> Iterator[tuple[Keys, Space[An
         )
 
 
-def as_given(observation: Observation, array: NDArray[Any]) -> Any:
+def dtypes_of(space: Space[Any]) -> dict[Keys, str]:
+    return {keys: str(leaf.dtype) for keys, leaf in _leaves(space)}
+
+
+def as_given(observation: Observation, array: NDArray[Any], dtypes: Mapping[Keys, str] = {}) -> Any:
     """What `reader` made the array of. Dicts and tuples are nested again, and codes are whole."""
 
     def nested(parts: list[Part], depth: int) -> Any:
         if len((part := parts[0]).keys) == depth:
             values = array[part.columns]
             values = values.astype(np.int64) + part.firsts if part.choices else values
-            return values.astype("uint8" if part.is_image else values.dtype).reshape(
-                part.seen.shape
-            )[()]
+            return values.astype(dtypes.get(part.keys, values.dtype)).reshape(part.seen.shape)[()]
         keys = dict.fromkeys(part.keys[depth] for part in parts)
         inner = {k: nested([p for p in parts if p.keys[depth] == k], depth + 1) for k in keys}
         return tuple(inner.values()) if [*inner] == [*range(len(inner))] else inner
 
     if observation.parts:
         return nested([*observation.parts], 0)
-    return int(array) if observation.one_hot else array.copy()
+    return int(array) if observation.one_hot else array.astype(dtypes.get((), array.dtype))

@@ -27,6 +27,8 @@ ORDER BY c.train_steps DESC, r.created_at DESC
 
 def churn(prepared: PreparedAgent, store: Store, states: Arrays) -> dict[str, Any]:
     """The churn fields of `Diagnostics`; none if the store has no earlier checkpoint."""
+    if prepared.model.kind == "function":  # no store keeps the earlier one
+        return {}
     checkpoint, rows = prepared.agent.checkpoint, []
     same_training = {
         "protocol": prepared.protocol.protocol_id,

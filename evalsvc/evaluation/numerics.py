@@ -69,11 +69,14 @@ def parity_against(prepared: PreparedAgent, run: Run, reference: Agent) -> Parit
     return check_parity(reference, expected, outputs, run.parity.compute_type, states.get("mask"))
 
 
-def measure_latency_ms(prepared: PreparedAgent, states: Arrays) -> tuple[float, float]:
+def measure_latency_ms(prepared: PreparedAgent, states: Arrays, seed: int) -> tuple[float, float]:
     """The median and the 95th percentile, one state at a time."""
-    some = take(states, slice(LATENCY_STATES))
-    repeats = -(-LATENCY_STATES // batch_length(some))
-    seconds = prepared.pool.call("latencies", prepared.rollout, some, repeats)
+    if isinstance(prepared.agent.body, UserFunction):
+        seconds = prepared.pool.call("latencies_in_play", prepared.rollout, seed, LATENCY_STATES)
+    else:
+        some = take(states, slice(LATENCY_STATES))
+        repeats = -(-LATENCY_STATES // batch_length(some))
+        seconds = prepared.pool.call("latencies", prepared.rollout, some, repeats)
     median, slow = np.percentile(seconds, [50, 95]) * 1000
     return median, slow
 

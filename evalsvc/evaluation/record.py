@@ -90,7 +90,7 @@ def _measured(
         diagnostics, findings = diagnosis.finish(store, seeds, states, score, gap, summaries)
     with clock.phase("parity"):
         parity = measure_parity(prepared, states, reference.result(), seeds[0])
-        latency = measure_latency_ms(prepared, states)
+        latency = measure_latency_ms(prepared, states, seeds[0])
     return Run(
         run_id=run_id,
         created_at=datetime.now(UTC),

@@ -4,8 +4,9 @@ import difflib
 import hashlib
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -49,19 +50,16 @@ class GoldenCheck:
 def check_golden(path: Path, candidate: PreparedAgent) -> GoldenCheck:
     """On the model that the gate plays, at its precision."""
     model = ExportedModel(candidate.rollout.model.read_bytes())
-    predictor, faults = Predictor(candidate.agent, candidate.protocol, candidate.env, model), []
+    env = replace(candidate.env, largest_entries=None)  # that holds the pool, which cannot be sent
+    load = partial(Predictor, candidate.agent, candidate.protocol, env, model)
     with blaming(path):
         rows = read_rows(data := read_bytes(path), path)
         if not rows:
             raise BadInput("it holds no states. Add one, or leave out --golden.")
-        for number, row in enumerate(rows, 1):
-            name = _first(row, NAMES)
-            label = f"state {number}" + (f" ({name!s:.60})" if name is not None else "")
-            try:
-                if fault := _fault(row, predictor, candidate.env.observation):
-                    faults.append(f"{label} {fault}")
-            except BadInput as error:
-                raise BadInput(f"in {label}: {error}") from None
+        check = partial(_faults, rows, load, env.observation)
+        if candidate.model.kind == "function":  # which may hang or crash
+            check = partial(candidate.pool.run, check, candidate.options.step_timeout)
+        faults = check()
     reason = f"The agent's best action is right in all {len(rows):,} states of {path}."
     if faults:
         more = f"; and {len(faults) - MOST_NAMED:,} more" * (len(faults) > MOST_NAMED)
@@ -74,6 +72,19 @@ def check_golden(path: Path, candidate: PreparedAgent) -> GoldenCheck:
     outcome: Any = "fail" if faults else "pass"
     result = RuleResult(rule="golden", outcome=outcome, reason=reason, value=len(faults), limit=0)
     return GoldenCheck(hashlib.sha256(data).hexdigest(), result)
+
+
+def _faults(rows: Sequence[Row], load: Callable[[], Predictor], space: Observation) -> list[str]:
+    predictor, faults = load(), []
+    for number, row in enumerate(rows, 1):
+        name = _first(row, NAMES)
+        label = f"state {number}" + (f" ({name!s:.60})" if name is not None else "")
+        try:
+            if fault := _fault(row, predictor, space):
+                faults.append(f"{label} {fault}")
+        except BadInput as error:
+            raise BadInput(f"in {label}: {error}") from None
+    return faults
 
 
 def _fault(row: Row, predictor: Predictor, space: Observation) -> str | None:

@@ -105,7 +105,9 @@ def settled(options: GateOptions, store: Store) -> GateOptions:
 
 def _content(prepared: PreparedAgent) -> list[str]:
     descriptions = (prepared.model, prepared.protocol, prepared.engine, prepared.agent.training)
-    return [prepared.agent.checkpoint.checkpoint_id, *(one.digest() for one in descriptions)]
+    content = [prepared.agent.checkpoint.checkpoint_id, *(one.digest() for one in descriptions)]
+    # A function's folder changes with the files that it reads, which no description holds.
+    return content + [prepared.folder.name] * (prepared.model.kind == "function")
 
 
 def _read_reference(candidate: PreparedAgent, options: GateOptions) -> Agent | None:

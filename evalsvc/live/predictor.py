@@ -46,6 +46,8 @@ class Predictor:
         self._policy, self._ports = make_policy(model.signature, greedy), model.signature.inputs
         if isinstance(self._policy, FunctionPolicy) and isinstance(agent.body, UserFunction):
             self._policy = self._policy.playing(agent.body)
+            if self._space.dtype == "float32":  # only a model needs them rounded
+                self._space = self._space.model_copy(update={"dtype": "float64"})
         self._mask_part = protocol.action_mask and mask_part(self._space, agent.actions)
         self.needs_mask = protocol.action_mask and not self._mask_part
         path = Path(tempfile.mkdtemp(), "model.onnx")

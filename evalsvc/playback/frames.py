@@ -9,7 +9,6 @@ import numpy as np
 import psutil
 from pandas import DataFrame, Series
 
-from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.make import make_game
 from evalsvc.playback.rerun import checked_steps
 from evalsvc.playback.run import PREDICTED_RETURN, Playback
@@ -64,4 +63,4 @@ def _observations(stored: Playback, frame: DataFrame) -> Iterator[Any]:
                         f"These observations take {size / 1e9:.1f} GB, and {room / 1e9:.1f} GB "
                         "of memory is free. Choose some episodes, as with episodes=[0, 1]."
                     )
-                yield game.as_given() if isinstance(game, GymGame) else game.observation.copy()
+                yield game.as_given()

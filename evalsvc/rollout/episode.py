@@ -26,6 +26,7 @@ class LiveEpisode:
         self._masked = rollout.protocol.action_mask
         self._reads_mask = self._masked or rollout.checks_mask
         self.state = self._policy.begin(seed)
+        self.state.as_given = game.as_given
         self.over = self._terminated = False
         self.steps: list[tuple[bytes, int, float, bool, bytes, bytes]] = []
         self._trace = Trace()

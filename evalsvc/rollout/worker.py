@@ -4,6 +4,7 @@ import gc
 import pickle
 import select
 import time
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsvc.agents.search import unrolled
+from evalsvc.envs.make import make_game
 from evalsvc.rollout.batch import Batch
+from evalsvc.rollout.episode import LiveEpisode
 from evalsvc.rollout.games import GamePool
 from evalsvc.rollout.gpu_server import GROUPS, MODELS_KEPT, GpuServer, Link, ServedModel
 from evalsvc.rollout.pool import READY, Rollout
 from evalsvc.rollout.shards import write_shard
 from evalsvc.runtime.model import ModelKey, OpenModel, finish
-from evalsvc.spec.signature import MAIN_GRAPH, Arrays, split
+from evalsvc.spec.signature import MAIN_GRAPH, Arrays, split, stack
 from evalsvc.system.child_process import Channel, Target
 
 REPORT_SECONDS, ENDED_SECONDS = 0.25, 0.01
@@ -64,6 +67,18 @@ class Worker:
             start = time.perf_counter()
             finish(rollout.policy.outputs(model, state))
             seconds.append(time.perf_counter() - start)
+        return seconds
+
+    def latencies_in_play(self, rollout: Rollout, seed: int, most: int) -> list[float]:
+        """Of a function, which takes the environment's own observations, in their order."""
+        model, seconds = self.model(rollout), list[float]()
+        with closing(make_game(rollout.protocol, rollout.env_factory)) as game:
+            episode = LiveEpisode(rollout, game, seed)
+            while not episode.over and len(seconds) < most:
+                inputs, start = stack([game.inputs | episode.state.inputs]), time.perf_counter()
+                actions, _ = finish(rollout.policy.decide(model, inputs, [episode.state]))
+                seconds.append(time.perf_counter() - start)
+                episode.advance((actions.item(), b"", b""))
         return seconds
 
     def optimised(self, rollout: Rollout) -> bytes:

@@ -77,7 +77,7 @@ class UserFunction:
     observation: Observation
     actions: int
     as_given: Callable[[NDArray[Any]], Any]
-    """From an observation as a model takes it to the same as the environment gave it."""
+    """From an observation as a model takes it to the nesting and types of its space."""
     first_action: int = 0
 
 

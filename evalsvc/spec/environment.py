@@ -1,10 +1,10 @@
 """What an environment shows an agent and lets it do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from evalsvc.spec.network import Observation
+from evalsvc.spec.network import Keys, Observation
 from evalsvc.spec.protocol import EnvIdentity
 
 
@@ -17,6 +17,8 @@ class EnvInfo:
     high: tuple[float, ...]
     """The bounds of each entry of a vector observation; empty for any other kind."""
     atari: bool
+    dtypes: dict[Keys, str] = field(default_factory=dict)
+    """Of the parts of its own observation, which `observation` may round."""
     first_action: int = 0
     step_limit: int | None = None
     """Where the game's own rules end an episode, if they do."""

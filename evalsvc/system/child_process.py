@@ -26,11 +26,11 @@ from evalsvc.system.errors import BadInput, EvalsvcError, MachineError, explaine
 
 Target = Callable[["Channel"], None]
 IDLE, RUNNING = -2, -(2**31)
-SEED, STEP, STATUS, FIELDS = 0, 1, 2, 8
+SEED, STEP, STATUS, IN_AGENT, FIELDS = 0, 1, 2, 3, 8
 """A child's numbers in shared memory. Eight of them fill a cache line."""
 
 position = memoryview(bytearray(8 * FIELDS)).cast("q")
-"""Where this process is in an environment's code: `STEP` is -1 in a reset, and else `IDLE`."""
+"""Where this process is in the user's code: `STEP` is -1 in a reset, and else `IDLE`."""
 
 
 class ChildDied(MachineError):
@@ -87,7 +87,7 @@ class Child(Channel):
     def __init__(self, connection: Connection, shared: memoryview) -> None:
         super().__init__(connection)
         self.position = shared
-        self._seen, self._seen_at, self._stuck_seconds = (0, IDLE), 0.0, 0.0
+        self._seen, self._seen_at, self._stuck_seconds = (0, IDLE, 0), 0.0, 0.0
 
     def send_bytes(self, message: bytes) -> None:
         with suppress(ConnectionError):  # the next `receive` says how it ended
@@ -101,8 +101,9 @@ class Child(Channel):
             raise ChildDied(-signal.SIGKILL if status == RUNNING else status) from None
 
     def stuck_seconds(self) -> float:
-        """How long it has been in one call of an environment. Ask at least once a second."""
-        here, now = (self.position[SEED], self.position[STEP]), time.monotonic()
+        """How long it has been in one call of the user's code. Ask at least once a second."""
+        here = (self.position[SEED], self.position[STEP], self.position[IN_AGENT])
+        now = time.monotonic()
         if here != self._seen or here[1] == IDLE:
             self._stuck_seconds = 0.0
         else:  # time in which the whole machine stood still is no hang

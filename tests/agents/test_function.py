@@ -1,7 +1,9 @@
 """A Python function as an agent, against the same function in a plain loop."""
 
 import json
+import os
 import random
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from evalsvc.evaluation.play import episodes, play
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.record import record
 from evalsvc.gating.golden import check_golden
+from evalsvc.gating.inputs import read_inputs
 from evalsvc.gating.run import run_gate
 from evalsvc.rollout.shards import is_whole
 from evalsvc.spec.gate import gate_options
@@ -235,3 +238,75 @@ def test_its_finished_episodes_outlast_a_failure(warm):
     with pytest.raises(BadInput, match="ZeroDivisionError"):
         play(prepared, range(6))
     assert is_whole(prepared.folder, 5 - warm[1].workers)
+
+
+class Fine(gym.Env):
+    """Float32 holds neither of its numbers."""
+
+    action_space = gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Dict(
+        price=gym.spaces.Box(0, 1, (1,), np.float64), count=gym.spaces.Box(0, 2**40, (1,), np.int64)
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return {"price": np.array([0.1]), "count": np.array([2**24 + 1])}, {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), True, False, {}
+
+
+def only(key):
+    return gym.wrappers.TransformObservation(Fine(), lambda x: x[key], Fine.observation_space[key])
+
+
+@pytest.mark.parametrize(
+    ("factory", "function", "state"),
+    [
+        (lambda: only("price"), lambda x: {0.1: 1}[x.item()], [0.1]),
+        (lambda: only("count"), lambda x: x[0] & 1, [2**24 + 1]),
+        (
+            Fine,
+            lambda x: x["count"][0] & (x["price"].item() == 0.1),
+            {"price": [0.1], "count": [2**24 + 1]},
+        ),
+    ],
+)
+def test_it_sees_the_environments_own_values(warm, tmp_path, factory, function, state):
+    prepared = prepare(fetched(function), EvaluateOptions(env_factory=factory), *warm)
+    assert record(prepared, range(2), warm[0]).score.mean == 1
+    (file := tmp_path / "golden.json").write_text(
+        json.dumps([{"observation": state, "expected": 1}])
+    )
+    assert check_golden(file, prepared).result.outcome == "pass"
+
+
+def test_a_hang_or_a_crash_is_blamed_on_it(warm, tmp_path):
+    options = EvaluateOptions(env=CARTPOLE, step_timeout=0.5)
+    hanging = prepare(fetched(lambda _: time.sleep(30)), options, *warm)
+    with pytest.raises(BadInput, match=r"agent took over 0\.5 s .* step 0 .* seed 7"):
+        play(hanging, [7])
+    (file := tmp_path / "golden.json").write_text('[{"observation": [0, 0, 0, 0], "expected": 1}]')
+    with pytest.raises(BadInput, match="agent took over"):
+        check_golden(file, hanging)
+    with pytest.raises(BadInput, match="agent ended its process"):
+        played(lambda _: os.abort(), warm, [0], env=CARTPOLE)
+
+
+def test_an_edit_of_a_baselines_weights_ends_its_verdicts(warm, tmp_path):
+    (file := tmp_path / "spare.txt").write_text("1")
+    np.save(table := tmp_path / "up.npy", np.eye(4)[[0] * 48])
+    baseline = fetched(lambda _: len(file.read_text()))
+    options = {"env": "CliffWalking-v1", "max_steps": 3, "assume": "standard", "episodes": 4}
+    rules = gate_options(None, options | {"baseline": baseline, "max_drop": 1})
+    verdict = run_gate(table, rules, *warm)
+    assert read_inputs(table, rules, *warm).gave(verdict, warm[0])
+    file.write_text("2")
+    assert not read_inputs(table, rules, *warm).gave(verdict, warm[0])
+
+
+def test_an_edited_function_is_given_no_churn(warm, monkeypatch):
+    for step, edited in enumerate((lean, push_left), 1):
+        monkeypatch.setattr("evalsvc.checkpoints.functions._given", {"rules:act": edited})
+        options = EvaluateOptions(env=CARTPOLE, max_steps=5, step=step, diagnostics=True)
+        run = record(prepare(Path("rules:act"), options, *warm), range(2), warm[0])
+    assert run.diagnostics.churn is None

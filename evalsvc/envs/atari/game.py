@@ -23,7 +23,7 @@ class AtariGame:
         )
         self._stack = FrameStack(pixels)
         self.observation = self._stack.frames
-        self.inputs = {"observation": self.observation}
+        self.inputs, self.as_given = {"observation": self.observation}, self.observation.copy
         self._max_steps = max_steps
         # For each frame of a step, the buffer that keeps its screen.
         unseen = [None] * (rules.frame_skip - 2)

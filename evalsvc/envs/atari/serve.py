@@ -19,6 +19,7 @@ class FireToServe:
     def __init__(self, game: Game, fire: int) -> None:
         self._game, self._fire = game, fire
         self.inputs, self.mask, self.close = game.inputs, game.mask, game.close
+        self.as_given = game.as_given
         self.figures = game.figures
         self._tries_left = self._moving_frames = 0
 
