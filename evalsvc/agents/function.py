@@ -14,6 +14,7 @@ import numpy as np
 
 from evalsvc.agents.policy import SAMPLE_STREAM, Choice, Model, Policy, PolicyState
 from evalsvc.envs.data_files import agent_reading
+from evalsvc.envs.game import NO_SEED
 from evalsvc.envs.watched import acting
 from evalsvc.spec.agent import UserFunction
 from evalsvc.spec.protocol import Protocol
@@ -94,6 +95,12 @@ class FunctionPolicy(Policy):
             f"{name} returned {answer!r:.80}. It must return one action, a whole number from "
             f"{first} to {first + actions - 1}."
         )
+
+
+def load_as_agent(code: Code) -> None:
+    """For a watched process, where a hang or a crash of the import is an error."""
+    with agent_reading(), acting(NO_SEED, -1):
+        load_code(code)
 
 
 def _is_generator(one: object) -> bool:

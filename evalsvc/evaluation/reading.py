@@ -1,9 +1,11 @@
 """From a checkpoint and options to an agent and the protocol that it will play under."""
 
+import sys
 from functools import partial
 from pathlib import Path
 
-from evalsvc.checkpoints.functions import admitted
+from evalsvc.agents.function import load_as_agent
+from evalsvc.checkpoints.functions import admitted, function_named
 from evalsvc.checkpoints.load import load_agent
 from evalsvc.envs.catalog import describe_env, import_watched
 from evalsvc.envs.protocols import named_protocol, protocol_on
@@ -28,16 +30,16 @@ class Describer:
 
     def __init__(self, options: EvaluateOptions, pool: Pool | None = None) -> None:
         self._options, self._known = options, dict[str, EnvInfo]()
-        self._run = partial(pool.run if pool else run_watched, step_timeout=options.step_timeout)
+        self.run = partial(pool.run if pool else run_watched, step_timeout=options.step_timeout)
         if module := options.env_module:
-            import_watched(module, self._run)
+            import_watched(module, self.run)
 
     def __call__(self, play: PlaySettings, pixels: Pixels) -> EnvInfo:
         options = self._options
         check_plain(play.env_kwargs or {}, "The checkpoint or its spec", options.env_kwargs)
         key = play.model_dump_json(include={"env", "env_kwargs"})
         if key not in self._known or self._known[key].atari:
-            self._known[key] = describe_env(play, pixels, options.env_factory, self._run)
+            self._known[key] = describe_env(play, pixels, options.env_factory, self.run)
         return self._known[key]
 
 
@@ -55,10 +57,14 @@ def read_agent(
         return source
     named = play_settings(PlaySettings(), options)
     options = options.model_copy(update={"env": named.env, "env_kwargs": named.env_kwargs or {}})
+    describe = describe or Describer(options)
     if isinstance(source, SavedModel):
-        return read_saved_model(source, options, describe or Describer(options))
+        return read_saved_model(source, options, describe)
     source = Path(source) if isinstance(source, str) else admitted(source) or source
-    return load_agent(source, options, describe or Describer(options))
+    code = function_named(source) if isinstance(source, Path) else None
+    if isinstance(code, str) and code.partition(":")[0] not in sys.modules:
+        describe.run(partial(load_as_agent, code))
+    return load_agent(source, options, describe)
 
 
 def play_settings(own: PlaySettings, options: EvaluateOptions) -> PlaySettings:

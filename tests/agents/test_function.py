@@ -18,6 +18,7 @@ from evalsvc.checkpoints.hub import fetched
 from evalsvc.comparison.selection import select_best
 from evalsvc.evaluation.play import episodes, play
 from evalsvc.evaluation.prepare import prepare
+from evalsvc.evaluation.reading import read_agent
 from evalsvc.evaluation.record import record
 from evalsvc.gating.golden import check_golden
 from evalsvc.gating.inputs import read_inputs
@@ -310,3 +311,10 @@ def test_an_edited_function_is_given_no_churn(warm, monkeypatch):
         options = EvaluateOptions(env=CARTPOLE, max_steps=5, step=step, diagnostics=True)
         run = record(prepare(Path("rules:act"), options, *warm), range(2), warm[0])
     assert run.diagnostics.churn is None
+
+
+def test_a_hang_as_its_module_loads_is_an_error(tmp_path, monkeypatch):
+    (tmp_path / "sleepy.py").write_text("import time\ntime.sleep(30)\nact = len")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadInput, match=r"agent took over 0\.5 s .* loaded"):
+        read_agent(fetched("sleepy:act"), EvaluateOptions(env=CARTPOLE, step_timeout=0.5))
