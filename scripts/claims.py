@@ -147,6 +147,26 @@ def dueling_cost() -> Table:
         yield [name, mean(speed, 0), share, f"{peaks[name].mean() / 1e6:.0f}"]
 
 
+def memory_and_novelty(game: str, full: str, bar: float, digits: int) -> Table:
+    """The agents that lack a part may have only the first seeds. Differences use those."""
+    finals = {
+        name: scores[:, -1]
+        for study in ("memory-and-novelty", "parts-off")
+        for name, scores in curves(study, "score")[f"evalsvc/{game}"].items()
+    }
+    yield [game, "Each seed's score", f"Share that reach {bar}", f"{full} less this"]
+    for name, final in finals.items():
+        reached = int((final >= bar).sum())
+        low, high = stats.binomtest(reached, len(final)).proportion_ci()
+        gain = finals[full][: len(final)] - final
+        yield [
+            name,
+            ", ".join(f"{score:z.{digits}f}" for score in final),
+            f"{reached} of {len(final)} ({low:.0%} to {high:.0%})",
+            mean(gain, digits) if gain.any() and len(gain) > 1 else "",
+        ]
+
+
 def _areas(study: str) -> Curves:
     return {
         game: {name: curve.mean(axis=1) - LOWEST_SCORES[game] for name, curve in variants.items()}
@@ -165,6 +185,8 @@ def tables() -> Iterable[str]:
         areas_against("dueling-variants", "dqn"),
         areas_against("distributional", None),
         dueling_cost(),
+        memory_and_novelty("CartPoleNoVelocity", "r2d2", 400, 0),
+        memory_and_novelty("DeepSea", "ngu", 0.9, 2),
     ):
         yield as_table(list(table))
 
