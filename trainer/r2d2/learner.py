@@ -1,6 +1,6 @@
 """One gradient update on a batch of sequences, for every combination of parts."""
 
-from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from evalsvc_trainer.dqn.losses import only_allowed
 from evalsvc_trainer.dqn.priorities import Doubles
 from evalsvc_trainer.r2d2 import returns
 from evalsvc_trainer.r2d2.architecture import build_network
+from evalsvc_trainer.r2d2.optimiser import FusedAdam
 from evalsvc_trainer.r2d2.replay import Sequences
 from evalsvc_trainer.r2d2.settings import RecurrentSettings
 from torch import Tensor, nn
@@ -63,12 +64,9 @@ class SequenceLearner:
             for name, weight in self.online.named_parameters()
             if name.startswith(("embedder.", "rnd_predictor."))
         ]
-        groups = [
-            {"params": [weight for weights in self._q_weights for weight in weights]},
-            {"params": [*novelty, *self._classifier.parameters()]},
-        ]
-        self._optimiser = torch.optim.Adam(
-            groups, settings.novelty_learning_rate, eps=settings.adam_epsilon, fused=True
+        self._optimiser = FusedAdam(chain(*self._q_weights), settings.adam_epsilon)
+        self._novelty_optimiser = FusedAdam(
+            chain(novelty, self._classifier.parameters()), settings.adam_epsilon
         )
 
     def copy_target(self) -> None:
@@ -107,12 +105,11 @@ class SequenceLearner:
         share = valid * upload(weights.astype(np.float32), self._device) / valid.sum()
         loss = (losses * share).sum()
 
-        self._optimiser.zero_grad()
         (loss + self._novelty_loss(inputs, batch.valid[:length], weights)).backward()  # type: ignore[no-untyped-call]
         for own in self._q_weights:
             nn.utils.clip_grad_norm_(own, settings.max_grad_norm, foreach=True)
-        self._optimiser.param_groups[0]["lr"] = learning_rate
-        self._optimiser.step()
+        self._optimiser.step(learning_rate)
+        self._novelty_optimiser.step(settings.novelty_learning_rate)
         with torch.no_grad():
             error = online.mixed((targets - taken)[..., None], inputs["arm"][:1])[..., 0]
             mean_q = (self._in_reward(taken[0]) * valid).sum() / valid.sum()
@@ -147,15 +144,16 @@ class SequenceLearner:
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, part in self._saved().items():
-            part.load_state_dict(deepcopy(state[name]))  # Adam would keep the file's own tensors
+            part.load_state_dict(state[name])
         self.scale_inputs(Observation.model_validate(state["observation"]))
 
-    def _saved(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
+    def _saved(self) -> dict[str, nn.Module]:
         return {
             "online": self.online,
             "target": self.target,
             "classifier": self._classifier,
             "optimiser": self._optimiser,
+            "novelty_optimiser": self._novelty_optimiser,
         }
 
     def _in_reward(self, outputs: Tensor) -> Tensor:
