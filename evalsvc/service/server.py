@@ -30,6 +30,7 @@ def serve(settings: ServerSettings, token: str | None, tell: Callable[[str], Non
     context = ServerContext(settings, token or secrets.token_urlsafe(24))
     config = uvicorn.Config(
         create_app(context),
+        log_config=None,  # its own would close every log handler that the process has
         log_level="warning",
         lifespan="off",
         http=_impatient(settings.stall_seconds),

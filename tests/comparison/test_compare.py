@@ -125,7 +125,7 @@ def test_groups_take_patterns_and_print_their_aggregates(db, tmp_path):
 def variant(run, env, score, name):
     parts = {
         "protocol": run.protocol.model_copy(update={"env_id": env}),
-        "score": run.score.model_copy(update={"mean": score, "human_normalised": score / 10}),
+        "score": run.score.model_copy(update={"mean": score}),
         "model": run.model.model_copy(update={"sha256": name}),
     }
     return run.model_copy(update=parts)
@@ -134,8 +134,8 @@ def variant(run, env, score, name):
 def test_groups_become_tables_of_runs_by_games(pair):
     scores = {"Y": (5.0, 7.0, 90.0), "X": (1.0, 2.0, 3.0)}
     runs = [variant(pair[1][0], env, s, str(s)) for env, own in scores.items() for s in own]
-    result = compare_groups({"only": runs})
-    assert (result.games, result.units) == (("X", "Y"), "human-normalised")
+    result = compare_groups({"only": runs}, scales=dict.fromkeys("XY", (0, 10)))
+    assert (result.games, result.units) == (("X", "Y"), "normalised")
     np.testing.assert_allclose(result.groups[0].scores, [[0.1, 0.5], [0.2, 0.7], [0.3, 9]])
     assert result.groups[0].iqm.value == pytest.approx(0.425)
     with pytest.raises(BadInput, match="2 of X, 3 of Y"):

@@ -91,7 +91,7 @@ def test_a_selection_is_that_of_the_python_api(server, agent, db, tmp_path):
     assert served["score"] == local.score.model_dump(mode="json")
     assert [one["score_mean"] for one in served["race"]] == [one.score_mean for one in local.race]
     assert list(served["failures"]) == ["3/broken.pt"]
-    assert job["progress"]["done"] >= served["episodes_played"] == 2 * 3 + 4
+    assert job["progress"]["done"] >= served["episodes_played"] == 2 * 3 + 4 + 4  # past the cap too
     assert server.http.get(f"/api/runs/{job['run_id']}").json()["score"] == served["score"]
     kept = {one.job_id: one for one in JobFolders(Store(server.db).files / "jobs").load()}
     assert kept[job["job_id"]].selection.winner == "2/cartpole.pt"

@@ -161,9 +161,10 @@ def test_other_peoples_queries_have_limits(filled):
 
 def test_sql_starts_light_and_ends_quietly_in_a_pipe(filled):
     script = (
-        "import atexit, sys; from evalsvc.cli.main import main\n"
+        "import atexit, os, sys; from evalsvc.cli.main import main\n"
         "heavy = {'pydantic', 'pandas', 'torch', 'seaborn'}\n"
-        "atexit.register(lambda: print(heavy & set(sys.modules), file=sys.stderr)); main()"
+        "errors = open(os.dup(2), 'w')\n"
+        "atexit.register(lambda: print(heavy & set(sys.modules), file=errors, flush=True)); main()"
     )
     endless = "FROM range(1e12::BIGINT)"
     command = [sys.executable, "-c", script, "sql", endless, "--csv", "--db", filled.db]
