@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +19,7 @@ from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.record import record
 from evalsvc.spec.options import EvaluateOptions
+from tests.checkpoints.image_envs import Grid
 from tests.checkpoints.kit import (
     CARTPOLE,
     PONG,
@@ -144,27 +146,13 @@ def test_an_embedding_is_no_dense_layer(tmp_path, width):
     assert_q(standard(path, LAKE, lookup_activation="none"), CELLS, q)
 
 
-class Grid(gym.Env):
-    observation_space = gym.spaces.Box(0, 255, (3, 3, 2), np.uint8)
-    action_space = gym.spaces.Discrete(2)
-
-    def __init__(self, later=10):
-        self.later = later
-
-    def reset(self, **_):
-        return np.zeros((3, 3, 2), np.uint8), {}
-
-    def step(self, action):
-        return np.full((3, 3, 2), self.later, np.uint8), 0.0, False, False, {}
-
-
 def test_small_codes_are_not_taken_for_pixels(tmp_path):
     net, grids = nn.Sequential(nn.Flatten(), *mlp(18, 8, 2)), np.full((1, 3, 3, 2), 7, np.uint8)
     path, x = saved(tmp_path, net.state_dict()), torch.tensor(grids).float()
     for source, how in ((path, {"assume": "standard"}), (net, {})):
         assert 'scaling = "none"' in refusal(read, source, env_factory=Grid, **how)
     assert_q(read(path, {"scaling": "none"}, env_factory=Grid), grids, net(x), env_factory=Grid)
-    bright = read(path, assume="standard", env_factory=lambda: Grid(200))
+    bright = read(path, assume="standard", env_factory=partial(Grid, 200))
     assert_q(bright, grids, net(x / 255), env_factory=Grid)
 
 

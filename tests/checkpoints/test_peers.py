@@ -19,6 +19,7 @@ from torch import nn
 from evalsvc.envs.make import make_game
 from evalsvc.evaluation.reading import protocol_and_env
 from evalsvc.spec.options import EvaluateOptions
+from tests.checkpoints.image_envs import Picture
 from tests.checkpoints.kit import (
     CARTPOLE,
     PONG,
@@ -96,11 +97,6 @@ def test_sb3_habits(tmp_path):
 def test_sb3_discrete_states(tmp_path):
     model, path = save_sb3(tmp_path, DQN, "FrozenLake-v1")
     assert_q(read(path, env="FrozenLake-v1"), np.arange(16), sb3_q(model, np.arange(16)))
-
-
-class Picture(gym.Env):
-    observation_space = gym.spaces.Box(0, 255, (40, 44, 3), np.uint8)
-    action_space = gym.spaces.Discrete(3)
 
 
 @pytest.mark.parametrize("policy", ["CnnPolicy", "MlpPolicy"])

@@ -97,7 +97,9 @@ def test_parity_catches_a_missing_or_doubled_division_by_255(tmp_path, db, monke
     scale = graph.scale_input
     wrong = {"divisor": (255.0**divisions,)}
     monkeypatch.setattr(
-        graph, "scale_input", lambda g, x, spec, *rest: scale(g, x, spec.model_copy(update=wrong), *rest)
+        graph,
+        "scale_input",
+        lambda g, x, spec, *rest: scale(g, x, spec.model_copy(update=wrong), *rest),
     )
     with pytest.raises(evalsvc.BadInput, match="differs from the network itself"):
         evalsvc.evaluate(path, episodes=1, max_steps=20, db=db)
