@@ -14,8 +14,9 @@ from evalsvc.agents.recurrent import CARRIED_INPUTS
 from evalsvc.envs.spaces import mask_part
 from evalsvc.export.model import ExportedModel
 from evalsvc.live.observations import batch_of, observation_batch
+from evalsvc.runtime.calls import ModelKey, finish
 from evalsvc.runtime.engine import CPU_PROVIDER
-from evalsvc.runtime.model import ModelKey, OpenModel, finish
+from evalsvc.runtime.model import OpenModel
 from evalsvc.spec.agent import Agent, UserFunction
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.protocol import Protocol

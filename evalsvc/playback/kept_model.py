@@ -5,8 +5,9 @@ from pathlib import Path
 from evalsvc.agents.kinds import make_policy
 from evalsvc.export.builder import Builder
 from evalsvc.rollout.replay import Replay
+from evalsvc.runtime.calls import ModelKey, finish
 from evalsvc.runtime.engine import CPU_PROVIDER
-from evalsvc.runtime.model import ModelKey, OpenModel, finish
+from evalsvc.runtime.model import OpenModel
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.signature import Arrays, stack
 from evalsvc.system.errors import BadInput

@@ -12,7 +12,7 @@ from evalsvc.rollout.episode import Decision, Layout, LiveEpisode
 from evalsvc.rollout.games import GamePool
 from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.shards import encode_shard
-from evalsvc.runtime.model import pause
+from evalsvc.runtime.calls import pause
 from evalsvc.spec.episode import RECORDED_OUTPUTS, Floats
 from evalsvc.spec.signature import Arrays
 from evalsvc.system.errors import BadInput

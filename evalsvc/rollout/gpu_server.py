@@ -15,8 +15,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from evalsvc.runtime.calls import ModelKey, pause
 from evalsvc.runtime.gpu import VramReader, first_gpu
-from evalsvc.runtime.model import ModelKey, OpenModel, pause
+from evalsvc.runtime.model import OpenModel
 from evalsvc.runtime.session import BoundSession
 from evalsvc.spec.signature import (
     BATCH_BYTES,

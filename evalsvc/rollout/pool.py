@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from evalsvc.agents.policy import Policy
 from evalsvc.envs.watched import run_watched
+from evalsvc.runtime.calls import ModelKey
 from evalsvc.runtime.engine import CPU_PROVIDER, CUDA_PROVIDER, ChosenEngine
 from evalsvc.runtime.meters import MemoryMeter
-from evalsvc.runtime.model import ModelKey
 from evalsvc.spec.options import Device
 from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.results.measurements import Precision

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from evalsvc.agents.policy import Model, Policy
 from evalsvc.envs.game import Game
 from evalsvc.rollout.trace import Trace, end_reason
-from evalsvc.runtime.model import finish
+from evalsvc.runtime.calls import finish
 from evalsvc.spec.episode import EndReason
 from evalsvc.spec.signature import Arrays, stack
 from evalsvc.system.global_random import keeping_global_generators

@@ -21,7 +21,8 @@ from evalsvc.rollout.games import GamePool
 from evalsvc.rollout.gpu_server import GROUPS, MODELS_KEPT, GpuServer, Link, ServedModel
 from evalsvc.rollout.pool import READY, Rollout
 from evalsvc.rollout.shards import write_shard
-from evalsvc.runtime.model import ModelKey, OpenModel, finish
+from evalsvc.runtime.calls import ModelKey, finish
+from evalsvc.runtime.model import OpenModel
 from evalsvc.spec.signature import MAIN_GRAPH, Arrays, split, stack
 from evalsvc.system.child_process import Channel, Target
 

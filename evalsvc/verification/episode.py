@@ -12,7 +12,7 @@ from evalsvc.analysis.states import analyse
 from evalsvc.envs.make import make_stock_game
 from evalsvc.rollout.pool import Rollout
 from evalsvc.rollout.replay import Replay
-from evalsvc.runtime.model import finish
+from evalsvc.runtime.calls import finish
 from evalsvc.spec.episode import AnalysedEpisode, Episode, Flags
 from evalsvc.spec.results.run import EpisodeSummary, Run
 from evalsvc.spec.signature import Arrays, only_allowed, preferences, stack

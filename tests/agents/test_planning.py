@@ -15,7 +15,7 @@ from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.record import record
 from evalsvc.export.builder import Builder
 from evalsvc.export.muzero import MuZeroWriter
-from evalsvc.runtime.model import finish
+from evalsvc.runtime.calls import finish
 from evalsvc.search.run import search
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput

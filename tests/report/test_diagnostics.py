@@ -69,7 +69,7 @@ def test_unit_figures_equal_those_of_torch_hooks(lab):
     frames = np.random.default_rng(0).integers(0, 256, (70, 4, 84, 84), np.uint8)
     module, seen = QNetwork.from_weights(weights), []
     for block in (*module.torso, module.value_stream[0], module.q_stream[0]):
-        block.register_forward_hook(lambda _, __, output: seen.append(output.detach()))
+        block.register_forward_hook(lambda _, __, output: seen.append(output.detach().relu()))
     module(torch.tensor(frames))
     sizes = [output.abs().transpose(0, 1).flatten(1).mean(1) for output in seen]
     singular = torch.linalg.svdvals(torch.cat(seen[-2:], 1).double())

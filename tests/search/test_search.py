@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from evalsvc.runtime.model import finish
+from evalsvc.runtime.calls import finish
 from evalsvc.search.rules import completed_sigma, improved_policy, puct
 from evalsvc.search.run import RULES, search
 from evalsvc.search.tree import Trees

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from evalsvc.export.muzero import MuZeroWriter
 from evalsvc.networks.muzero import MuZeroModule
-from evalsvc.runtime.model import finish
+from evalsvc.runtime.calls import finish
 from evalsvc.runtime.session import cpu_session
 from evalsvc.search.run import SearchResult, search
 from evalsvc.spec.environment import EnvInfo
