@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -11,6 +12,8 @@ from evalsvc.store.store import Store
 from tests.store import samples
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test processes already fill the cores
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded",
     derandomize=True,
