@@ -35,6 +35,16 @@ CHUNK_BYTES = {"cpu": 1 << 15, "cuda": 1 << 22}
 MAX_UPDATES_IN_A_GRAPH = 32
 
 
+def round_end(settings: DeepSettings, start: int, limit: int) -> int:
+    """No round spans a copy to the target net, or the end of the warm-up."""
+    return min(
+        limit,
+        next_multiple(start, settings.round_steps),
+        next_multiple(start, settings.target_every),
+        settings.warmup if start < settings.warmup else limit,
+    )
+
+
 def warn_if_all_warm_up(settings: DeepSettings) -> None:
     if not settings.updates_by(settings.steps):
         logging.getLogger("evalsvc").warning(
@@ -96,12 +106,7 @@ class DeepQ:
 
     def play_round(self, start: int, limit: int) -> Round:
         settings, learner = self.settings, self.learner
-        end = min(
-            limit,
-            next_multiple(start, settings.round_steps),
-            next_multiple(start, settings.target_every),
-            settings.warmup if start < settings.warmup else limit,
-        )
+        end = round_end(settings, start, limit)
         updates = settings.updates_by(end) - settings.updates_by(start)
         acting, learning = round_generators(settings.seed, start, 2)
         if start % settings.target_every == 0:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from evalsvc_trainer.dqn import hardware
-from evalsvc_trainer.dqn.deep import warn_if_all_warm_up
+from evalsvc_trainer.dqn.deep import round_end, warn_if_all_warm_up
 from evalsvc_trainer.games import Games, open_games
-from evalsvc_trainer.method import Round, next_multiple, round_generators
+from evalsvc_trainer.method import Round, round_generators
 from evalsvc_trainer.r2d2.actor import RecurrentActor
 from evalsvc_trainer.r2d2.architecture import describe_recurrent, normalised
 from evalsvc_trainer.r2d2.learner import SequenceLearner
@@ -56,12 +56,7 @@ class RecurrentQ:
 
     def play_round(self, start: int, limit: int) -> Round:
         settings, learner = self.settings, self.learner
-        end = min(
-            limit,
-            next_multiple(start, settings.round_steps),
-            next_multiple(start, settings.target_every),
-            settings.warmup if start < settings.warmup else limit,
-        )
+        end = round_end(settings, start, limit)
         acting, learning = round_generators(settings.seed, start, 2)
         if start % settings.target_every == 0:
             learner.copy_target()
