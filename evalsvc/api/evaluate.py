@@ -1,5 +1,6 @@
 """Evaluate one checkpoint, or many."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,11 +54,12 @@ def evaluate_many(
     **options: Any,
 ) -> Iterator["EvaluatedRun | Failure"]:
     """Evaluate files and folders in the order of their training steps, going on past bad ones."""
-    settings = EvaluateOptions.checked(options, "Options")
-    with open_pool(settings, progress) as pool:
+    settings, named = EvaluateOptions.checked(options, "Options"), list(paths)
+    many = len(named) > 1 or any(map(os.path.isdir, named))
+    with open_pool(settings, progress, many=many) as pool:
         from evalsvc.checkpoints.find import find_checkpoints  # while the workers start
 
-        found = find_checkpoints([Path(fetched(path)) for path in paths])
+        found = find_checkpoints([Path(fetched(path)) for path in named])
         if len(found) > 1:
             settings.refuse_step_of_many()
         from evalsvc.api.notebook.evaluated_run import EvaluatedRun

@@ -22,7 +22,7 @@ def select(
     """
     settings = EvaluateOptions.checked(options, "Options")
     settings.refuse_step_of_many()
-    with open_pool(settings, progress) as pool:
+    with open_pool(settings, progress, many=True) as pool:
         # Imported here, while the workers start.
         from evalsvc.checkpoints.find import find_checkpoints
         from evalsvc.checkpoints.hub import fetched

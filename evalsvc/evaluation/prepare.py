@@ -37,11 +37,17 @@ CALIBRATION_SEED, OWN_ENV_CALIBRATION_SEED = 2**62, 2**31 - CALIBRATION_EPISODES
 """The same for every run. Many environments of users' own take no seed over 31 bits."""
 
 
-def prepare(source: Source, options: EvaluateOptions, store: Store, pool: Pool) -> PreparedAgent:
+def prepare(
+    source: Source,
+    options: EvaluateOptions,
+    store: Store,
+    pool: Pool,
+    describe: Describer | None = None,
+) -> PreparedAgent:
     """Read, check and export a checkpoint. Bad input is refused before anything is written."""
     costs = Costs()
     with costs.clock.phase("read"):
-        describe = Describer(options, pool)
+        describe = describe or Describer(options, pool)
         agent = read_agent(source, options, describe)
         if options.step is not None:
             stepped = agent.checkpoint.model_copy(update={"train_steps": options.step})

@@ -38,14 +38,18 @@ def record(
     """Play what is missing, analyse it, and commit the run, as amended, to the store."""
     play(prepared, seeds)
     with store.draft() as draft:
-        run = _measured(prepared, seeds, store, draft, command)
+        run = measured(prepared, seeds, store, draft, command)
         run = store.finish(draft, amend(run) if amend else run).record
     prepared.pool.memory.restart()
     return run
 
 
-def _measured(
-    prepared: PreparedAgent, seeds: Sequence[int], store: Store, draft: Path, command: str | None
+def measured(
+    prepared: PreparedAgent,
+    seeds: Sequence[int],
+    store: Store,
+    draft: Path,
+    command: str | None = None,
 ) -> Run:
     """Each episode is counted on its way into the draft, so it is analysed once."""
     agent, protocol, clock = prepared.agent, prepared.protocol, prepared.costs.clock
@@ -145,8 +149,7 @@ def _summary(
 def _runtime(
     prepared: PreparedAgent, seeds: Sequence[int], latency: tuple[float, float]
 ) -> Runtime:
-    costs, memory = prepared.costs, prepared.pool.memory
-    memory.sample()
+    costs, peak_ram_bytes = prepared.costs, prepared.pool.memory.sample()
     on_gpu = prepared.engine.device == "cuda"
     vram = prepared.pool.call("vram", prepared.rollout) if on_gpu else {}
     steps = costs.steps_played
@@ -159,7 +162,7 @@ def _runtime(
         steps_per_second=steps / costs.clock.seconds["rollout"] if steps else None,
         latency_p50_ms=latency[0],
         latency_p95_ms=latency[1],
-        peak_ram_bytes=memory.peak_ram_bytes,
+        peak_ram_bytes=peak_ram_bytes,
         **{"peak_vram_bytes": None, "vram_method": None} | vram,
         device_reason=prepared.device_reason,
         host=host_facts(),

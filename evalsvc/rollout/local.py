@@ -6,8 +6,9 @@ from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalsvc.rollout.assignment import STARTED
 from evalsvc.rollout.pool import OnProgress, Pool, Progress, Rollout
-from evalsvc.rollout.scheduler import STARTED, Scheduler
+from evalsvc.rollout.scheduler import Scheduler
 from evalsvc.runtime.engine import CUDA_PROVIDER, ChosenEngine, choose_engine
 from evalsvc.runtime.gpu import first_gpu
 from evalsvc.runtime.hardware import usable_cores
@@ -61,7 +62,7 @@ class LocalPool(Pool):
         return self.each(
             [methodcaller(method, rollout, *arguments)],
             rollout.step_timeout,
-            interrupts=not rollout.protocol.own_env,
+            interrupts=not rollout.policy.one_at_a_time,  # a function is timed in a game
         )[0]
 
     def run(self, job: Callable[[], Any], step_timeout: float) -> Any:

@@ -8,10 +8,19 @@ from evalsvc.runtime.hardware import usable_cores
 from evalsvc.spec.options import EvaluateOptions
 
 
-def open_pool(options: EvaluateOptions, progress: Callable[[Progress], None] | None = None) -> Pool:
-    """Use it in a `with` block. Its workers stay warm from one checkpoint to the next."""
+def open_pool(
+    options: EvaluateOptions,
+    progress: Callable[[Progress], None] | None = None,
+    *,
+    many: bool = False,
+) -> Pool:
+    """Use it in a `with` block. Its workers stay warm from one checkpoint to the next.
+
+    With `many`, checkpoints play side by side, so there is work for more cores than episodes.
+    """
     if options.cluster:
         from evalsvc.rollout.cluster.pool import ClusterPool
 
         return ClusterPool(options.cluster, progress)
-    return LocalPool(options.workers or min(usable_cores(), options.episodes), progress)
+    cores = usable_cores() if many else min(usable_cores(), options.episodes)
+    return LocalPool(options.workers or cores, progress)

@@ -95,7 +95,7 @@ class Pool(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
         self.memory.__exit__()
-        self.background.shutdown()
+        self.background.shutdown(cancel_futures=True)
 
     def engine(
         self, rollout: Rollout, device: Device, multiply_adds: int, episodes: int

@@ -5,13 +5,11 @@ is simply done again.
 """
 
 import logging
-import math
 import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.connection import Pipe, wait
 from pathlib import Path
@@ -19,11 +17,11 @@ from queue import SimpleQueue
 from typing import Any
 
 from evalsvc.envs.watched import WATCH_SECONDS, crash_fault, refuse_hang
+from evalsvc.rollout.assignment import Assignment, Work, assign
 from evalsvc.rollout.pool import READY, Rollout
 from evalsvc.system.child_process import (
     IDLE,
     STEP,
-    Child,
     ChildDied,
     Children,
     Target,
@@ -42,51 +40,8 @@ WORKER_ENV = {
     "MALLOC_MMAP_THRESHOLD_": str(2 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
 }
-STARTED, STOPPED = "started", "The workers were stopped."
+STOPPED = "The workers were stopped."
 log = logging.getLogger("evalsvc")
-
-
-@dataclass(eq=False, kw_only=True)
-class Work:
-    """A call for one worker, or seeds to play into `folder`."""
-
-    message: bytes
-    step_timeout: float
-    folder: Path | None = None
-    seeds: deque[int] = field(default_factory=deque)
-    """Those that no worker has."""
-    batch_size: int = 0
-    workers: int = 0
-    interrupts: bool = False
-    """The call touches no game, so a worker may take it between two rounds of play."""
-    worker_seconds: float = 0.0
-    losses: int = 0
-    events: SimpleQueue[Any] = field(default_factory=SimpleQueue)
-
-    def next_event(self) -> Any:
-        """A call's result. Else `STARTED` once no seed waits, or (ended seeds, steps played)."""
-        if isinstance(event := self.events.get(), EvalsvcError):
-            raise event
-        return event
-
-
-@dataclass(eq=False)
-class Assignment:
-    """The work that is assigned to one worker."""
-
-    child: Child
-    folder: Path | None = None
-    seeds: dict[int, Work] = field(default_factory=dict)
-    call: Work | None = None
-    in_call: bool = False
-    heard_at: float = 0.0
-
-    @property
-    def work(self) -> list[Work]:
-        """What it is doing now, and so what a failure is blamed on."""
-        if self.call and (self.in_call or not self.seeds):
-            return [self.call]
-        return list(dict.fromkeys(self.seeds.values()))
 
 
 class Scheduler:
@@ -165,41 +120,7 @@ class Scheduler:
     def _assign(self) -> None:
         if self._queue and not self._processes:
             self._start()
-        for work in list(self._queue):
-            if work.folder:
-                self._assign_seeds(work)
-                continue
-            able = [
-                one for one in self._workers if not one.call and (work.interrupts or not one.seeds)
-            ]
-            if able:
-                self._queue.remove(work)
-                worker = min(able, key=lambda one: bool(one.seeds))
-                worker.call = work
-                # The call follows once it listens: a long message to a hung worker would block.
-                worker.child.send(("call", None))
-
-    def _assign_seeds(self, work: Work) -> None:
-        free = [worker for worker in self._workers[: work.workers] if not worker.call]
-        idle = [worker for worker in free if not worker.seeds]
-        # Where other work waits too, full batches on a few workers beat small ones on all.
-        share = max(math.ceil(len(work.seeds) / work.batch_size), len(idle) // len(self._queue))
-        able = [one for one in free if one.seeds and one.folder == work.folder] + idle[:share]
-        given: dict[Assignment, list[int]] = {}
-        while work.seeds and able:
-            worker = min(able, key=lambda one: len(one.seeds))
-            if len(worker.seeds) >= work.batch_size or work.seeds[0] in worker.seeds:
-                break
-            worker.seeds[seed := work.seeds.popleft()] = work
-            given.setdefault(worker, []).append(seed)
-        for worker, seeds in given.items():
-            if len(worker.seeds) == len(seeds):
-                worker.folder, worker.heard_at = work.folder, time.monotonic()
-                worker.child.send(("rollout", work.message))
-            worker.child.send(("seeds", seeds))
-        if not work.seeds:
-            self._queue.remove(work)
-            work.events.put(STARTED)
+        assign(self._queue, self._workers)
 
     def _watch(self, ready: list[Any]) -> None:
         """Take in what the workers say, and notice any that has died or hangs."""

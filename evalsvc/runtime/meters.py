@@ -57,11 +57,13 @@ class MemoryMeter:
         """Forget the peak so far."""
         self.peak_ram_bytes = 0
 
-    def sample(self) -> None:
-        """Take a reading now; call it before reading the peak of an open meter."""
-        self.peak_ram_bytes = max(self.peak_ram_bytes, family_ram_bytes(psutil.Process()))
+    def sample(self) -> int:
+        """Take a reading now, and give the peak RAM. Call it before reading an open meter."""
+        now = family_ram_bytes(psutil.Process())
+        self.peak_ram_bytes = peak = max(self.peak_ram_bytes, now)
         if self._vram:
             self.peak_vram_bytes = max(self.peak_vram_bytes, self._vram.read()[0])
+        return peak
 
     def _watch(self) -> None:
         wait = SAMPLE_SECONDS

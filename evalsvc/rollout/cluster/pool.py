@@ -66,7 +66,8 @@ class ClusterPool(Pool):
         return worker_seconds
 
     def call(self, method: str, rollout: Rollout, *arguments: object) -> Any:
-        [result] = self._results(rollout, [(tasks.call, method, *arguments)])
+        # Ahead of the next checkpoints' episodes, since a run is being recorded.
+        [result] = self._results(rollout, [(tasks.call, method, *arguments)], priority=1)
         return result
 
     def close(self) -> None:
@@ -94,7 +95,9 @@ class ClusterPool(Pool):
         self.workers = alike[chosen[0].digest()] or 1
         return chosen
 
-    def _results(self, rollout: Rollout, work: list[tuple[Any, ...]]) -> Iterator[Any]:
+    def _results(
+        self, rollout: Rollout, work: list[tuple[Any, ...]], priority: int = 0
+    ) -> Iterator[Any]:
         """Of each function with its arguments, as they finish."""
         if (rollout.provider, rollout.precision) not in self._engines:
             self._choose_engine("cpu", 0, rollout.precision)
@@ -108,6 +111,7 @@ class ClusterPool(Pool):
                 tasks.run_task,
                 *(self._name, self._model(rollout.model), engine, task),
                 key=f"evalsvc-{uuid.uuid4().hex}",
+                priority=priority,
                 workers=self._able(engine, left_out) if left_out else None,
                 # A worker that refuses a task is refused in turn, so Dask may place it anywhere.
                 allow_other_workers=bool(left_out),

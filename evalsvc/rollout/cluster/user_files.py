@@ -1,6 +1,7 @@
 """Whether a cluster worker has the same copy of the user's modules as the client."""
 
 import hashlib
+import pkgutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ def module_hashes(rollout: Rollout) -> dict[str, str]:
     """Of the user's modules that this process has loaded, by name."""
     factory = rollout.env_factory
     named = (factory.code if isinstance(factory, EnvMaker) else factory, _function(rollout))
-    modules = {name for code in named if code for name in users_modules(load_code(code))}
+    modules = {name for code in named if code for name in users_modules(_loaded(code))}
     return {name: sha for name in sorted(modules) if (sha := _file_hash(name))}
 
 
@@ -28,6 +29,12 @@ def differing_modules(rollout: Rollout, hashes: dict[str, str], _worker: object)
         if function := _function(rollout):
             load_code(function)
     return [name for name, sha in hashes.items() if _file_hash(name) not in (None, sha)]
+
+
+def _loaded(code: Code) -> object:
+    """`load_code` redirects standard output, to which another thread may be printing a run."""
+    known = isinstance(code, str) and code.partition(":")[0] in sys.modules
+    return pkgutil.resolve_name(str(code)) if known else load_code(code)
 
 
 def _function(rollout: Rollout) -> Code | None:

@@ -10,6 +10,7 @@ import pytest
 import evalsvc
 from evalsvc.rollout.cluster import connection
 from evalsvc.store.store import Store
+from tests.evaluation.test_series import InPlay
 from tests.service.processes import Cluster, Server, all_gone, descendants, until
 from tests.support import random_checkpoint, run_cli
 
@@ -50,7 +51,9 @@ def test_two_workers_give_the_local_bits_and_leave_no_process(cluster, checkpoin
 @pytest.mark.long
 def test_a_sweep_and_a_gate_run_from_a_scheduler_file(cluster, tmp_path, db):
     paths = [random_checkpoint(tmp_path / f"step-{seed}.pt", seed=seed) for seed in (7, 8)]
-    runs = list(evalsvc.evaluate_many(paths, cluster=str(cluster.file), db=db))
+    count = InPlay()
+    runs = list(evalsvc.evaluate_many(paths, cluster=str(cluster.file), db=db, progress=count))
+    assert count.most == 2
     assert_every_bit_is_local(paths[1], runs[1], db)
     verdict = evalsvc.gate(paths[0], min_score=400, seed=1000, cluster=cluster.address, db=db)
     assert verdict.outcome == "fail"
