@@ -4,7 +4,7 @@ import numpy as np
 
 from evalsvc.checkpoints.contents import Contents
 from evalsvc.checkpoints.reading import SCALING_KEYS, Reading, Undecided, either
-from evalsvc.spec.agent import Agent, Described
+from evalsvc.spec.agent import Agent, Described, UserModule
 from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
@@ -50,12 +50,22 @@ def _check_bounds(bounds: tuple[float, float], env: EnvInfo, reading: Reading) -
 def check_pixels(
     agent: Agent, contents: Contents, reading: Reading, env: EnvInfo, options: EvaluateOptions
 ) -> None:
-    """Standard divides an image by 255, which is wrong for a grid of small codes."""
-    stated = reading.stated().keys() & SCALING_KEYS or isinstance(contents.body, Described)
-    seen = agent.observation
+    """Standard divides an image by 255. That must be asked for, and is wrong for small codes."""
+    seen, body = agent.observation, contents.body
+    described = isinstance(body, Described) and body.network.observation.divisor == seen.divisor
     images = [part.columns for part in seen.parts if part.seen.divisor == (255,)]
     images += [slice(None)] * (seen.divisor == (255,))
-    if stated or env.largest_entries is None or not images:
+    if described or reading.stated().keys() & SCALING_KEYS or not images:
+        return
+    # Any other file is read only under an assumption or a spec, which implies standard.
+    if not options.assume and (contents.describes_itself or isinstance(agent.body, UserModule)):
+        raise Undecided(
+            "it takes pixels, and does not scale them itself. For pixels / 255, add --assume "
+            'standard. For 0 to 255, set scaling = "none" in a spec, or for an agent of Tianshou '
+            "add --assume tianshou.",
+            either("scaling", "standard", "none"),
+        )
+    if env.largest_entries is None:
         return
     entries = env.largest_entries(_SAMPLED_STEPS)
     if (largest := min(int(entries[image].max()) for image in images)) >= _DARKEST_PIXELS:

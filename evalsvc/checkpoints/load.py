@@ -200,6 +200,7 @@ def resolve(
         reading = stated.model_copy(update=dict.fromkeys(_ATARI_RULES)).under(given)
         if not (options.env_factory and env.observation.dtype == "uint8"):  # which may be Atari
             reading = contents.stated_off_atari.under(reading)
+        reading = Reading(scaling=assumed.scaling).under(reading)
     return reading, env
 
 

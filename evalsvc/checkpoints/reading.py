@@ -161,7 +161,7 @@ ATARI_ASSUMPTIONS: dict[str, dict[str, Any]] = {
     | {"serve": "tianshou"},
     "dopamine": {"pixels": "dopamine", "reward_clip": True},
 }
-"""How each library's Atari scripts differ from standard. Elsewhere they do not."""
+"""How each library's Atari scripts differ from standard. Elsewhere only `scaling` does."""
 
 
 def assumption(name: str | None) -> Reading:

@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,6 +20,7 @@ from evalsvc.checkpoints.reading import Reading, Undecided, either
 from evalsvc.checkpoints.structure.layers import as_float32
 from evalsvc.checkpoints.structure.names import words
 from evalsvc.networks.parts import TakesParts
+from evalsvc.networks.q_network import scale_observations
 from evalsvc.networks.user import ScaledModule, example_inputs, is_value, private_copy, users_code
 from evalsvc.spec.agent import Described, UserModule
 from evalsvc.spec.environment import EnvInfo
@@ -28,7 +28,8 @@ from evalsvc.spec.network import Observation
 from evalsvc.system.errors import BadInput
 from evalsvc.system.user_code import Code, code_name, load_code
 
-log = logging.getLogger("evalsvc")
+_LARGEST_SCALED = 16
+"""White reaches a layer as 1 to 5 under the usual scalings."""
 
 
 def build_module(code: Code, contents: Contents, env: EnvInfo, reading: Reading) -> UserModule:
@@ -56,20 +57,11 @@ def adopt_module(module: Any, env: EnvInfo, reading: Reading) -> UserModule:
     tables = (part for part in module.modules() if isinstance(part, nn.Embedding))
     if any(table.num_embeddings == env.observation.one_hot for table in tables):
         module = _TakesIndex(module)
-    if env.observation.parts and (nested := _taking_parts(module, env, reading)):
-        module, packed = nested, Observation(shape=env.observation.shape, dtype="float32")
-        env = replace(env, observation=packed)
-    self_scaling = is_image(env.observation) and _scales_pixels(module, env)
+    if env.observation.parts and _takes_parts(module, env.observation):
+        module = _with_parts(module, env.observation, reading)
+        env = replace(env, observation=_packed(env.observation))
+    self_scaling = _takes_raw_pixels(module, env.observation, env.observation)
     observation = scaled_observation(env, reading, self_scaling=self_scaling)
-    if is_image(observation) and not (self_scaling or reading.scaling or reading.divisor):
-        if {"state", "info"} <= inspect.signature(module.forward).parameters.keys():
-            raise Undecided(
-                "its module is written for Tianshou, whose Atari scripts pass pixels from 0 to "
-                '255. For those, use --assume tianshou. For pixels / 255, set scaling = "standard" '
-                "in a spec.",
-                either("scaling", "none", "standard"),
-            )
-        log.warning('The module gets pixels / 255. For 0 to 255, set scaling = "none" in a spec.')
     body = _with_its_head(UserModule(module, observation, len(env.action_names)), reading)
     scaled, examples = ScaledModule(body, torch.float32), example_inputs(observation)
     with users_code("its module"), torch.no_grad():
@@ -145,24 +137,32 @@ def _arguments(factory: Callable[..., Any], env: EnvInfo) -> dict[str, Any]:
     return arguments
 
 
-def _taking_parts(module: nn.Module, env: EnvInfo, reading: Reading) -> nn.Module | None:
-    """None for a module that does not run on the nested observation, and so takes it flat."""
-    observation = env.observation
-    if reading.scaling == "standard":
-        observation = observation.with_pixels_scaled()
-    nested = TakesParts(module, observation.parts)
+def _takes_parts(module: nn.Module, observation: Observation) -> bool:
+    """One that does not run on the nested observation takes it flat."""
     try:
         with users_code("its module"), torch.no_grad():
-            nested(torch.zeros(1, *observation.shape))
+            TakesParts(module, observation.parts)(torch.zeros(1, *observation.shape))
     except BadInput:
-        return None
-    if reading.scaling is None and any(part.is_image for part in observation.parts):
+        return False
+    return True
+
+
+def _with_parts(module: nn.Module, observation: Observation, reading: Reading) -> nn.Module:
+    raw = TakesParts(module, observation.parts)
+    if not _images(observation) or _takes_raw_pixels(raw, observation, _packed(observation)):
+        return raw
+    if reading.scaling is None:
         raise Undecided(
             'its module takes a Dict with an image. In a spec, set scaling = "none" to give it '
             'pixels from 0 to 255, or scaling = "standard" to divide them by 255.',
             either("scaling", "none", "standard"),
         )
-    return nested
+    scaled = TakesParts(module, observation.with_pixels_scaled().parts)
+    return scaled if reading.scaling == "standard" else raw
+
+
+def _packed(observation: Observation) -> Observation:
+    return Observation(shape=observation.shape, dtype="float32")
 
 
 class _TakesIndex(nn.Module):
@@ -198,18 +198,47 @@ def _values_read(module: nn.Module, example: Tensor) -> tuple[str, ...]:
     return tuple(read.values)
 
 
-class _FirstLayerInput(TorchFunctionMode):
+class _LayerInputs(TorchFunctionMode):
     _LAYERS = frozenset({"conv1d", "conv2d", "conv3d", "linear"})
-    largest: float | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: list[Tensor] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self.largest is None and getattr(func, "__name__", "") in self._LAYERS:
-            self.largest = float(args[0].abs().max())
+        if getattr(func, "__name__", "") in self._LAYERS:
+            self.seen.append(args[0].clone())
         return func(*args, **kwargs or {})
 
 
-def _scales_pixels(module: nn.Module, env: EnvInfo) -> bool:
-    """Whether a white screen reaches the first layer already scaled down."""
-    with users_code("its module"), torch.no_grad(), _FirstLayerInput() as first:
-        module(torch.full((1, *env.observation.shape), 255.0))
-    return first.largest is not None and first.largest < 16
+def _images(observation: Observation) -> list[slice]:
+    parts = [part.columns for part in observation.parts if part.is_image]
+    return [slice(None)] if is_image(observation) else parts
+
+
+def _takes_raw_pixels(module: nn.Module, observation: Observation, taken: Observation) -> bool:
+    """Whether it scales every image down itself, or answers alike at either scale."""
+
+    def on_speckles(image: slice, white: float) -> tuple[list[Tensor], list[Tensor]]:
+        given = torch.zeros(1, *observation.shape)
+        speckles = np.random.default_rng(0).random(size=given[:, image].shape)
+        given[:, image] = torch.from_numpy(speckles) * white
+        with users_code("its module"), torch.no_grad(), _LayerInputs() as layers:
+            answer = module(scale_observations(given, taken, torch.float32))
+        answers = answer if isinstance(answer, tuple) else (answer,)
+        numbers = (x.logits if isinstance(x, Categorical) else x for x in answers)
+        return layers.seen, [x for x in numbers if isinstance(x, Tensor)]
+
+    def takes_raw(image: slice) -> bool:
+        inputs, answers = zip(*(on_speckles(image, white) for white in (0, 1, 255)), strict=True)
+        for black, scaled, raw in zip(*inputs, strict=False):
+            if not _is_near(scaled, raw):  # the first layer that the scale reaches
+                linear = _is_near(black + 255 * (scaled - black), raw, 0.01)
+                return linear and bool((raw - black).abs().max() < _LARGEST_SCALED)
+        return all(map(_is_near, answers[1], answers[2]))
+
+    return bool(images := _images(observation)) and all(map(takes_raw, images))
+
+
+def _is_near(one: Tensor, other: Tensor, share: float = 1e-3) -> bool:
+    return one.shape == other.shape and bool((one - other).abs().max() <= share * other.abs().max())

@@ -158,7 +158,8 @@ class _Chain:
                 raise Skipped(f"That needs code. If you trust it, add {flag} {recorded[flag]}.")
         spec = options.spec or (Path(recorded["--spec"]) if "--spec" in recorded else None)
         reading: dict[str, object] = {
-            "assume": options.assume or recorded.get("--assume"),
+            # The first release assumed it unasked. The model's hash checks the reading.
+            "assume": options.assume or recorded.get("--assume", "standard"),
             "spec": spec,
         }
         played = {"env": run.protocol.env_id, "env_kwargs": run.protocol.env_kwargs}

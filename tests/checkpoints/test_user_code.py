@@ -24,6 +24,7 @@ from tests.checkpoints.kit import (
     refusal,
     saved,
     small_convs,
+    write_spec,
 )
 from tests.support import random_weights, run_cli, small_network
 
@@ -90,7 +91,30 @@ def test_pixels_are_divided_exactly_once(divides):
     q = net(torch.tensor(SCREENS) / 255)
     if divides:
         net.register_forward_pre_hook(lambda _, inputs: inputs[0] / 255.0)
-    assert_q(read(net, env=PONG), SCREENS, q)
+    else:
+        assert "--assume standard" in refusal(read, net, env=PONG)
+    assert_q(read(net, env=PONG, assume=None if divides else "standard"), SCREENS, q)
+
+
+def test_only_scaling_or_an_assumption_says_what_a_module_saw(tmp_path):
+    net = nn.Sequential(small_convs(), nn.Linear(294, 6))
+    path, how = saved(tmp_path, net.state_dict()), {"env": PONG, "model": lambda: net}
+    assert 'scaling = "none"' in refusal(read, path, {"gamma": 0.9}, **how)
+    assert_q(read(path, {"scaling": "none"}, **how), SCREENS, net(torch.tensor(SCREENS).float()))
+
+
+@pytest.mark.parametrize("first", [lambda x: x - x.roll(1, 1), lambda x: x.clamp(0, 1)])
+def test_a_small_answer_to_white_is_no_proof_of_scaling(first):
+    net = nn.Sequential(small_convs(), nn.Linear(294, 6))
+    net.register_forward_pre_hook(lambda _, inputs: first(inputs[0]))
+    assert "scaling" in refusal(read, net, env=PONG)
+    assert_q(read(net, env=PONG, assume="standard"), SCREENS, net(torch.tensor(SCREENS) / 255))
+
+
+def test_a_module_that_normalises_each_screen_needs_no_reading():
+    net = nn.Sequential(small_convs(), nn.Linear(294, 6))
+    net.register_forward_pre_hook(lambda _, inputs: inputs[0] / inputs[0].max())
+    assert_q(read(net, env=PONG), SCREENS, net(torch.tensor(SCREENS).float()))
 
 
 class ForTianshou(nn.Sequential):
@@ -102,6 +126,51 @@ def test_a_module_for_tianshou_is_not_given_scaled_pixels_unasked():
     net = ForTianshou(small_convs(), nn.Linear(294, 6))
     assert "--assume tianshou" in refusal(read, net, env=PONG)
     assert_q(read(net, env=PONG, assume="tianshou"), SCREENS, net(torch.tensor(SCREENS).float())[0])
+
+
+def with_camera(nested):
+    """CartPole, seen as twelve white pixels."""
+    image, white = gym.spaces.Box(0, 255, (3, 2, 2), np.uint8), np.full((3, 2, 2), 255, np.uint8)
+    space, seen = (gym.spaces.Dict(image=image), {"image": white}) if nested else (image, white)
+    return lambda: gym.wrappers.TransformObservation(gym.make(CARTPOLE), lambda _: seen, space)
+
+
+def test_tianshou_scales_no_pixels_in_any_environment(tmp_path):
+    path = saved(tmp_path, mlp(12, 5, 2).state_dict())
+    for nested in (False, True):
+        seen = read(path, env_factory=with_camera(nested), assume="tianshou").observation
+        assert (seen.parts[0].seen if nested else seen).divisor == (1,)
+
+
+@pytest.mark.parametrize("onnx", [False, True])
+def test_an_image_in_a_flat_dict_is_not_scaled_unasked(tmp_path, onnx):
+    source, how = mlp(12, 5, 2), {"env_factory": with_camera(nested=True)}
+    if onnx:
+        torch.onnx.export(source, (torch.zeros(1, 12),), tmp_path / "net.onnx", dynamo=False)
+        source = tmp_path / "net.onnx"
+    assert 'scaling = "none"' in refusal(read, source, **how)
+    assert read(source, assume="standard", **how).observation.parts[0].seen.divisor == (255,)
+
+
+@pytest.mark.parametrize("gain", [0, 1 / 255, 1])
+def test_a_nested_image_needs_a_reading_only_where_that_matters(gain):
+    net, how = nn.Sequential(nn.Flatten(), nn.Linear(12, 2)), {"env_factory": with_camera(True)}
+    net.register_forward_pre_hook(lambda _, inputs: inputs[0]["image"] * gain)
+    if gain == 1:
+        assert 'scaling = "none"' in refusal(read, net, **how)
+    else:
+        white = np.full((1, 12), 255, np.float32)
+        assert_q(read(net, **how), white, net({"image": torch.tensor(white)}), **how)
+
+
+def test_verify_reads_pixels_as_the_first_release_did(tmp_path, db):
+    net = nn.Sequential(nn.Flatten(), nn.Linear(12, 2))
+    how = {"model": lambda: net, "env_factory": with_camera(False), "db": db, "workers": 1}
+    # It ran with no reading, and so recorded none.
+    spec = write_spec(tmp_path / "net.toml", scaling="standard")
+    run = evalsvc.evaluate(saved(tmp_path, net.state_dict()), episodes=1, **how)
+    spec.unlink()
+    assert "gives the same ONNX model" in evalsvc.verify(run.run_id, **how).model_dump_json()
 
 
 def test_a_live_module_and_its_loop_are_left_as_they_were(db):
