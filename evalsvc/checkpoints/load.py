@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -72,21 +72,34 @@ def load_agent(source: Path | Any, options: EvaluateOptions, describe: Describe)
 
 
 def describes_itself(path: Path) -> bool:
-    """Whether the file, or a spec beside it, says how to read it."""
     if function_named(path):
         return False
-    with blaming(path):
-        contents = read_contents(read_bytes(path), path)
-        # muzero-general describes its network, but neither its game nor its discount.
-        whole = contents.describes_itself and contents.format != MUZERO_GENERAL
-        return whole or bool(spec_beside(path))
+    contents = _contents(path)
+    # muzero-general describes its network, but neither its game nor its discount.
+    return contents.describes_itself and contents.format != MUZERO_GENERAL
+
+
+def are_of_one_kind(paths: Iterable[Path]) -> bool:
+    """If so, what is said of one file is meant for all. A live model is of no file's kind."""
+    kinds: set[object] = set()
+    for path in paths:
+        if function_named(path):
+            continue
+        if not path.is_file():
+            return False
+        contents = _contents(path)
+        exported = isinstance(contents.body, OnnxModel) and contents.body.own
+        kinds.add((contents.format, contents.describes_itself, exported))
+    return len(kinds) <= 1
 
 
 def states_setting(path: Path, key: str) -> bool:
-    if function_named(path):
-        return False
+    return not function_named(path) and getattr(_contents(path).stated, key) is not None
+
+
+def _contents(path: Path) -> Contents:
     with blaming(path):
-        return getattr(read_contents(read_bytes(path), path).stated, key) is not None
+        return read_contents(read_bytes(path), path)
 
 
 def stated_by_flags(options: EvaluateOptions) -> Reading:

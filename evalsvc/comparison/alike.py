@@ -13,6 +13,7 @@ from evalsvc.evaluation.sources import (
     refuse_other_data,
     refuse_unlike,
     refuse_wrong_export,
+    share_a_spec,
 )
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.options import EvaluateOptions
@@ -41,11 +42,11 @@ def alike_runs(
     for one in stored:
         refuse_wrong_export(one.run)
         admit(f"run {one.run.run_id}", one.run.protocol)
-    saved = []
+    saved, shared = [], share_a_spec(options, compared)
     for source in compared:
         if isinstance(source, Path):
             env = seen[0][1].env_id if seen else None
-            prepared = prepare(source, reading_for(source, options, env), store, pool)
+            prepared = prepare(source, reading_for(source, options, env, shared), store, pool)
             admit(prepared.name, prepared.protocol)
             source = SavedRun(record(prepared, options.seeds, store), store)
         saved.append(source)

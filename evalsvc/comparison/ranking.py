@@ -13,6 +13,7 @@ from evalsvc.evaluation.reading import Describer
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.sources import (
     reading_for,
+    share_a_spec,
 )
 from evalsvc.rollout.pool import Pool
 from evalsvc.spec.atari import Pixels
@@ -38,7 +39,9 @@ def rank(
     seeds = range(first, first + max(len(best.episodes), options.episodes))
     fresh, notes, deterministic = None, [], False
     if isinstance(source, Path):
-        reading = reading_for(source, options, best.protocol.env_id)
+        reading = reading_for(
+            source, options, best.protocol.env_id, share_a_spec(options, compared)
+        )
         prepared = prepare(source, reading, store, pool)
         fresh = score_estimate(record(prepared, seeds, store))
         deterministic = prepared.deterministic

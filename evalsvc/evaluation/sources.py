@@ -1,9 +1,12 @@
 """What `gate`, `compare` and `verify` are given: a checkpoint, a stored run or an evidence file."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from evalsvc.checkpoints.load import describes_itself, states_setting
+from evalsvc.checkpoints.functions import function_named
+from evalsvc.checkpoints.load import are_of_one_kind, describes_itself, states_setting
+from evalsvc.checkpoints.reading import specs_beside
 from evalsvc.export.parity import is_rounding
 from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
 from evalsvc.spec.protocol import ENV_IDENTITY, Protocol
@@ -42,15 +45,28 @@ def as_run(record: Record, name: str | Path) -> Run:
     )
 
 
-def reading_for(path: Path, options: EvaluateOptions, env: str | None) -> EvaluateOptions:
+def share_a_spec(options: EvaluateOptions, named: Iterable[object]) -> bool:
+    """Whether `--spec` is for every file, and not only for those that cannot do without it."""
+    return bool(options.spec) and are_of_one_kind(one for one in named if isinstance(one, Path))
+
+
+def has_own_spec(path: Path) -> bool:
+    return not function_named(path) and bool(specs_beside(path))
+
+
+def reading_for(
+    path: Path, options: EvaluateOptions, env: str | None, shared_spec: bool = False
+) -> EvaluateOptions:
     """Options that were given for other files, as far as they apply to this one."""
     for key in ("simulations", "arm"):  # which only some kinds of agent have
         if getattr(options, key) is not None and not states_setting(path, key):
             options = options.model_copy(update={key: None})
-    if describes_itself(path):
-        its_own = {"assume", "spec", "model", *TRAINING_FACTS} - {"arm"}
-        return options.model_copy(update=dict.fromkeys(its_own))
-    return options.model_copy(update={"env": options.env or env})
+    whole, own_spec = describes_itself(path), has_own_spec(path)
+    if not (whole or own_spec):
+        return options.model_copy(update={"env": options.env or env})
+    its_own = [key for key in TRAINING_FACTS if key != "arm"]
+    its_own += ["model"] * whole + ["spec"] * (own_spec or not shared_spec)
+    return options.model_copy(update=dict.fromkeys(its_own))
 
 
 def refuse_unlike(

@@ -8,8 +8,15 @@ from pathlib import Path
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.prepared import Playable, PreparedAgent, Source
+from evalsvc.evaluation.reading import Describer, read_agent
 from evalsvc.evaluation.repeat import actions_still_hold, env_was_edited, needs_replay, still_holds
-from evalsvc.evaluation.sources import reading_for, refuse_unlike, refuse_wrong_export
+from evalsvc.evaluation.sources import (
+    has_own_spec,
+    reading_for,
+    refuse_unlike,
+    refuse_wrong_export,
+    share_a_spec,
+)
 from evalsvc.gating.score_rule import Played
 from evalsvc.spec.base import MAX_STEPS
 from evalsvc.spec.gate import GateOptions
@@ -88,13 +95,30 @@ def _checkpoint_baseline(
 ) -> GatedAgent:
     source: Source = named or candidate.agent
     if named:
-        exact = reading_for(named, exact, candidate.protocol.env_id)
+        shared = share_a_spec(exact, (Path(candidate.name), named))
+        exact = reading_for(named, exact, candidate.protocol.env_id, shared)
     playable = prepare(source, exact, store, candidate.pool)
+    if named and exact.assume and not exact.model and has_own_spec(named):
+        _refuse_two_readings(named, playable)
     names = (candidate.name, playable.name)
     refuse_unlike(
         names, candidate.protocol, playable.protocol, ignore=ENV_IDENTITY
     )  # Both play now.
     return GatedAgent(playable=playable)
+
+
+def _refuse_two_readings(path: Path, assumed: PreparedAgent) -> None:
+    """Its spec may be all of its reading, and `--assume` meant for the candidate alone."""
+    options = assumed.options.model_copy(update={"assume": None})
+    try:
+        alone = read_agent(path, options, Describer(options, assumed.pool))
+    except BadInput:
+        return
+    if (alone.pixels, alone.observation) != (assumed.agent.pixels, assumed.agent.observation):
+        raise BadInput(
+            f"The baseline {path} has its own spec, which --assume {assumed.options.assume} would "
+            "add to. Set pixels and scaling in that spec."
+        )
 
 
 def _stored_baseline(

@@ -3,12 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import PreparedAgent, Source
 from evalsvc.evaluation.reading import read_agent
 from evalsvc.evaluation.repeat import still_holds
-from evalsvc.evaluation.sources import names_a_run, reading_for, run_or_path
+from evalsvc.evaluation.sources import names_a_run, reading_for, run_or_path, share_a_spec
 from evalsvc.gating.baseline import GatedAgent, open_baseline
 from evalsvc.gating.golden import GoldenCheck, check_golden
 from evalsvc.gating.history import baseline_run, is_latest, refuse_own_run
@@ -113,7 +114,8 @@ def _content(prepared: PreparedAgent) -> list[str]:
 def _read_reference(candidate: PreparedAgent, options: GateOptions) -> Agent | None:
     if options.reference is None:
         return None
-    reading = reading_for(options.reference, candidate.options, candidate.protocol.env_id)
+    shared = share_a_spec(options, (Path(candidate.name), options.reference))
+    reading = reading_for(options.reference, candidate.options, candidate.protocol.env_id, shared)
     ours, theirs = candidate.agent, read_agent(options.reference, reading)
     fits = [(a.observation.shape, a.observation.dtype, a.actions, a.pixels) for a in (ours, theirs)]
     if fits[0] != fits[1]:

@@ -17,7 +17,7 @@ from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.random_play import MOST_EPISODES, mean_random_score
 from evalsvc.evaluation.record import record
-from evalsvc.evaluation.sources import reading_for
+from evalsvc.evaluation.sources import reading_for, share_a_spec
 from evalsvc.gating.history import history, is_run_of
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Progress
@@ -56,11 +56,13 @@ def suite(
         trainings = find_trainings(Path(folder), given.layout, given.env)
         games = {training.env for training in trainings}
         _check_whole(trainings, games, given)
+        shared = share_a_spec(given, ([*files.values()][-1] for files in trainings.values()))
 
         def prepared(training: Training, path: Path) -> PreparedAgent:
             tags = given.tags | {"algorithm": training.algorithm, "seed": training.seed}
             own = settings.model_copy(update={"env": training.env, "tags": tags, "step": None})
-            return prepare(path, own if own.model else reading_for(path, own, None), store, pool)
+            own = own if own.model else reading_for(path, own, None, shared)
+            return prepare(path, own, store, pool)
 
         # Before anything is played, since a game may turn out to have no scale.
         for env, training in {training.env: training for training in trainings}.items():
