@@ -2,10 +2,9 @@
 
 import copy
 import inspect
-import io
 import operator
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any, Self
@@ -21,11 +20,11 @@ from evalsvc.spec.protocol import Protocol
 from evalsvc.spec.signature import Arrays, Signature, split
 from evalsvc.system.child_process import pickled
 from evalsvc.system.errors import BadInput
-from evalsvc.system.global_random import AnyGenerator, reseed, seed_global_generators
+from evalsvc.system.global_random import reseed, seed_global_generators
+from evalsvc.system.module_state import generators_of
 from evalsvc.system.user_code import Code, code_name, load_code, running
 
 Act = Callable[[Arrays], int]
-_SEARCH_DEPTH, _LONGEST_SEARCHED = 5, 32
 
 
 class FunctionPolicy(Policy):
@@ -62,15 +61,13 @@ class FunctionPolicy(Policy):
         """So that what a closure or an object remembers ends with the episode."""
         name = f"The agent {code_name(self._body.code)}"
         with running(name), agent_reading(), acting(state.seed, -1):
-            unpickler = pickle.Unpickler(io.BytesIO(pickled(load_code(self._body.code))))
-            function: Any = unpickler.load()
+            function: Any = pickle.loads(pickled(load_code(self._body.code)))
             function = function() if isinstance(function, type) else function
             wants_mask = "mask" in inspect.signature(function).parameters
-        # Left alone, a seeded generator would give each copy the same draws.
-        copied = [one for _, one in sorted(unpickler.memo.copy().items()) if _is_generator(one)]
-        methods = [*vars(type(function)).values()]
-        for generator in (*copied, *_generators([function, methods], _SEARCH_DEPTH)):
-            reseed(generator, int(state.generator(SAMPLE_STREAM).integers(2**32)))
+            # Left alone, a seeded generator would give each copy the same draws.
+            for generator in generators_of(function):
+                reseed(generator, int(state.generator(SAMPLE_STREAM).integers(2**32)))
+        seed_global_generators(state.seed)  # again, since its import or constructor may seed them
 
         steps, advice = count(), "It must map one observation to one action."
 
@@ -101,28 +98,6 @@ def load_as_agent(code: Code) -> None:
     """For a watched process, where a hang or a crash of the import is an error."""
     with agent_reading(), acting(NO_SEED, -1):
         load_code(code)
-
-
-def _is_generator(one: object) -> bool:
-    of_torch = type(one).__name__ == "Generator" and hasattr(one, "manual_seed")
-    return of_torch or isinstance(one, AnyGenerator)
-
-
-def _generators(holder: Any, depth: int) -> Iterator[Any]:
-    """Among its attributes, its arguments and the variables that its code uses."""
-    if _is_generator(holder):
-        yield holder
-    elif depth and not (inspect.ismodule(holder) or inspect.isclass(holder)):
-        held = [*getattr(holder, "__dict__", {}).values(), getattr(holder, "__self__", None)]
-        if inspect.isfunction(holder):
-            used = inspect.getclosurevars(holder)
-            held += [*used.nonlocals.values(), *used.globals.values(), *(holder.__defaults__ or ())]
-        elif isinstance(holder, partial):
-            held += [holder.func, *holder.args, *holder.keywords.values()]
-        elif isinstance(holder, list | tuple | dict) and len(holder) <= _LONGEST_SEARCHED:
-            held += holder.values() if isinstance(holder, dict) else holder
-        for one in held:
-            yield from _generators(one, depth - 1)
 
 
 POLICY = FunctionPolicy

@@ -6,6 +6,7 @@ read from a file or a request ever imports code.
 
 import re
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 from evalsvc.system.user_code import Code, code_name
@@ -22,9 +23,14 @@ def admitted(source: Any) -> Path | None:
     elif not callable(source) or hasattr(source, "named_parameters"):  # a torch module gives Q
         return None
     name, number = code_name(source), 1
-    while _given.setdefault(name, source) != source:  # as for two lambdas
+    while not _is_same(_given.setdefault(name, source), source):  # as for two lambdas
         name = f"{code_name(source)}#{(number := number + 1)}"
     return Path(name)
+
+
+def _is_same(known: Code, source: Code) -> bool:
+    """An object's own `==` may raise, or overlook what it plays by."""
+    return known is source or (type(known) is type(source) in (str, MethodType) and known == source)
 
 
 def function_named(path: Path | str) -> Code | None:

@@ -321,7 +321,8 @@ def _needs_a_reading(contents: Contents, path: Path, options: EvaluateOptions) -
 def _function_agent(code: Code, name: str, options: EvaluateOptions, describe: Describe) -> Agent:
     if options.precision != "fp32":
         raise BadInput("it is a function, with no weights to lower. Leave out --precision.")
-    reading, env = resolve(Contents(format="function", body={}), Reading(), options, describe)
+    spec = read_spec(options.spec) if options.spec else Reading()
+    reading, env = resolve(Contents(format="function", body={}), spec, options, describe)
     checkpoint = Checkpoint(
         checkpoint_id=content_hash(load_code(code)),
         path=name,

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from evalsvc.envs.atari.actions import action_set
 from evalsvc.envs.gym_game import GymGame
-from evalsvc.envs.identity import Parts, identify, is_stock, parts_of
+from evalsvc.envs.identity import Parts, code_of, identify, is_stock, parts_of
 from evalsvc.envs.maker import EnvMaker
 from evalsvc.envs.open_env import Env, open_env, step_limit
 from evalsvc.envs.protocols import FRAME_SKIP, resolve_protocol
@@ -28,6 +28,7 @@ from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.system.errors import BadInput
+from evalsvc.system.module_state import refuse_changed_variables
 from evalsvc.system.user_code import Code, running
 
 __all__ = ["current_env_id", "describe_env", "import_watched"]
@@ -87,6 +88,8 @@ def _describe_own(name: str, source: Any, kwargs: dict[str, Any], run: Run) -> E
     maker = EnvMaker(source, kwargs)
     made: tuple[EnvInfo, Parts] = run(partial(_make_and_describe, name, maker))
     info, parts = made
+    if not isinstance(source, str):  # A name stands for the file as it is.
+        refuse_changed_variables(code_of(source, parts), run, run_watched, objects=False)
     largest = partial(_sampled, run, maker)
     return replace(info, identity=identify(source, parts), maker=maker, largest_entries=largest)
 

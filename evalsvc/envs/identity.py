@@ -49,6 +49,13 @@ def parts_of(env: Env) -> Parts:
 
 def identify(source: EnvSpec | Code, parts: Parts) -> EnvIdentity:
     """For a process that does not make the environment, which may count calls or fill caches."""
+    maker, *made = code_of(source, parts)
+    code = content_hash([content_hash(maker), [*map(content_hash, made)]])
+    return EnvIdentity(arguments=content_hash(maker, code=False)[:16], code=code[:16])
+
+
+def code_of(source: EnvSpec | Code, parts: Parts) -> list[object]:
+    """Its maker first."""
     (classes, env_id), made = parts, list[object]()
     for name in classes:
         with suppress(BadInput):  # A class inside a function counts through that function.
@@ -57,8 +64,7 @@ def identify(source: EnvSpec | Code, parts: Parts) -> EnvIdentity:
         maker = _maker(source) if isinstance(source, EnvSpec) else load_code(source)
         if (spec := gym.registry.get(env_id or "")) and spec.entry_point:
             made.append(_maker(spec))
-    code = content_hash([content_hash(maker), [*map(content_hash, made)]])
-    return EnvIdentity(arguments=content_hash(maker, code=False)[:16], code=code[:16])
+    return [maker, *made]
 
 
 def _maker(spec: EnvSpec) -> Any:

@@ -22,6 +22,7 @@ from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.spec.results.run import Run
 from evalsvc.system.errors import BadInput
+from evalsvc.system.module_state import refuse_changed_variables
 from evalsvc.system.user_code import code_name
 
 
@@ -64,6 +65,8 @@ def read_agent(
     code = function_named(source) if isinstance(source, Path) else None
     if isinstance(code, str) and code.partition(":")[0] not in sys.modules:
         describe.run(partial(load_as_agent, code))
+    elif callable(code):
+        refuse_changed_variables(code, describe.run, run_watched, objects=True)
     return load_agent(source, options, describe)
 
 

@@ -8,9 +8,10 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from copy import copy
+from functools import cache, cached_property, lru_cache, partial
 from importlib.machinery import ModuleSpec
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from types import (
     BuiltinFunctionType,
@@ -42,12 +43,12 @@ def content_hash(root: object, *, code: bool = True) -> str:
 
     A library counts by its name, unless `root` is defined in it.
     """
-    return _Walk(code, _home(root)).hash(root)
+    return Walk(root, code).hash(root)
 
 
 def users_modules(root: object) -> list[str]:
     """The loaded modules whose code would count for `root`, were it to reach them."""
-    reads = cache(_Walk(True, _home(root))._reads)
+    reads = cache(Walk(root)._reads)
     loaded = [name for name, one in list(sys.modules.items()) if isinstance(one, ModuleType)]
     return [name for name in loaded if not name.startswith("__") and reads(_package(name))]
 
@@ -56,9 +57,9 @@ def _home(root: object) -> str:
     return _package(getattr(root.func if isinstance(root, partial) else root, "__module__", None))
 
 
-class _Walk:
-    def __init__(self, code: bool, home: str) -> None:
-        self._code, self._home = code, home
+class Walk:
+    def __init__(self, root: object, code: bool = True) -> None:
+        self._code, self._home = code, _home(root)
 
     def hash(self, root: object, outer: Mapping[int, tuple[int, object]] | None = None) -> str:
         sha, stack = hashlib.sha256(), [root]
@@ -90,7 +91,7 @@ class _Walk:
         elif type(value) in (dict, MappingProxyType):
             yield from (item for item in value.items() if item[0] not in _BOOKKEEPING)
         elif isinstance(value, set | frozenset):
-            yield from sorted(_Walk(self._code, self._home).hash(one, self._seen) for one in value)
+            yield from sorted(copy(self).hash(one, self._seen) for one in value)
         elif isinstance(value, CodeType):
             yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
         elif isinstance(value, FunctionType):
@@ -119,12 +120,12 @@ class _Walk:
             yield code.co_qualname if self._code else None
         else:
             variables = dict(function.__globals__)
-            yield from (code, _later_edit(function.__globals__))
+            yield from (code, later_edit(function.__globals__))
             yield from self._imports(code, function.__globals__)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # It has no value yet.
                 variables[name] = cell.cell_contents
-        for name, attributes in _variables_used(code).items():
+        for name, attributes in variables_used(code).items():
             if name in variables and not name.startswith("__"):
                 yield self._as_used(variables[name], attributes)
 
@@ -134,7 +135,7 @@ class _Walk:
         held = getattr(value, "__dict__", {})
         if library or isinstance(value, type) or not attributes <= held.keys():
             return value
-        return [_later_edit(held), *(held[name] for name in sorted(attributes))]
+        return [later_edit(held), *(held[name] for name in sorted(attributes))]
 
     def _namespace(self, value: type | ModuleType) -> Iterator[object]:
         module = value.__module__ if isinstance(value, type) else value.__name__
@@ -142,7 +143,7 @@ class _Walk:
             yield from (_package(module), value.__name__)
             return
         yield getattr(value, "__bases__", ())
-        yield _later_edit(getattr(sys.modules.get(module), "__dict__", {}))
+        yield later_edit(getattr(sys.modules.get(module), "__dict__", {}))
         if not (file := vars(value).get("__file__") or ".py").endswith(".py"):
             yield file_sha256(Path(file))  # A compiled extension.
         for name, member in list(vars(value).items()):
@@ -151,7 +152,7 @@ class _Walk:
 
     def _imports(self, code: CodeType, scope: dict[str, Any]) -> Iterator[object]:
         """The user's modules that the code imports as it runs."""
-        for steps in _instructions(code):
+        for steps in instructions(code):
             for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
                 if step.opname == "IMPORT_NAME" and (level.argval or self._reads(step.argval)):
                     with suppress(Exception, SystemExit):  # The code may be ready for that.
@@ -179,7 +180,7 @@ def _state(value: Any) -> Iterator[object]:
         yield list(part) if isinstance(part, Iterator) else part
 
 
-def _later_edit(scope: Mapping[str, Any]) -> str | None:
+def later_edit(scope: Mapping[str, Any]) -> str | None:
     """The hash of a module's file once it has changed, since workers import it anew."""
     module, file = scope.get("__spec__"), Path(scope.get("__file__") or "")
     if module is None or scope["__name__"] == "__main__" or not file.is_file():
@@ -188,10 +189,10 @@ def _later_edit(scope: Mapping[str, Any]) -> str | None:
     return None if _as_first_seen.setdefault(id(module), (module, now))[1] == now else now
 
 
-def _variables_used(code: CodeType) -> dict[str, set[str]]:
+def variables_used(code: CodeType) -> dict[str, set[str]]:
     """The attributes that the code reads of each outer variable; "" where it takes the whole."""
     used = defaultdict(set)
-    for steps in _instructions(code):
+    for steps in instructions(code):
         for step, following in pairwise(steps):
             if step.opname.startswith(_LOADS):
                 reads_one = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
@@ -199,11 +200,12 @@ def _variables_used(code: CodeType) -> dict[str, set[str]]:
     return used
 
 
-def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
-    yield [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+@lru_cache(1024)
+def instructions(code: CodeType) -> list[list[dis.Instruction]]:
+    """Its own, then those of each piece of code inside it."""
+    inner = (one for one in code.co_consts if isinstance(one, CodeType))
+    own = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    return [own, *chain.from_iterable(map(instructions, inner))]
 
 
 def _package(module: object) -> str:

@@ -3,7 +3,9 @@
 import json
 import os
 import random
+import sys
 import time
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
@@ -318,3 +320,64 @@ def test_a_hang_as_its_module_loads_is_an_error(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(BadInput, match=r"agent took over 0\.5 s .* loaded"):
         read_agent(fetched("sleepy:act"), EvaluateOptions(env=CARTPOLE, step_timeout=0.5))
+
+
+class SeedsItself:
+    def __init__(self):
+        np.random.seed(0)
+
+    def __call__(self, observation):
+        return np.random.randint(4)
+
+
+class Inherits(Sharing):
+    pass
+
+
+def draws_inside(observation):
+    return max(SHARED.randrange(4) for _ in range(1))
+
+
+def draws_from_a_module(observation):
+    return THIS.SHARED.randrange(4)
+
+
+THIS = sys.modules[__name__]
+
+
+@pytest.mark.parametrize("agent", [SeedsItself, Inherits(), draws_inside, draws_from_a_module])
+def test_the_seed_decides_its_draws_wherever_they_come_from(warm, agent):
+    options = {"env": "CliffWalking-v1", "max_steps": 20, "no_cache": True}
+    (first, second), [again] = (played(agent, warm, seeds, **options) for seeds in ([0, 1], [1]))
+    assert first.trace_sha256 != second.trace_sha256 == again.trace_sha256
+
+
+@dataclass
+class Linear:
+    weights: np.ndarray
+
+    def __call__(self, observation):
+        return int(self.weights @ observation > 0)
+
+
+def test_objects_are_told_apart_whatever_their_equality_says():
+    assert fetched(Linear(np.ones(4))) != fetched(Linear(np.zeros(4)))
+
+
+def test_a_spec_holds_for_it(tmp_path):
+    (spec := tmp_path / "spec.toml").write_text("epsilon = 0.5")
+    assert read_agent(fetched(lean), EvaluateOptions(env=CARTPOLE, spec=spec)).play.epsilon == 0.5
+
+
+CALLS = []
+
+
+def counts_its_calls(observation):
+    CALLS.append(0)
+    return int(len(CALLS) > 3)
+
+
+def test_state_in_its_module_is_seen_not_to_repeat(warm):
+    options = EvaluateOptions(env=CARTPOLE, max_steps=3)
+    run = record(prepare(fetched(counts_its_calls), options, *warm), range(2), warm[0])
+    assert run.reproducible is False
