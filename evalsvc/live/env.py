@@ -12,6 +12,8 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils import EzPickle
+from gymnasium.wrappers import TimeLimit
 
 from evalsvc.envs.registry import is_atari
 from evalsvc.envs.whole_game import Env
@@ -26,7 +28,10 @@ VEC_IN_THE_MODEL = {"VecNormalize", "VecTransposeImage"}
 """The exported model does their work."""
 SB3_ATARI = {"AtariWrapper", "NoopResetEnv", "MaxAndSkipEnv", "EpisodicLifeEnv", "FireResetEnv"}
 SB3_ATARI |= {"WarpFrame", "ClipRewardEnv", "StickyActionEnv"}
-OF_RENDERING = ("render_mode", "_ezpickle_args", "_ezpickle_kwargs")
+OF_RENDERING = ("render_mode", "metadata", "_ezpickle_args", "_ezpickle_kwargs")
+LIMIT = "_max_episode_steps"
+ENGINES = ("gymnasium", "ale_py", "Box2D", "pygame")
+"""Whose objects hold handles or the spec, and so differ between equal environments."""
 USE_A_FACTORY = "Give env_factory=, a function that returns one environment as the agent sees it."
 
 
@@ -58,6 +63,9 @@ def read_live_env(env: Any) -> LiveEnv:
     """`env` is a Gymnasium environment or an SB3 `VecEnv`. It is neither reset nor stepped."""
     local, attribute, around = _first_env(env)
     spec: EnvSpec | None = attribute("spec")
+    timed = env.env_is_wrapped(TimeLimit, 0)[0] if local is None else local.has_wrapper_attr(LIMIT)
+    if spec and timed:  # The spec is cached, and scripts set the limit by hand.
+        spec = replace(spec, max_episode_steps=attribute(LIMIT))
     on_atari = spec is not None and _has_sb3_atari_wrappers(spec)
     acting = [one for one in around if type(one).__name__ not in VEC_ONLY_WATCH]
     names = [type(one).__name__ for one in acting]
@@ -66,6 +74,10 @@ def read_live_env(env: Any) -> LiveEnv:
     if spec and on_atari:
         return LiveEnv(spec.id, rules=_atari_rules(spec, attribute))
     single = _single_env(local, spec)
+    if local is None and spec:
+        _refuse_lost_settings(partial(gym.make, replace(spec, additional_wrappers=())), attribute)
+    elif local is not None and isinstance(bare := local.unwrapped, EzPickle):
+        _refuse_lost_settings(partial(copy.deepcopy, bare), partial(getattr, bare))
     if "VecFrameStack" not in names:
         return single
     stack = acting[at := names.index("VecFrameStack")].stacked_obs
@@ -98,6 +110,42 @@ def _single_env(local: Env | None, spec: EnvSpec | None) -> LiveEnv:
     if spec is None or any(one.kwargs is None for one in kept):
         raise BadInput(f"evalsvc cannot copy an environment from another process. {USE_A_FACTORY}")
     return LiveEnv(spec.id, partial(gym.make, replace(spec, additional_wrappers=tuple(kept))))
+
+
+def _refuse_lost_settings(make: Callable[[], Env], live: Callable[[str], Any]) -> None:
+    """For a copy that is made from its arguments. A setting is an attribute that a reset keeps."""
+    with running("Copying the environment", USE_A_FACTORY), make() as made:
+        env = made.unwrapped
+        env.render_mode = None
+        defaults = [name for name in dir(type(env)) if _is_plain(getattr(type(env), name, None))]
+        names = [n for n in {*vars(env), *defaults} if n[:2] != "__" and n not in OF_RENDERING]
+
+        def after_a_reset() -> dict[str, str]:
+            env.reset(seed=0)
+            values = {name: getattr(env, name, None) for name in names}
+            return {name: content_hash(one) for name, one in values.items() if _is_plain(one)}
+
+        first = after_a_reset()
+        env.step(env.action_space.sample())
+        # What it changes by itself, such as a count of steps, is no setting.
+        usual = dict(first.items() & after_a_reset().items())
+        theirs = {name: copy.deepcopy(live(name)) for name in sorted(usual)}
+        vars(env).update(theirs)
+        hashes = {name: content_hash(value) for name, value in theirs.items()}
+        kept = hashes.items() & after_a_reset().items()
+    if lost := sorted(kept - usual.items()):
+        raise BadInput(
+            f"The environment's {lost[0][0]} was changed after it was made, and evalsvc cannot "
+            f"copy that. {USE_A_FACTORY}"
+        )
+
+
+def _is_plain(value: Any) -> bool:
+    """Safe to ask another process for. An empty list may come to hold what cannot be sent."""
+    if isinstance(value, list | tuple | dict):
+        held = value.values() if isinstance(value, dict) else value
+        return bool(value) and all(map(_is_plain, held))
+    return np.isscalar(value) or (isinstance(value, np.ndarray) and not value.dtype.hasobject)
 
 
 def wrappers_in_the_model(env: Any) -> dict[str, Any]:
@@ -170,10 +218,12 @@ def _same_attributes(env: Env, spec: EnvSpec) -> bool:
     """A script may have set one by hand, such as `env.unwrapped.gravity`."""
     with running(f"Making {spec.id}"), gym.make(spec.id) as made:
         made.reset(seed=0)
+    ours, theirs = made.unwrapped, env.unwrapped
+    names = {*vars(ours), *(name for name in vars(theirs) if hasattr(type(ours), name))}
     return all(
-        content_hash(value) == content_hash(getattr(env.unwrapped, name, None))
-        for name, value in vars(made.unwrapped).items()
-        if type(value).__module__ in ("builtins", "numpy") and name not in OF_RENDERING
+        content_hash(value) == content_hash(getattr(theirs, name, None))
+        for name in names.difference(OF_RENDERING)
+        if type(value := getattr(ours, name)).__module__.partition(".")[0] not in ENGINES
     )
 
 

@@ -1,6 +1,11 @@
+import pickle
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
@@ -37,3 +42,56 @@ def test_frames_are_stacked_as_sb3_stacks_them():
     np.testing.assert_array_equal(ours.reset(seed=5)[0], theirs.reset()[0])
     for action in (0, 1, 1, 0):
         np.testing.assert_array_equal(ours.step(action)[0], theirs.step([action])[0][0])
+
+
+class InAnotherProcess:
+    """As much of `SubprocVecEnv` as evalsvc uses."""
+
+    def env_is_wrapped(self, wrapper, index):
+        return [True]
+
+    def __init__(self, env):
+        self.get_attr = lambda name, _: [pickle.loads(pickle.dumps(env.get_wrapper_attr(name)))]
+
+
+@pytest.mark.parametrize(
+    ("env_id", "around"),
+    [
+        ("LunarLander-v3", Monitor),
+        ("LunarLander-v3", InAnotherProcess),
+        ("CartPole-v1", InAnotherProcess),
+    ],
+)
+def test_a_setting_that_the_copy_would_lack_is_refused(env_id, around):
+    (env := gym.make(env_id)).reset(seed=3)
+    while not env.step(0)[2]:
+        pass
+    assert read_live_env(around(env)).factory is None
+    env.unwrapped.gravity /= 2
+    with pytest.raises(evalsvc.BadInput, match="gravity"):
+        read_live_env(around(env))
+
+
+class Shop(CartPoleEnv):
+    demand = 1
+
+    def __init__(self):
+        super().__init__()
+        self.config = SimpleNamespace(tax=0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["env.unwrapped.demand = 2", "env.unwrapped.config.tax = 2", "env._max_episode_steps = 7"],
+)
+def test_any_change_by_hand_is_copied(monkeypatch, change):
+    monkeypatch.setitem(gym.registry, "Shop-v0", EnvSpec("Shop-v0", Shop, max_episode_steps=9))
+    env = gym.make("Shop-v0")
+    assert read_live_env(env).factory is None
+    exec(change)
+    assert eval(change.replace("=", "=="), {"env": read_live_env(env).factory()})
+    if "demand" in change:
+        with pytest.raises(evalsvc.BadInput, match="demand"):
+            read_live_env(InAnotherProcess(env))
+    elif "steps" in change:
+        assert read_live_env(InAnotherProcess(env)).factory().spec.max_episode_steps == 7
