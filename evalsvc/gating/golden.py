@@ -56,7 +56,7 @@ def check_golden(path: Path, candidate: PreparedAgent) -> GoldenCheck:
         rows = read_rows(data := read_bytes(path), path)
         if not rows:
             raise BadInput("it holds no states. Add one, or leave out --golden.")
-        check = partial(_faults, rows, load, env.observation)
+        check = partial(_faults, rows, load, env.observation, env.first_action)
         if candidate.model.kind == "function":  # which may hang or crash
             check = partial(candidate.pool.run, check, candidate.options.step_timeout)
         faults = check()
@@ -74,22 +74,29 @@ def check_golden(path: Path, candidate: PreparedAgent) -> GoldenCheck:
     return GoldenCheck(hashlib.sha256(data).hexdigest(), result)
 
 
-def _faults(rows: Sequence[Row], load: Callable[[], Predictor], space: Observation) -> list[str]:
+def _faults(
+    rows: Sequence[Row], load: Callable[[], Predictor], space: Observation, first: int
+) -> list[str]:
     predictor, faults = load(), []
     for number, row in enumerate(rows, 1):
         name = _first(row, NAMES)
         label = f"state {number}" + (f" ({name!s:.60})" if name is not None else "")
         try:
-            if fault := _fault(row, predictor, space):
+            if fault := _fault(row, predictor, space, first):
                 faults.append(f"{label} {fault}")
         except BadInput as error:
             raise BadInput(f"in {label}: {error}") from None
     return faults
 
 
-def _fault(row: Row, predictor: Predictor, space: Observation) -> str | None:
-    names, (observation, others) = predictor.action_names, _observation(row, space)
-    expected, forbidden = _rules(row, others, names)
+def _fault(row: Row, predictor: Predictor, space: Observation, first: int) -> str | None:
+    """`first` is the number of the first action, which the file counts as the environment does."""
+    names = tuple(
+        str(first + index) if name == str(index) else name
+        for index, name in enumerate(predictor.action_names)
+    )
+    observation, others = _observation(row, space)
+    expected, forbidden = _rules(row, others, names, first)
     if not expected and not forbidden:
         raise BadInput("it has no rule. Give it an expected or a forbidden action.")
     if not (expected or set(range(len(names)))) - forbidden:
@@ -98,7 +105,8 @@ def _fault(row: Row, predictor: Predictor, space: Observation) -> str | None:
     if not isinstance(history, list | tuple | np.ndarray | None):
         raise BadInput("its history is no list. Give the earlier observations, oldest first.")
     steps = [*(() if history is None else history), observation]
-    given = {"mask": _first(row, MASKS)} | {key: _first(row, (key,)) for key in PREVIOUS}
+    given = {key: _first(row, (key,)) for key in PREVIOUS}
+    given["mask"] = _first(row, MASKS) if predictor.plays_masked else None
     action = int(predictor.predict(steps, sequence=True, **given)["action"][-1])
     if given["mask"] is None and predictor.needs_mask and action not in expected - forbidden:
         raise BadInput(
@@ -138,7 +146,9 @@ def _from_columns(columns: Row, space: Observation) -> Any:
     return np.reshape([columns[key] for key in keys], space.shape).tolist()
 
 
-def _rules(row: Row, others: list[str], names: tuple[str, ...]) -> tuple[set[int], set[int]]:
+def _rules(
+    row: Row, others: list[str], names: tuple[str, ...], first: int
+) -> tuple[set[int], set[int]]:
     """The expected and the forbidden actions. A slip must not drop a rule, or reverse it."""
     for key in others:
         near = difflib.get_close_matches(key, ("expected", "forbidden", "history"), 1, 0.8)
@@ -146,16 +156,17 @@ def _rules(row: Row, others: list[str], names: tuple[str, ...]) -> tuple[set[int
             wanted = repr(near[0]) if near else "'expected' or 'forbidden'"
             raise BadInput(f"{key!r} is no key. Did you mean {wanted}?")
     expected: tuple[str, ...] = EXPECTED
-    if not row.keys() & {*EXPECTED, *FORBIDDEN}:
-        if others and row.keys() & {*ACTION}:
+    if not row.keys() & {*EXPECTED}:
+        beside = [*others, *row.keys() & {*FORBIDDEN}]
+        if beside and _first(row, ACTION) is not None:
             raise BadInput(
-                f"its {others[0]!r:.60} may change what its action means. Put the action under "
+                f"its {beside[0]!r:.60} may change what its action means. Put the action under "
                 "expected or forbidden."
             )
         expected = ACTION
 
     def under(keys: tuple[str, ...]) -> set[int]:
-        return {action for key in keys for action in _actions(row.get(key), names)}
+        return {action for key in keys for action in _actions(row.get(key), names, first)}
 
     return under(expected), under(FORBIDDEN)
 
@@ -166,12 +177,13 @@ def _first(row: Row, keys: tuple[str, ...]) -> Any:
     return None if isinstance(found, str) and not found else found
 
 
-def _actions(given: Any, names: tuple[str, ...]) -> set[int]:
-    """By number or name, or a flag for each action. Blank, NaN and -1 stand for none."""
-    by_name = {name.lower(): number for number, name in enumerate(names)}
+def _actions(given: Any, names: tuple[str, ...], first: int) -> set[int]:
+    """By number or name, or a flag for each action. Blank, NaN and a spare -1 stand for none."""
+    by_name = {str(first + index): index for index in range(len(names))}
+    by_name |= {name.lower(): index for index, name in enumerate(names)}
     given = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
     if isinstance(given, str):
-        given = re.split(r"[,;|]|(?<=\d) +(?=\d)", given)
+        given = re.split(r"[,;|]|(?<=\d) +(?=-?\d)", given)
     listed = list(given) if isinstance(given, list | tuple) else [given]
     if len(listed) == len(names) and all(isinstance(one, bool) for one in listed):
         return set(np.flatnonzero(listed).tolist())
@@ -179,11 +191,10 @@ def _actions(given: Any, names: tuple[str, ...]) -> set[int]:
     for one, word in zip(listed, words, strict=True):
         if word in by_name:
             actions.add(by_name[word])
-        elif re.fullmatch(r"[0-9]{1,9}", word) and int(word) < len(names):
-            actions.add(int(word))
         elif word not in ("", "none", "nan", "null", "na", "n/a", "-", "-1"):
             raise BadInput(
-                f"{one!r:.40} is no action. Use 0 to {len(names) - 1}, or {', '.join(names):.200}."
+                f"{one!r:.40} is no action. Use {first} to {first + len(names) - 1}, or "
+                f"{', '.join(names):.200}."
             )
     if len(words) == len(names) and set(words) == {"0", "1"} and words != ["0", "1"]:
         raise BadInput(f"{listed} may be actions or flags. Write flags as true and false.")

@@ -50,6 +50,7 @@ class Predictor:
             if self._space.dtype == "float32":  # only a model needs them rounded
                 self._space = self._space.model_copy(update={"dtype": "float64"})
         self._mask_part = protocol.action_mask and mask_part(self._space, agent.actions)
+        self.plays_masked = protocol.action_mask
         self.needs_mask = protocol.action_mask and not self._mask_part
         path = Path(tempfile.mkdtemp(), "model.onnx")
         weakref.finalize(self, shutil.rmtree, path.parent, ignore_errors=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from evalsvc.service.labels import FIELDS, NAMES_CODE, SERVER_DECIDES, label
 
 _PLURALS = {"tags": "tag", "env_kwargs": "env_kwarg"}
-_WORD_VALUES = "standard|cleanrl|sticky|nature|fire|fp32|fp16|int8|cpu|cuda"
+_WORD_VALUES = "standard|cleanrl|tianshou|sticky|nature|fire|fp32|fp16|int8|cpu|cuda"
 _FLAG = re.compile(
     r"(?<![\w-])--(?P<name>[a-z]+(?:-[a-z]+)*)(?: or --no-(?P=name))?"
     rf"(?: (?P<value>(?:\d[\d.]*\d%?|\d%?|\S+-v\d+|cvar:[\d.]*\d|{_WORD_VALUES})(?![\w-]))"

@@ -93,6 +93,7 @@ def test_a_gate_follows_the_content_of_the_file(candidate, warm, tmp_path):
         ([ROWS[0] | {"forbiden": 1}], "Did you mean 'forbidden'"),
         ([ROWS[0] | {"must_not": 1}], "Did you mean 'expected' or 'forbidden'"),
         ([{"observation": [0] * 4, "action": 1, "kind": "forbidden"}], "what its action means"),
+        ([{"observation": [0] * 4, "action": 0, "forbidden": 1}], "what its action means"),
         ([ROWS[1] | {"Forbidden": 0}], "'forbidden' twice"),
         ([{"w": 0, "x": "n/a", "y": 0, "z": 0, "expected": 1}], r"3 columns hold numbers \(w, y"),
         ([ROWS[0] | {"expected": 2}], "no action"),
@@ -132,3 +133,26 @@ def test_a_masked_agent_does_not_pass_by_an_action_that_it_could_not_play(warm, 
         check_golden(file, candidate)
     file.write_text(json.dumps([row | {"mask": [1, 0, 1, 0, 1, 0]}]))
     assert check_golden(file, candidate).result.outcome == "fail"
+
+
+def outcome(candidate, tmp_path, **row):
+    (file := tmp_path / "golden.json").write_text(json.dumps([row]))
+    return check_golden(file, candidate).result.outcome
+
+
+def test_a_mask_does_not_save_an_agent_that_plays_without_one(warm, tmp_path):
+    np.save(table := tmp_path / "taxi.npy", np.tile([0.0, 0, 0, 0, 1, 2], (500, 1)))
+    candidate = prepare(table, EvaluateOptions(env="Taxi-v4", action_mask=False), *warm)
+    row = {"observation": 1, "forbidden": 5, "mask": [1, 0, 1, 0, 1, 0]}
+    assert outcome(candidate, tmp_path, **row) == "fail"
+
+
+def test_actions_have_the_numbers_of_their_space(warm, tmp_path):
+    def make():
+        space = gym.spaces.Discrete(3, start=-1)
+        return gym.wrappers.TransformAction(gym.make("Acrobot-v1"), lambda one: one + 1, space)
+
+    for action in (-1, 1):
+        agent = prepare(lambda _, one=action: one, EvaluateOptions(env_factory=make), *warm)
+        assert outcome(agent, tmp_path, observation=[0] * 6, forbidden=[action, 0]) == "fail"
+        assert outcome(agent, tmp_path, observation=[0] * 6, expected=action) == "pass"
