@@ -14,10 +14,13 @@ from tempfile import TemporaryDirectory
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from evalsvc.envs.identity import code_of
+from evalsvc.envs.watched import run_watched
 from evalsvc.live.model import SavedModel
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.results.run import Run
 from evalsvc.system.child_process import Channel, pickled, start_child
+from evalsvc.system.module_state import refuse_changed_variables
 
 MOST_WAITING = 16
 NICENESS = 5
@@ -30,9 +33,14 @@ class BackgroundEvaluator:
 
     def __init__(self, options: EvaluateOptions, first: SavedModel) -> None:
         """`first` is only read, so that bad settings are refused before much has been trained."""
+        spec = gym.registry.get(options.env or "")
+        if (source := options.env_factory or spec) and not isinstance(source, str):
+            # The child imports the user's modules anew too, so only this process can tell.
+            code = code_of(source, ((), options.env))
+            refuse_changed_variables(code, run_watched, run_watched, objects=False)
         self._waiting, self._count, self._open = deque[Path](), 0, ExitStack()
         self._folder = Path(self._open.enter_context(TemporaryDirectory()))
-        serve = partial(_serve, options, gym.registry.get(options.env or ""))
+        serve = partial(_serve, options, spec)
         self._child = self._open.enter_context(start_child(serve, ONE_THREAD)).children[0]
         self._ready = select.poll()  # asked at each step; a connection's own poll is far slower
         self._ready.register(self._child, select.POLLIN)

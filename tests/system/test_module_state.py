@@ -97,3 +97,13 @@ def test_a_function_with_changed_values_is_refused(warm, shop):
     for agent, named in ((shop.act, "PRICE"), (lambda seen: shop.learned(seen), "net")):
         with pytest.raises(BadInput, match=f"{shop.__name__}.{named} "):
             prepared(warm, agent, env="CartPole-v1")
+
+
+def test_the_callback_looks_in_the_training_process(shop, db):
+    from stable_baselines3 import DQN
+
+    from evalsvc.integrations.sb3 import EvalCallback
+
+    shop.PRICE = 2
+    with pytest.raises(BadInput, match="PRICE"):
+        DQN("MlpPolicy", shop.make(), buffer_size=8).learn(1, EvalCallback(db=db, workers=1))
