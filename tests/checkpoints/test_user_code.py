@@ -111,9 +111,10 @@ def test_a_small_answer_to_white_is_no_proof_of_scaling(first):
     assert_q(read(net, env=PONG, assume="standard"), SCREENS, net(torch.tensor(SCREENS) / 255))
 
 
-def test_a_module_that_normalises_each_screen_needs_no_reading():
+@pytest.mark.parametrize("first", [lambda x: x / x.max(), lambda x: x / 255 if x.max() > 1 else x])
+def test_a_module_that_takes_either_scale_needs_no_reading(first):
     net = nn.Sequential(small_convs(), nn.Linear(294, 6))
-    net.register_forward_pre_hook(lambda _, inputs: inputs[0] / inputs[0].max())
+    net.register_forward_pre_hook(lambda _, inputs: first(inputs[0]))
     assert_q(read(net, env=PONG), SCREENS, net(torch.tensor(SCREENS).float()))
 
 
