@@ -1,7 +1,8 @@
 """A protocol in, a game out."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import gymnasium as gym
 from ale_py import Action
@@ -29,7 +30,11 @@ def make_game(
     """The fastest game that is known to equal the stock one."""
     rules, pixels = protocol.atari, protocol.pixels
     if rules is None or pixels is None:
-        return _gym_game(protocol, env_factory, render, past_limit)
+        game = _gym_game(protocol, env_factory, render, past_limit)
+        if not protocol.own_env:  # Checking the action is over a quarter of CartPole's step.
+            actions: Any = game.env.action_space
+            actions.contains = cache(actions.contains)
+        return game
     return _with_serve_rule(AtariGame(rules, pixels, protocol.max_steps, quick=True), rules)
 
 
@@ -48,7 +53,7 @@ def make_stock_game(protocol: Protocol, env_factory: Code | None = None) -> Game
 
 def _gym_game(
     protocol: Protocol, env_factory: Code | None, render: bool, past_limit: bool = False
-) -> Game:
+) -> GymGame:
     build: Callable[[], Env]
     if maker := env_maker(protocol, env_factory):
         build = partial(maker, render=render)

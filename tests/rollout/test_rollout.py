@@ -135,10 +135,16 @@ def test_only_missing_episodes_are_played(tmp_path, db):
 
 
 @pytest.mark.parametrize(
-    "module", ["evalsvc.rollout.worker", "evalsvc.api.evaluate", "evalsvc.cli.commands.sql"]
+    "module",
+    [
+        "evalsvc.rollout.worker",
+        "evalsvc.api.evaluate",
+        "evalsvc.evaluation.series",
+        "evalsvc.cli.commands.sql",
+    ],
 )
 def test_slow_libraries_stay_out(module):
-    slow = "{'torch', 'seaborn', 'onnx', 'pandas', 'scipy.stats'}"
+    slow = "{'torch', 'seaborn', 'onnx', 'pandas', 'scipy'}"
     code = f"import sys, {module}; print(*{slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import stdtrit
 
 from evalsvc.analysis.scores.ranges import UNBOUNDED, Range
 from evalsvc.spec.episode import Doubles, Flags
@@ -53,7 +52,7 @@ def student_interval(totals: Doubles, weights: Doubles, distinct: Flags) -> Inte
     spread = max(
         _residuals(totals[among], weights[among]).std(ddof=1) for among in (distinct, slice(None))
     )
-    reach = stdtrit(count - 1, 0.975) * spread / math.sqrt(count)
+    reach = _student_t(count - 1) * spread / math.sqrt(count)
     centre = totals.sum() / weights.sum()
     return float(centre - reach), float(centre + reach)
 
@@ -105,8 +104,7 @@ def _skewed_t(totals: Doubles, weights: Doubles) -> Ends:
     # coverage of lognormal scores above 92% in `benchmarks.gate_intervals`.
     longer, shorter = EDGEWORTH * (1 + 30 / max(count, 10)), EDGEWORTH / 2
     down, up = (
-        stdtrit(count - 1, 0.975) + np.where(lean > 0, longer, shorter) * lean
-        for lean in (-skew, skew)
+        _student_t(count - 1) + np.where(lean > 0, longer, shorter) * lean for lean in (-skew, skew)
     )
     centre, error = totals.sum(-1) / weights.sum(-1), spread[..., 0] / math.sqrt(count - 1)
     return centre - down * error, centre + up * error
@@ -133,3 +131,9 @@ def _dirichlet_bound(heights: Doubles) -> Doubles:
         too_low = root + np.log(wald / root) / root > NORMAL_95
         near, far = np.where(too_low, middle, near), np.where(too_low, far, middle)
     return np.asarray(scale * (harmonic - np.exp(middle)))[..., 0]
+
+
+def _student_t(freedom: float) -> float:
+    from scipy.special import stdtrit  # not before the first episode, as it takes 0.2 s
+
+    return float(stdtrit(freedom, 0.975))
