@@ -61,8 +61,8 @@ gpu-evidence: COMMIT ?= $(shell git rev-parse --short HEAD)
 gpu-evidence: setup ## Run the CUDA tests and benchmarks, offline, into evidence/gpu/
 	"$(BIN)/python" -m benchmarks.gpu_evidence --commit "$(COMMIT)" -o evidence/gpu/cuda.json
 
-bench: setup ## Measure speed and memory
-	"$(BIN)/python" -m benchmarks
+bench: setup ## Measure the table of targets into docs/performance.md; ROWS=pong for one row
+	"$(BIN)/python" -m benchmarks.targets $(ROWS)
 
 evidence-db: setup ## Load the committed evidence files into evidence/evalsvc.duckdb
 	"$(BIN)/evalsvc" runs import evidence

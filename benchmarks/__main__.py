@@ -1,4 +1,4 @@
-"""`make bench`: every table of docs/performance.md. Name some to run only those."""
+"""The benchmarks behind docs/performance.md, beside its table of targets. Name some, or run all."""
 
 import subprocess
 import sys
@@ -18,11 +18,9 @@ OWN_INPUTS = (
     "callback",
     "gpu_server",
     "select_regret",
+    "many_workers",
 )
-TRAINED_AGENTS = (
-    *("atari_pong", "other_tasks", "overheads"),
-    *("planning", "gate_pong", "report_speed", "cluster_overhead"),
-)
+TRAINED_AGENTS = ("overheads", "planning", "gate_pong", "report_speed", "cluster_overhead")
 
 
 @click.command(help=__doc__)

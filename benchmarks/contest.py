@@ -1,73 +1,100 @@
-"""One evaluation by evalsvc or by a peer, as a whole process with nothing cached."""
+"""One piece of work by evalsvc or by a peer, as a whole process with nothing cached."""
 
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from benchmarks.timing import EVALSVC, PEERS, timed
-from evalsvc.runtime.hardware import usable_cores
+
+SCRATCH = "{scratch}"
+"""In a command, a new and empty folder."""
+NEW_STORE = ("--db", f"{SCRATCH}/new.duckdb")
+type Command = tuple[object, ...]
 
 
 @dataclass(frozen=True)
 class Result:
     steps: int
     """In the episodes that were asked for."""
-    score: float
     seconds: float
-    peak_ram_bytes: int
-    envs: int | None = None
+    cpu_seconds: float
+    score: float | None = None
+    """The best checkpoint's mean."""
     rollout_seconds: float | None = None
+    steady_rate: float | None = None
+    """Steps a second of a peer's loop, or of the second half of a training run."""
 
     @property
     def rate(self) -> float:
         return self.steps / self.seconds
 
 
+@contextmanager
+def with_scratch(command: Command) -> Iterator[list[str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield [str(word).replace(SCRATCH, folder) for word in command]
+
+
+def run(command: Command) -> Result:
+    """The command prints a line of JSON, or one for each checkpoint."""
+    with with_scratch(command) as words:
+        timing = timed(*words)
+    lines = [json.loads(line) for line in timing.output.splitlines()]
+    rollouts = [
+        line.get("runtime", {}).get("phase_seconds", {}).get("rollout", 0) for line in lines
+    ]
+    scores = [line["score"] for line in lines if "score" in line]
+    return Result(
+        steps=sum(line.get("steps_played") or line["steps"] for line in lines),
+        seconds=timing.seconds,
+        cpu_seconds=timing.cpu_seconds,
+        score=max((one["mean"] if isinstance(one, dict) else one for one in scores), default=None),
+        rollout_seconds=sum(rollouts) or None,
+        steady_rate=second_half_rate(curve)
+        if (curve := lines[0].get("curve"))
+        else lines[0].get("steady_rate"),
+    )
+
+
+def second_half_rate(curve: list[dict[str, Any]]) -> float:
+    last = curve[-1]
+    middle = next(point for point in curve if point["step"] >= last["step"] / 2)
+    steps, seconds = (last[key] - middle[key] for key in ("step", "wall_seconds"))
+    return float(steps / seconds)
+
+
 @dataclass(frozen=True)
 class Task:
     weights: Path
+    """A plain state dict, or a folder of them."""
     env: str
     episodes: int
     max_steps: int = 27_000
     device: str = "cpu"
+    serve: str | None = None
 
     @property
-    def _flags(self) -> tuple[object, ...]:
+    def _flags(self) -> Command:
         size = ("--episodes", self.episodes, "--max-steps", self.max_steps)
-        return ("--env", self.env, *size, "--device", self.device)
+        serve = ("--serve", self.serve) if self.serve else ()
+        return ("--env", self.env, *size, "--device", self.device, *serve)
+
+    def evalsvc(self, verb: str = "evaluate") -> Command:
+        reading = ("--assume", "standard", "--gamma", 0.99)
+        return (*EVALSVC, verb, self.weights, *self._flags, *reading, *NEW_STORE, "--json")
+
+    def peer(self, name: str, envs: int) -> Command:
+        return (*PEERS, name, "--weights", self.weights, "--envs", envs, *self._flags)
 
     def by_evalsvc(self) -> Result:
-        with tempfile.TemporaryDirectory() as folder:
-            reading = ("--assume", "standard", "--gamma", 0.99)
-            store = ("--db", Path(folder, "new.duckdb"), "--json")
-            timing = timed(*EVALSVC, "evaluate", self.weights, *self._flags, *reading, *store)
-        run = json.loads(timing.output)
-        figures = (run["steps"], run["score"]["mean"], timing.seconds, timing.peak_ram_bytes)
-        return Result(*figures, rollout_seconds=run["runtime"]["phase_seconds"]["rollout"])
+        return run(self.evalsvc())
 
-    def by_peer(self, peer: str, envs: int) -> Result:
-        timing = timed(*PEERS, peer, "--weights", self.weights, "--envs", envs, *self._flags)
-        figures = json.loads(timing.output)
-        return Result(
-            **figures, seconds=timing.seconds, peak_ram_bytes=timing.peak_ram_bytes, envs=envs
-        )
-
-    def by_peer_at_its_best(self, peer: str, env_counts: Iterable[int]) -> Result:
-        results = (self.by_peer(peer, envs) for envs in env_counts)
-        return max(results, key=lambda result: result.rate)
-
-    def emulator_rate(self) -> float:
-        """Steps a second of the bare emulator on every core at once."""
-
-        def one_core(_: int) -> float:
-            figures = json.loads(timed(*PEERS, "emulator", "--env", self.env).output)
-            return float(figures["steps_per_second"])
-
-        with ThreadPoolExecutor(usable_cores()) as threads:
-            return sum(threads.map(one_core, range(usable_cores())))
+    def by_peer(self, name: str, envs: int) -> Result:
+        return run(self.peer(name, envs))
 
 
 def alternating(

@@ -1,6 +1,7 @@
 """Times whole processes, and prints the results as Markdown tables."""
 
 import compileall
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ SHARED = ROOT.parent / "shared" / "checkpoints"
 PONG = SHARED / "atari" / "xjh_dqn_pong.pth"
 EVALSVC = (sys.executable, "-m", "evalsvc")
 PEERS = (sys.executable, "-m", "benchmarks.peers")
+PAGE = ROOT / "docs/performance.md"
 SAMPLE_SECONDS = 1.0
 
 # As pip does on installing, and did for the peers.
@@ -32,11 +34,13 @@ class Timing:
     peak_ram_bytes: int
     """The most that the process and its children held at once."""
     output: str
+    cpu_seconds: float
+    """Its children's included."""
 
 
 def timed(*command: object, exits: Sequence[int] = (0,)) -> Timing:
     with tempfile.TemporaryFile("w+") as output:
-        start, peak = time.perf_counter(), 0
+        start, peak, cpu_before = time.perf_counter(), 0, _children_cpu_seconds()
         process = psutil.Popen([str(word) for word in command], stdout=output, cwd=ROOT)
         sampled = start
         while process.poll() is None:
@@ -49,7 +53,11 @@ def timed(*command: object, exits: Sequence[int] = (0,)) -> Timing:
         if process.returncode not in exits:
             raise subprocess.CalledProcessError(process.returncode, process.args)
         output.seek(0)
-        return Timing(seconds, peak, output.read())
+        return Timing(seconds, peak, output.read(), _children_cpu_seconds() - cpu_before)
+
+
+def _children_cpu_seconds() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -57,3 +65,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    first, *rest = (f"| {' | '.join(map(str, row))} |\n" for row in (header, *rows))
+    return f"{first}|{'---|' * len(header)}\n{''.join(rest)}"
+
+
+def write_block(name: str, text: str, page: Path = PAGE) -> None:
+    """Prints `text`, and puts it in place of what lies between the page's markers of that name."""
+    print(text, flush=True)
+    opening, closing = f"<!-- {name} -->\n", f"<!-- /{name} -->\n"
+    before, rest = page.read_text().split(opening)
+    page.write_text(f"{before}{opening}\n{text}\n{closing}{rest.split(closing)[1]}")

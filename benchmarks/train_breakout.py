@@ -10,13 +10,12 @@ has no dueling head, so it trains the smaller, plain net. Run it on a quiet mach
 
 import json
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
+from benchmarks.contest import NEW_STORE, SCRATCH, Command, second_half_rate, with_scratch
 from benchmarks.timing import print_table, timed
 
 ENV = "ALE/Breakout-v5"
@@ -40,9 +39,9 @@ def measure(
     """The figures, ready for JSON. `small` only checks that the benchmark runs."""
     ours, theirs, warmup = SIZES["small" if small else device]
     found = {
-        row: _peer(row, device, steps or theirs, warmup)
+        row: _figures(peer_command(row, device, steps or theirs, warmup))
         if row.startswith("sb3")
-        else _ours(row, device, steps or ours, warmup)
+        else _figures(own_command(row, device, steps or ours, warmup))
         for row in rows or (SMALL_ROWS if small else ROWS[device])
     }
     peers = [figures for row, figures in found.items() if row.startswith("sb3")]
@@ -59,35 +58,32 @@ def measure(
     return {"env": ENV, "device": device, "rows": found, "dueling_over_plain": cost}
 
 
-def _peer(row: str, device: str, steps: int, warmup: int) -> dict[str, Any]:
+def peer_command(row: str, device: str, steps: int, warmup: int, algo: str = "dqn") -> Command:
     _, envs, *processes = row.split(":")
-    return _figures(
+    return (
         *(sys.executable, "-m", "benchmarks.train_sb3", "--env", ENV, "--steps", steps),
-        *("--device", device, "--warmup", warmup, "--envs", envs),
+        *("--device", device, "--warmup", warmup, "--envs", envs, "--algo", algo),
         *(["--processes"] if processes else []),
     )
 
 
-def _ours(row: str, device: str, steps: int, warmup: int) -> dict[str, Any]:
+def own_command(row: str, device: str, steps: int, warmup: int) -> Command:
     algo, _, precision = row.partition(":")
-    with tempfile.TemporaryDirectory() as folder:
-        return _figures(
-            *(*TRAIN, "--env", ENV, "--steps", steps, "--algo", algo, "--device", device),
-            *("--set", f"warmup={warmup}", "--set", f"precision={precision or 'auto'}"),
-            *("--out", Path(folder, "run"), "--db", Path(folder, "new.duckdb"), "--json"),
-        )
+    return (
+        *(*TRAIN, "--env", ENV, "--steps", steps, "--algo", algo, "--device", device),
+        *("--set", f"warmup={warmup}", "--set", f"precision={precision or 'auto'}"),
+        *("--out", f"{SCRATCH}/run", *NEW_STORE, "--json"),
+    )
 
 
-def _figures(*command: object) -> dict[str, Any]:
-    timing = timed(*command)
+def _figures(command: Command) -> dict[str, Any]:
+    with with_scratch(command) as words:
+        timing = timed(*words)
     run = json.loads(timing.output)
-    last = run["curve"][-1]
-    middle = next(point for point in run["curve"] if point["step"] >= last["step"] / 2)
-    steps, seconds = (last[key] - middle[key] for key in ("step", "wall_seconds"))
     return {key: run[key] for key in ("precision", "parameters", "steps", "updates")} | {
         "seconds": timing.seconds,
         "steps_per_second": run["steps"] / timing.seconds,
-        "steady_steps_per_second": steps / seconds,
+        "steady_steps_per_second": second_half_rate(run["curve"]),
         "peak_ram_bytes": timing.peak_ram_bytes,
         "peak_vram_bytes": run.get("peak_vram_bytes"),
     }
