@@ -60,6 +60,18 @@ def test_a_sweep_and_a_gate_run_from_a_scheduler_file(cluster, tmp_path, db):
     assert not list(cluster.folder.glob("worker-*/**/*.onnx"))
 
 
+@pytest.mark.long
+def test_a_race_and_an_atari_folder_give_the_local_results(cluster, tmp_path, db):
+    paths = [random_checkpoint(tmp_path / f"step-{n}.pt", "ALE/Pong-v5", n) for n in range(3)]
+    size, count = {"episodes": 2, "max_steps": 30}, InPlay()
+    there = evalsvc.select(paths, cluster=cluster.address, db=db, progress=count, **size)
+    here = evalsvc.select(paths, db=db.with_name("here.duckdb"), **size)
+    assert there.model_dump(exclude={"run_id"}) == here.model_dump(exclude={"run_id"})
+    assert count.most > 1
+    runs = list(evalsvc.evaluate_many(paths, cluster=cluster.address, db=db, seed=9, **size))
+    assert_every_bit_is_local(paths[1], runs[1], db, seed=9, **size)
+
+
 def test_a_killed_worker_and_a_late_one_change_no_bit(tmp_path, checkpoint, db):
     orphans, options = [], {"episodes": 400, "epsilon": 0.1}
     with Cluster(tmp_path / "cluster", workers=1) as cluster:
