@@ -151,6 +151,11 @@ NETWORK_KEYS = frozenset(Reading.model_fields) - {
     *_PIXEL_KEYS,
 }
 """The keys that change the function from an observation to Q."""
+LAYER_KEYS = NETWORK_KEYS - {
+    *SCALING_KEYS,
+    *("clip", "network", "ignore", "head", "output", "value_output", "layout"),
+}
+"""Those that describe bare weights' layers, which a module would replace."""
 
 _DEEPMIND_WRAPPERS = {"serve": "sb3", "reward_clip": "sign", "life_loss_terminal": True}
 ATARI_ASSUMPTIONS: dict[str, dict[str, Any]] = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evalsvc.checkpoints.functions import function_named
 from evalsvc.checkpoints.load import are_of_one_kind, describes_itself, states_setting
-from evalsvc.checkpoints.reading import specs_beside
+from evalsvc.checkpoints.reading import LAYER_KEYS, read_spec, spec_beside, specs_beside
 from evalsvc.export.parity import is_rounding
 from evalsvc.spec.options import TRAINING_FACTS, EvaluateOptions
 from evalsvc.spec.protocol import ENV_IDENTITY, Protocol
@@ -65,6 +65,8 @@ def reading_for(
     if not (whole or own_spec):
         return options.model_copy(update={"env": options.env or env})
     its_own = [key for key in TRAINING_FACTS if key != "arm"]
+    if options.model and not whole and (beside := spec_beside(path)):
+        whole = not LAYER_KEYS.isdisjoint(read_spec(beside).stated())
     its_own += ["model"] * whole + ["spec"] * (own_spec or not shared_spec)
     return options.model_copy(update=dict.fromkeys(its_own))
 

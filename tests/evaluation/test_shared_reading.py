@@ -57,3 +57,10 @@ def test_an_assumption_lies_under_a_spec_beside_the_file(warm, tmp_path):
         is_same_model(warm, new, old, **options)
     write_spec(tmp_path / "old.toml", pixels="tianshou", scaling="none")
     assert is_same_model(warm, new, old, **options)
+
+
+def test_a_module_does_not_replace_the_network_that_a_spec_describes(warm, tmp_path):
+    net = mlp(4, 5, 2)
+    paths = [saved(tmp_path, net.state_dict(), name) for name in ("new.pt", "old.pt")]
+    write_spec(tmp_path / "old.toml", activation="tanh")
+    assert not is_same_model(warm, *paths, env=CARTPOLE, model=lambda: net)
