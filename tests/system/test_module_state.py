@@ -13,6 +13,8 @@ from evalsvc.system.errors import BadInput
 
 MODULE = """
 import os
+from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -22,10 +24,35 @@ PRICE, COSTS, config, PID = 1, {"step": 0}, SimpleNamespace(tax=0), os.getpid()
 STEPS, SEEN, COUNTS = 0, [], {"steps": 0}
 net = SimpleNamespace(weights=np.random.rand(4))
 
+@dataclass
+class Rules:
+    rent: int = 0
+
+class Tally:
+    def __init__(self):
+        self.total = 0
+
+    def add(self):
+        self.total += 1
+
+RULES, TALLY, start = Rules(), Tally(), SimpleNamespace(budget=9)
+DEFAULTS, DATA = {"stock": 1}, {"file": Path("a.csv")}
+
 class Shop(gym.Wrapper):
-    bonus, made = 0, 0
+    bonus, made, level = 0, 0, 0
+
+    def __init__(self, env, settings=DEFAULTS):
+        super().__init__(env)
+        self.rules, self.settings, self.data = RULES, settings, DATA
+        self.budget = start.budget
+
+    @classmethod
+    def set_level(cls, level):
+        cls.level = level
 
     def step(self, action):
+        self.budget -= 1
+        TALLY.add()
         global STEPS
         STEPS += 1
         Shop.made += 1
@@ -68,6 +95,11 @@ def prepared(warm, agent=lambda _: 0, **options):
         ("COSTS['step'] = 2", "COSTS"),
         ("config.tax = 2", "config.tax"),
         ("Shop.bonus = 2", "Shop.bonus"),
+        ("Shop.set_level(2)", "Shop.level"),
+        ("RULES.rent = 2", "RULES.rent"),
+        ("start.budget = 2", "start.budget"),
+        ("DEFAULTS['stock'] = 2", "DEFAULTS"),
+        ("DATA['file'] = Path('b.csv')", "DATA"),
     ],
 )
 def test_an_environment_with_a_changed_setting_is_refused(warm, shop, change, named):
