@@ -67,6 +67,7 @@ def resolve_protocol(
         spec = env_spec(game or play.env)
         env_id, limit = spec.id, _time_limit(spec, kwargs)
         if is_atari(spec) and kwargs.get("obs_type") != "ram":
+            refuse_atari_variant(spec)
             if play.frame_skip is None and isinstance(spec.kwargs["frameskip"], tuple):
                 raise BadInput(_random_frame_skip(spec))
             standard = {
@@ -109,6 +110,18 @@ def protocol_on(
     play = play.model_copy(update={"max_steps": min([*caps, MAX_STEPS]) if caps else None})
     protocol = resolve_protocol(play, pixels, env_factory)
     return protocol.model_copy(update={"env_identity": env.identity})
+
+
+def refuse_atari_variant(spec: EnvSpec) -> None:
+    """Anyone can register or make an Atari game with other arguments than ALE's own ids have."""
+    given = {key for key, value in spec.kwargs.items() if value is not None}
+    given -= {"render_mode", "obs_type"}
+    if odd := sorted(given ^ {"game", "frameskip", *ATARI_KWARGS}):
+        raise BadInput(
+            f"{spec.id} {'sets' if odd[0] in given else 'lacks'} {odd[0]}, unlike evalsvc's Atari "
+            "games. Make the environment, as the agent sees it, in a function, and name it with "
+            "--env-factory."
+        )
 
 
 def _time_limit(spec: EnvSpec, kwargs: dict[str, Any]) -> int | None:

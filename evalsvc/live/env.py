@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TimeLimit
 
+from evalsvc.envs.protocols import refuse_atari_variant
 from evalsvc.envs.registry import is_atari
 from evalsvc.envs.whole_game import Env
 from evalsvc.system.content_hash import content_hash
@@ -188,6 +189,7 @@ def _has_sb3_atari_wrappers(spec: EnvSpec) -> bool:
 
 
 def _atari_rules(spec: EnvSpec, attribute: Callable[[str], Any]) -> dict[str, Any]:
+    refuse_atari_variant(spec)
     wrappers, sticky = _wrappers(spec), spec.kwargs.get("repeat_action_probability")
     if "StickyActionEnv" in wrappers:
         sticky = attribute("action_repeat_probability")
@@ -202,6 +204,7 @@ def _atari_rules(spec: EnvSpec, attribute: Callable[[str], Any]) -> dict[str, An
         "noop_max": attribute("noop_max") if "NoopResetEnv" in wrappers else 0,
         "frame_skip": attribute("_skip"),
         "full_action_space": spec.kwargs.get("full_action_space"),
+        "max_frames": spec.kwargs["max_num_frames_per_episode"],
         "max_steps": spec.max_episode_steps and spec.max_episode_steps // attribute("_skip"),
     }
 

@@ -68,6 +68,8 @@ def with_live_env(source: Any, options: dict[str, Any]) -> tuple[dict[str, Any],
         env = source.get_env()
     if not is_live_env(env):
         return options, {}
+    if options.get("env_factory") is not None:
+        raise BadInput("Both an environment object and env_factory= are given. Leave one out.")
     live = read_live_env(env)
     return options | {"env": live.env_id, "env_factory": live.factory}, live.rules
 

@@ -11,7 +11,11 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import evalsvc
+from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.live.env import atari_training, read_live_env
+from evalsvc.live.model import with_live_env
+from evalsvc.spec.atari import Pixels
+from evalsvc.spec.protocol import PlaySettings
 
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "FrozenLake-v1", "LunarLander-v3"])
@@ -95,3 +99,24 @@ def test_any_change_by_hand_is_copied(monkeypatch, change):
             read_live_env(InAnotherProcess(env))
     elif "steps" in change:
         assert read_live_env(InAnotherProcess(env)).factory().spec.max_episode_steps == 7
+
+
+@pytest.mark.parametrize("key", ["mode", "difficulty"])
+def test_an_atari_variant_is_not_played_as_the_plain_game(monkeypatch, key):
+    with pytest.raises(evalsvc.BadInput, match=key):
+        read_live_env(make_atari_env("PongNoFrameskip-v4", env_kwargs={key: 1}))
+    stock = gym.spec("PongNoFrameskip-v4")
+    variant = EnvSpec("Variant-v0", stock.entry_point, kwargs=stock.kwargs | {key: 1})
+    monkeypatch.setitem(gym.registry, variant.id, variant)
+    with pytest.raises(evalsvc.BadInput, match=key):
+        resolve_protocol(PlaySettings(env=variant.id), Pixels())
+
+
+def test_an_atari_game_keeps_its_cap_on_frames():
+    env = make_atari_env("PongNoFrameskip-v4", env_kwargs={"max_num_frames_per_episode": 5000})
+    assert read_live_env(env).rules["max_frames"] == 5000
+
+
+def test_a_factory_beside_a_live_environment_is_not_dropped():
+    with pytest.raises(evalsvc.BadInput, match="Leave one out"):
+        with_live_env(None, {"env": gym.make("CartPole-v1"), "env_factory": Shop})
