@@ -8,6 +8,7 @@ import numpy as np
 
 from evalsvc.analysis.scores import aggregate
 from evalsvc.analysis.scores.aggregate import RESAMPLES, stratified_estimate
+from evalsvc.analysis.scores.ranges import known_range
 from evalsvc.analysis.scores.summary import reference_scores
 from evalsvc.evaluation.prepared import Playable
 from evalsvc.evaluation.sources import refuse_other_data, refuse_unlike
@@ -46,8 +47,7 @@ def compare_groups(
     tables = {name: score_table(name, members, games, scales) for name, members in groups.items()}
 
     def estimate(statistic: Statistic, *names: str, resamples: int = RESAMPLES) -> Estimate:
-        members, scores = [groups[name] for name in names], [tables[name] for name in names]
-        return group_estimate(statistic, members, scores, resamples)
+        return group_estimate(statistic, {name: groups[name] for name in names}, scales, resamples)
 
     return GroupComparison(
         games=tuple(games),
@@ -81,12 +81,17 @@ def compare_groups(
 
 
 def group_estimate(
-    statistic: Statistic, groups: Sequence[Sequence[Run]], tables: Sequence[Doubles], resamples: int
+    statistic: Statistic, groups: Mapping[str, Sequence[Run]], scales: Scales, resamples: int
 ) -> Estimate:
-    """`tables` has the scores of each of `groups`."""
-    found = stratified_estimate(statistic, *tables, resamples=resamples)
-    cut_short = any(run.score.cut_short for runs in groups for run in runs)
-    no_interval = {"ci_low": None, "ci_high": None} if any(map(_shares_a_seed, groups)) else {}
+    """Of a statistic that takes a table of scores for each of `groups`."""
+    protocols = {game_of(run): run.protocol for runs in groups.values() for run in runs}
+    games = sorted(protocols)
+    tables = [score_table(name, runs, games, scales) for name, runs in groups.items()]
+    ends = _scaled(np.transpose([known_range(protocols[game]) for game in games]), games, scales)
+    found = stratified_estimate(statistic, *tables, resamples=resamples, ranges=ends.T.tolist())
+    cut_short = any(run.score.cut_short for runs in groups.values() for run in runs)
+    shared = any(map(_shares_a_seed, groups.values()))
+    no_interval = {"ci_low": None, "ci_high": None} if shared else {}
     return found.model_copy(update={"cut_short": cut_short, **no_interval})
 
 
@@ -96,8 +101,12 @@ def game_of(run: Run | Playable) -> str:
 
 def score_table(name: str, runs: Sequence[Run], games: Sequence[str], scales: Scales) -> Doubles:
     """[training runs, games]."""
-    low, high = np.transpose([scales.get(game, (0.0, 1.0)) for game in games])
     raw = np.array([[run.score.mean for run in row] for row in _grid(name, runs, games)])
+    return _scaled(raw, games, scales)
+
+
+def _scaled(raw: Doubles, games: Sequence[str], scales: Scales) -> Doubles:
+    low, high = np.transpose([scales.get(game, (0.0, 1.0)) for game in games])
     return np.asarray((raw - low) / (high - low))
 
 

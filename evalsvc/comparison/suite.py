@@ -14,7 +14,6 @@ from evalsvc.comparison.groups import (
     compare_groups,
     game_of,
     group_estimate,
-    score_table,
 )
 from evalsvc.report.wording import number, rules
 from evalsvc.spec.results.comparison import Estimate
@@ -32,8 +31,7 @@ def summarise_suite(
     found = compare_groups(final, scales)
 
     def estimate(statistic: Statistic, name: str, runs: Sequence[Run]) -> Estimate:
-        table = score_table(name, runs, found.games, scales)
-        return group_estimate(statistic, [runs], [table], BAND_RESAMPLES)
+        return group_estimate(statistic, {name: runs}, scales, BAND_RESAMPLES)
 
     scores = np.concatenate([np.ravel(group.scores) for group in found.groups])
     low, high = scores.min(), scores.max()

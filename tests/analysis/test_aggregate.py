@@ -30,8 +30,36 @@ TABLES = arrays(float, st.tuples(st.integers(1, 7), st.just(3)), elements=st.int
 )
 def test_estimates_match_rliable(statistic, tables, expected):
     estimate = aggregate.stratified_estimate(statistic, *tables)
+    low, high = aggregate.percentile_interval(statistic, tuple(tables))
     assert estimate.value == pytest.approx(expected[0], abs=1e-6)
-    assert (estimate.ci_low, estimate.ci_high) == pytest.approx(expected[1:], abs=0.012)
+    assert (low, high) == pytest.approx(expected[1:], abs=0.012)
+    assert estimate.ci_low < low < high < estimate.ci_high
+
+
+def test_with_many_seeds_the_interval_is_rliables():
+    table = np.random.default_rng(0).lognormal(0, 0.8, (100, 4))
+    estimate = aggregate.stratified_estimate(aggregate.iqm, table, resamples=500)
+    expected = aggregate.percentile_interval(aggregate.iqm, (table,), 500)
+    assert (estimate.ci_low, estimate.ci_high) == pytest.approx(expected, abs=0.002)
+
+
+@pytest.mark.parametrize(("seeds", "games"), [(3, 1), (5, 1), (3, 3), (3, 10)])
+@pytest.mark.parametrize("statistic", [aggregate.mean, aggregate.iqm, aggregate.median])
+def test_few_seeds_cover_about_95_percent(statistic, seeds, games):
+    means, spreads = np.linspace(0.3, 1.2, games), np.linspace(0.15, 0.4, games)
+    tables = np.random.default_rng(0).normal(means, spreads, (400, seeds, games))
+    truth = statistic(np.random.default_rng(1).normal(means, spreads, (50_000, games)))
+    found = [aggregate.stratified_estimate(statistic, table, resamples=200) for table in tables]
+    assert 0.92 <= np.mean([one.ci_low <= truth <= one.ci_high for one in found]) <= 0.98
+
+
+def test_an_interval_holds_only_possible_figures():
+    table = np.array([[0.2], [1.5], [2.0]])
+    chance = aggregate.stratified_estimate(aggregate.improvement, table, table + 0.1)
+    assert (chance.ci_low, chance.ci_high) == (0, 1)
+    assert aggregate.stratified_estimate(aggregate.optimality_gap, table).ci_low == 0
+    mean = aggregate.stratified_estimate(aggregate.mean, table, ranges=[(0, 2)])
+    assert (mean.ci_low, mean.ci_high) == (0, 2)
 
 
 @given(TABLES, TABLES)
@@ -44,8 +72,8 @@ def test_statistics_match_scipy(ours, theirs):
 
 
 def test_resampling_stays_within_games():
-    estimate = aggregate.stratified_estimate(aggregate.mean, np.array([[0.0, 100], [2, 100]]))
-    assert (estimate.ci_low, estimate.ci_high) == (50, 51)
+    table = np.array([[0.0, 100], [2, 100]])
+    assert aggregate.percentile_interval(aggregate.mean, (table,)) == (50, 51)
 
 
 def test_runs_that_all_win_do_not_make_the_chance_exact():

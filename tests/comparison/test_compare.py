@@ -144,6 +144,12 @@ def test_groups_become_tables_of_runs_by_games(pair):
         compare_groups({"only": runs * 2})
 
 
+def test_a_groups_interval_stays_inside_the_games_range(pair):
+    runs = [variant(pair[1][0], "FrozenLake-v1", score, str(score)) for score in (0.1, 0.9, 1)]
+    mean = compare_groups({"only": runs}, scales={"FrozenLake-v1": (0, 0.5)}).groups[0].mean
+    assert (mean.ci_low, mean.ci_high) == (0, 2)
+
+
 @pytest.mark.parametrize("words", [[], [GOOD], ["--group", "dqn"], [GOOD, "--group", f"a={GOOD}"]])
 def test_too_little_to_compare_is_bad_input(words, db):
     assert run_cli("compare", *words, "--db", db).exit_code == 2

@@ -52,7 +52,7 @@ def student_interval(totals: Doubles, weights: Doubles, distinct: Flags) -> Inte
     spread = max(
         _residuals(totals[among], weights[among]).std(ddof=1) for among in (distinct, slice(None))
     )
-    reach = _student_t(count - 1) * spread / math.sqrt(count)
+    reach = student_t(count - 1) * spread / math.sqrt(count)
     centre = totals.sum() / weights.sum()
     return float(centre - reach), float(centre + reach)
 
@@ -104,7 +104,7 @@ def _skewed_t(totals: Doubles, weights: Doubles) -> Ends:
     # coverage of lognormal scores above 92% in `benchmarks.gate_intervals`.
     longer, shorter = EDGEWORTH * (1 + 30 / max(count, 10)), EDGEWORTH / 2
     down, up = (
-        _student_t(count - 1) + np.where(lean > 0, longer, shorter) * lean for lean in (-skew, skew)
+        student_t(count - 1) + np.where(lean > 0, longer, shorter) * lean for lean in (-skew, skew)
     )
     centre, error = totals.sum(-1) / weights.sum(-1), spread[..., 0] / math.sqrt(count - 1)
     return centre - down * error, centre + up * error
@@ -133,7 +133,7 @@ def _dirichlet_bound(heights: Doubles) -> Doubles:
     return np.asarray(scale * (harmonic - np.exp(middle)))[..., 0]
 
 
-def _student_t(freedom: float) -> float:
+def student_t(freedom: float) -> float:
     from scipy.special import stdtrit  # not before the first episode, as it takes 0.2 s
 
     return float(stdtrit(freedom, 0.975))

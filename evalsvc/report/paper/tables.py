@@ -11,7 +11,10 @@ from evalsvc.spec.results.comparison import Estimate
 from evalsvc.spec.results.suite import Suite
 
 STATISTICS = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
-BOOTSTRAP = "Brackets hold 95% stratified bootstrap intervals over training seeds."
+BOOTSTRAP = (
+    "Brackets hold 95% stratified bootstrap intervals over training seeds, "
+    "widened by Student's t for their number."
+)
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {sign: f"{{{sign}}}" for sign in "[]*"}
