@@ -145,7 +145,9 @@ def test_groups_become_tables_of_runs_by_games(pair):
 
 
 def test_a_groups_interval_stays_inside_the_games_range(pair):
-    runs = [variant(pair[1][0], "FrozenLake-v1", score, str(score)) for score in (0.1, 0.9, 1)]
+    unseeded = pair[1][0].checkpoint.model_copy(update={"train_seed": None})
+    run = pair[1][0].model_copy(update={"checkpoint": unseeded})
+    runs = [variant(run, "FrozenLake-v1", score, str(score)) for score in (0.1, 0.9, 1)]
     mean = compare_groups({"only": runs}, scales={"FrozenLake-v1": (0, 0.5)}).groups[0].mean
     assert (mean.ci_low, mean.ci_high) == (0, 2)
 
