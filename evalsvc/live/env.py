@@ -4,8 +4,10 @@ import copy
 import io
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from enum import Enum
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import cloudpickle
@@ -13,8 +15,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
-from gymnasium.wrappers import TimeLimit
 
+from evalsvc.envs.open_env import step_limit
 from evalsvc.envs.protocols import refuse_atari_variant
 from evalsvc.envs.registry import is_atari
 from evalsvc.envs.whole_game import Env
@@ -31,7 +33,8 @@ SB3_ATARI = {"AtariWrapper", "NoopResetEnv", "MaxAndSkipEnv", "EpisodicLifeEnv",
 SB3_ATARI |= {"WarpFrame", "ClipRewardEnv", "StickyActionEnv"}
 OF_RENDERING = ("render_mode", "metadata", "_ezpickle_args", "_ezpickle_kwargs")
 LIMIT = "_max_episode_steps"
-ENGINES = ("gymnasium", "ale_py", "Box2D", "pygame")
+DEEPEST_SETTING = 8
+ENGINES = ("gymnasium", "ale_py", "Box2D", "pygame", "random")
 """Whose objects hold handles or the spec, and so differ between equal environments."""
 USE_A_FACTORY = "Give env_factory=, a function that returns one environment as the agent sees it."
 
@@ -64,10 +67,16 @@ def read_live_env(env: Any) -> LiveEnv:
     """`env` is a Gymnasium environment or an SB3 `VecEnv`. It is neither reset nor stepped."""
     local, attribute, around = _first_env(env)
     spec: EnvSpec | None = attribute("spec")
-    timed = env.env_is_wrapped(TimeLimit, 0)[0] if local is None else local.has_wrapper_attr(LIMIT)
-    if spec and timed:  # The spec is cached, and scripts set the limit by hand.
-        spec = replace(spec, max_episode_steps=attribute(LIMIT))
     on_atari = spec is not None and _has_sb3_atari_wrappers(spec)
+    # The wrappers' names, from the outside in. Another process shows only the first one's limit.
+    layers = (env.env_method("__str__", indices=0)[0] if local is None else str(local)).split("<")
+    hidden = local is None and layers.count("TimeLimit") > 1
+    around_skip = layers[: layers.index("MaxAndSkipEnv")] if "MaxAndSkipEnv" in layers else ()
+    if hidden or (on_atari and "TimeLimit" in around_skip):
+        raise BadInput(f"evalsvc cannot copy what the added TimeLimit does. {USE_A_FACTORY}")
+    if spec and "TimeLimit" in layers:  # The spec is cached, and scripts set the limit by hand.
+        limit = attribute(LIMIT) if local is None else step_limit(local)
+        spec = replace(spec, max_episode_steps=limit)
     acting = [one for one in around if type(one).__name__ not in VEC_ONLY_WATCH]
     names = [type(one).__name__ for one in acting]
     if unknown := [name for name in names if name not in (*VEC_IN_THE_MODEL, "VecFrameStack")]:
@@ -76,7 +85,8 @@ def read_live_env(env: Any) -> LiveEnv:
         return LiveEnv(spec.id, rules=_atari_rules(spec, attribute))
     single = _single_env(local, spec)
     if local is None and spec:
-        _refuse_lost_settings(partial(gym.make, replace(spec, additional_wrappers=())), attribute)
+        make_bare = partial(gym.make, replace(spec, additional_wrappers=()))
+        _refuse_lost_settings(make_bare, attribute, remote=True)
     elif local is not None and isinstance(bare := local.unwrapped, EzPickle):
         _refuse_lost_settings(partial(copy.deepcopy, bare), partial(getattr, bare))
     if "VecFrameStack" not in names:
@@ -113,7 +123,9 @@ def _single_env(local: Env | None, spec: EnvSpec | None) -> LiveEnv:
     return LiveEnv(spec.id, partial(gym.make, replace(spec, additional_wrappers=tuple(kept))))
 
 
-def _refuse_lost_settings(make: Callable[[], Env], live: Callable[[str], Any]) -> None:
+def _refuse_lost_settings(
+    make: Callable[[], Env], live: Callable[[str], Any], *, remote: bool = False
+) -> None:
     """For a copy that is made from its arguments. A setting is an attribute that a reset keeps."""
     with running("Copying the environment", USE_A_FACTORY), make() as made:
         env = made.unwrapped
@@ -130,6 +142,8 @@ def _refuse_lost_settings(make: Callable[[], Env], live: Callable[[str], Any]) -
         env.step(env.action_space.sample())
         # What it changes by itself, such as a count of steps, is no setting.
         usual = dict(first.items() & after_a_reset().items())
+        for name in usual if remote else ():
+            _refuse_script_classes(name, getattr(env, name, None))
         theirs = {name: copy.deepcopy(live(name)) for name in sorted(usual)}
         vars(env).update(theirs)
         hashes = {name: content_hash(value) for name, value in theirs.items()}
@@ -141,12 +155,36 @@ def _refuse_lost_settings(make: Callable[[], Env], live: Callable[[str], Any]) -
         )
 
 
-def _is_plain(value: Any) -> bool:
-    """Safe to ask another process for. An empty list may come to hold what cannot be sent."""
-    if isinstance(value, list | tuple | dict):
-        held = value.values() if isinstance(value, dict) else value
-        return bool(value) and all(map(_is_plain, held))
-    return np.isscalar(value) or (isinstance(value, np.ndarray) and not value.dtype.hasobject)
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    """Safe to ask another process for. None or an empty list may come to hold what is not."""
+    if np.isscalar(value) or isinstance(value, Enum | PurePath):
+        return True
+    if isinstance(value, np.ndarray):
+        return not value.dtype.hasobject
+    if (held := _held(value)) is None or depth > DEEPEST_SETTING:
+        return False
+    return bool(held or depth) and all(_is_plain(one, depth + 1) for one in held)
+
+
+def _held(value: Any) -> list[Any] | None:
+    """What a container or a config object holds; None for anything else."""
+    if isinstance(value, list | tuple | set | frozenset | dict):
+        return [*(value.values() if isinstance(value, dict) else value)]
+    if callable(value) or type(value).__module__.partition(".")[0] in (*ENGINES, "builtins"):
+        return [] if value is None else None
+    if is_dataclass(value):
+        return [getattr(value, one.name, None) for one in fields(value)]
+    return [*getattr(value, "__dict__", {}).values()] or None
+
+
+def _refuse_script_classes(name: str, value: Any) -> None:
+    """SB3's worker could not pickle an object of one, and would end."""
+    if type(value).__module__ == "__main__" or "<" in type(value).__qualname__:
+        raise BadInput(
+            f"evalsvc cannot read the environment's {name} from another process. {USE_A_FACTORY}"
+        )
+    for one in () if isinstance(value, Enum) else _held(value) or ():
+        _refuse_script_classes(name, one)
 
 
 def wrappers_in_the_model(env: Any) -> dict[str, Any]:
@@ -160,12 +198,17 @@ def atari_training(env: Any) -> dict[str, Any]:
     spec = _first_env(env)[1]("spec")
     if not (spec and _has_sb3_atari_wrappers(spec)):
         return {}
-    by_life = "EpisodicLifeEnv" in _wrappers(spec)
     return {
         "reward_clip": "ClipRewardEnv" in _wrappers(spec) and "sign",
-        "life_loss_terminal": by_life,
-        "serve": "sb3" if by_life else "sb3_start",
+        "life_loss_terminal": "EpisodicLifeEnv" in _wrappers(spec),
+        "serve": _serve(spec),
     }
+
+
+def _serve(spec: EnvSpec) -> str:
+    if _wrappers(spec).isdisjoint({"AtariWrapper", "FireResetEnv"}):
+        return "none"
+    return "sb3" if "EpisodicLifeEnv" in _wrappers(spec) else "sb3_start"
 
 
 def _first_env(env: Any) -> tuple[Env | None, Callable[[str], Any], list[Any]]:
@@ -200,6 +243,7 @@ def _atari_rules(spec: EnvSpec, attribute: Callable[[str], Any]) -> dict[str, An
         )
     return {
         "pixels": "sb3",
+        "serve": _serve(spec),
         "sticky_prob": sticky,
         "noop_max": attribute("noop_max") if "NoopResetEnv" in wrappers else 0,
         "frame_skip": attribute("_skip"),

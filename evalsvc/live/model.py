@@ -84,7 +84,7 @@ def save_model(model: Any, rules: dict[str, Any], normaliser: Any = None) -> Sav
         name=name,
         archive=archive.getvalue(),
         statistics=None if normaliser is None else pickled(normaliser),
-        stated=rules | ({} if env is None else atari_training(env)),
+        stated=({} if env is None else atari_training(env)) | rules,
         own_policy=None if _is_stock(model.policy) else _private_policy(model.policy),
     )
 

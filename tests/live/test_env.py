@@ -6,11 +6,15 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.utils import EzPickle
+from gymnasium.wrappers import TimeLimit
+from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, WarpFrame
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import evalsvc
+from evalsvc.envs.open_env import step_limit
 from evalsvc.envs.protocols import resolve_protocol
 from evalsvc.live.env import atari_training, read_live_env
 from evalsvc.live.model import with_live_env
@@ -51,10 +55,10 @@ def test_frames_are_stacked_as_sb3_stacks_them():
 class InAnotherProcess:
     """As much of `SubprocVecEnv` as evalsvc uses."""
 
-    def env_is_wrapped(self, wrapper, index):
-        return [True]
+    env_is_wrapped = None
 
     def __init__(self, env):
+        self.env_method = lambda name, indices: [env.get_wrapper_attr(name)()]
         self.get_attr = lambda name, _: [pickle.loads(pickle.dumps(env.get_wrapper_attr(name)))]
 
 
@@ -94,11 +98,38 @@ def test_any_change_by_hand_is_copied(monkeypatch, change):
     assert read_live_env(env).factory is None
     exec(change)
     assert eval(change.replace("=", "=="), {"env": read_live_env(env).factory()})
-    if "demand" in change:
-        with pytest.raises(evalsvc.BadInput, match="demand"):
-            read_live_env(InAnotherProcess(env))
-    elif "steps" in change:
+    if "steps" in change:
         assert read_live_env(InAnotherProcess(env)).factory().spec.max_episode_steps == 7
+    else:
+        with pytest.raises(evalsvc.BadInput, match=change.split()[0].split(".")[2]):
+            read_live_env(InAnotherProcess(env))
+
+
+class PickledShop(Shop, EzPickle):
+    def __init__(self):
+        super().__init__()
+        EzPickle.__init__(self)
+
+
+def test_a_config_that_ezpickle_would_lose_is_refused():
+    read_live_env(env := PickledShop())
+    env.config.tax = 2
+    with pytest.raises(evalsvc.BadInput, match="config"):
+        read_live_env(env)
+
+
+def test_a_time_limit_does_not_hide_a_tighter_one():
+    env = TimeLimit(gym.make("CartPole-v1", max_episode_steps=7), 500)
+    assert step_limit(read_live_env(env).factory()) == 7
+    with pytest.raises(evalsvc.BadInput, match="TimeLimit"):
+        read_live_env(InAnotherProcess(env))
+
+
+def test_a_hand_built_atari_stack_is_played_as_built():
+    env = WarpFrame(MaxAndSkipEnv(gym.make("PongNoFrameskip-v4")))
+    assert read_live_env(env).rules["serve"] == atari_training(env)["serve"] == "none"
+    with pytest.raises(evalsvc.BadInput, match="TimeLimit"):  # It counts steps, and not frames.
+        read_live_env(TimeLimit(env, 100))
 
 
 @pytest.mark.parametrize("key", ["mode", "difficulty"])
