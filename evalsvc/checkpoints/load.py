@@ -15,6 +15,7 @@ from evalsvc.checkpoints.formats.detect import blaming, parsing, read_bytes, rea
 from evalsvc.checkpoints.formats.muzero import MUZERO_GENERAL, muzero_weights
 from evalsvc.checkpoints.formats.tables import table_as_layers
 from evalsvc.checkpoints.functions import function_named
+from evalsvc.checkpoints.native import FORMAT
 from evalsvc.checkpoints.parts import first_that_fits, with_stated_parts
 from evalsvc.checkpoints.reading import (
     NETWORK_KEYS,
@@ -81,16 +82,19 @@ def describes_itself(path: Path) -> bool:
 
 def are_of_one_kind(paths: Iterable[Path]) -> bool:
     """If so, what is said of one file is meant for all. A live model is of no file's kind."""
-    kinds: set[object] = set()
+    kinds, with_function, any_ours = set[object](), False, False
     for path in paths:
         if function_named(path):
+            with_function = True
             continue
         if not path.is_file():
             return False
         contents = _contents(path)
         exported = isinstance(contents.body, OnnxModel) and contents.body.own
         kinds.add((contents.format, contents.describes_itself, exported))
-    return len(kinds) <= 1
+        any_ours |= exported or contents.format == FORMAT
+    # Beside a function, a spec may still be for another library's file. Our own state everything.
+    return len(kinds) <= 1 and not (with_function and any_ours)
 
 
 def states_setting(path: Path, key: str) -> bool:

@@ -4,12 +4,14 @@ import pytest
 import torch
 from torch import nn
 
+from evalsvc.checkpoints.functions import admitted
 from evalsvc.comparison.alike import alike_runs
 from evalsvc.gating.inputs import read_inputs
 from evalsvc.spec.gate import gate_options
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
 from tests.checkpoints.kit import CARTPOLE, PONG, mlp, saved, small_convs, write_spec
+from tests.support import ROOT
 
 
 def graphs(tmp_path):
@@ -64,3 +66,10 @@ def test_a_module_does_not_replace_the_network_that_a_spec_describes(warm, tmp_p
     paths = [saved(tmp_path, net.state_dict(), name) for name in ("new.pt", "old.pt")]
     write_spec(tmp_path / "old.toml", activation="tanh")
     assert not is_same_model(warm, *paths, env=CARTPOLE, model=lambda: net)
+
+
+def test_a_spec_for_a_function_does_not_change_a_native_baseline(warm, tmp_path):
+    native, spec = ROOT / "examples/cartpole.pt", write_spec(tmp_path / "f.toml", gamma=0.5)
+    rules = gate_options(None, {"baseline": native, "max_drop": 1, "env": CARTPOLE, "spec": spec})
+    baseline = read_inputs(admitted(lambda _: 0), rules, *warm).baseline
+    assert baseline.playable.agent.training.gamma != 0.5
