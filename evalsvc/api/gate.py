@@ -19,14 +19,16 @@ def gate(
     *,
     config: str | Path | None = None,
     progress: Callable[[Progress], None] | None = None,
+    baseline_was_latest: bool = False,
     **options: Any,
 ) -> Verdict:
     """Check a checkpoint file or a live model. A failed gate is a verdict, not an error.
 
     The options are those of `evalsvc gate`, by keyword: see `GateOptions`. They override the
-    `config` file's.
+    `config` file's. A queue that has replaced `latest` by a run's id sets `baseline_was_latest`.
     """
     path, options = from_live_objects(path, options)
     rules = gate_options(Path(config) if config else None, with_fetched(options))
     with open_pool(rules.evaluation(episodes=rules.budget), progress) as pool:
-        return run_gate(fetched(path), rules, Store(rules.db, rules.evidence), pool)
+        store = Store(rules.db, rules.evidence)
+        return run_gate(fetched(path), rules, store, pool, was_latest=baseline_was_latest)

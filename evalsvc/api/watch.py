@@ -14,7 +14,7 @@ from evalsvc.checkpoints.hub import with_fetched
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.evaluation.prepared import PreparedAgent
 from evalsvc.evaluation.record import record
-from evalsvc.gating.history import history, is_run_of
+from evalsvc.gating.history import history, is_latest, is_run_of
 from evalsvc.gating.inputs import NAMES, read_inputs, settled
 from evalsvc.gating.run import decide
 from evalsvc.rollout.open_pool import open_pool
@@ -59,9 +59,9 @@ def watch(
     store = Store(checked.db, checked.evidence)
     store.check()
     _await_folder(Path(folder), 0 if once else FOLDER_PATIENCE_SECONDS)
-    evaluation = checked
+    evaluation, was_latest = checked, False
     if isinstance(checked, GateOptions):
-        checked = settled(checked, store)
+        was_latest, checked = is_latest(checked.baseline), settled(checked, store)
         evaluation = checked.evaluation(episodes=checked.budget)
     # One answer for the whole folder must be under the rules as they are at its end.
     named = [
@@ -74,7 +74,9 @@ def watch(
             for path in arrivals.ready():
                 busy = True
                 try:
-                    yield _judge(path, checked, store, pool, patient=not once)
+                    yield _judge(
+                        path, checked, store, pool, patient=not once, was_latest=was_latest
+                    )
                 except (BadInput, FileNotFoundError) as error:
                     if not path.exists():
                         log.warning("%s was removed before it could be read.", path)
@@ -122,11 +124,18 @@ def _history(prepared: PreparedAgent, store: Store, *, patient: bool) -> list[Ru
 
 
 def _judge(
-    path: Path, options: EvaluateOptions, store: Store, pool: Pool, *, patient: bool
+    path: Path,
+    options: EvaluateOptions,
+    store: Store,
+    pool: Pool,
+    *,
+    patient: bool,
+    was_latest: bool,
 ) -> Run | Verdict | AlreadyDone:
     """The file is read first, so that what is looked up is what would be played."""
     if isinstance(options, GateOptions):
-        started, inputs = time.perf_counter(), read_inputs(path, options, store, pool)
+        started = time.perf_counter()
+        inputs = read_inputs(path, options, store, pool, was_latest=was_latest)
         for earlier in _history(inputs.candidate, store, patient=patient):
             if isinstance(earlier, Verdict) and inputs.gave(earlier, store):
                 return AlreadyDone(path, earlier)

@@ -74,8 +74,11 @@ class GateInputs:
         return False
 
 
-def read_inputs(source: Source, options: GateOptions, store: Store, pool: Pool) -> GateInputs:
-    latest, options = is_latest(options.baseline), settled(options, store)
+def read_inputs(
+    source: Source, options: GateOptions, store: Store, pool: Pool, *, was_latest: bool = False
+) -> GateInputs:
+    """`was_latest` says that the baseline's id stands for an earlier `latest`."""
+    latest, options = was_latest or is_latest(options.baseline), settled(options, store)
     named = None if options.baseline is None else run_or_path(options.baseline, store)
     # Reused episodes take no memory, so a limit on it needs real play.
     fresh = options.no_cache or options.limits_memory

@@ -41,9 +41,11 @@ from evalsvc.store.store import Store
 WORST_FIRST: tuple[Outcome, ...] = ("fail", "undecided", "pass")
 
 
-def run_gate(source: Source, options: GateOptions, store: Store, pool: Pool) -> Verdict:
+def run_gate(
+    source: Source, options: GateOptions, store: Store, pool: Pool, *, was_latest: bool = False
+) -> Verdict:
     started = time.perf_counter()
-    return decide(read_inputs(source, options, store, pool), store, started)
+    return decide(read_inputs(source, options, store, pool, was_latest=was_latest), store, started)
 
 
 def decide(inputs: GateInputs, store: Store, started: float) -> Verdict:

@@ -57,9 +57,10 @@ def _robustness(upload: str, options: dict[str, Any]) -> dict[str, Any]:
 def gate(upload: str, options: dict[str, Any]) -> dict[str, Any]:
     from evalsvc.api.gate import gate
 
+    was_latest = options.pop("baseline_was_latest", False)
     rules = GateOptions.checked(options, "The gate")
     progress = EpisodeCounter(rules.budget * (2 if rules.max_drop else 1), _tell_progress)
-    verdict = gate(Path(upload), progress=progress, **options)
+    verdict = gate(Path(upload), progress=progress, baseline_was_latest=was_latest, **options)
     reasons = "\n".join(f"{rule.rule}: {rule.reason}" for rule in verdict.rules)
     return verdict.model_dump(include={"run_id", "verdict_id", "outcome"}) | {"message": reasons}
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from evalsvc.api.arrivals import Arrivals
-from evalsvc.api.evaluate import Failure
+from evalsvc.api.evaluate import Failure, evaluate
 from evalsvc.api.watch import watch
 from evalsvc.system.files import file_sha256
 from tests.store.outside import contents, held, stock, whole_runs
@@ -169,3 +169,12 @@ def test_a_baseline_replaced_by_an_older_file_is_a_new_gate(folder, tmp_path, on
     shutil.copy(ROOT / "examples" / "cartpole.pt", baseline)
     os.utime(baseline, (0, 0))
     assert once(*rules)[0].exit_code == 1
+
+
+def test_a_file_is_not_gated_against_its_own_latest_run(folder, db, once):
+    new = random_checkpoint(folder / "new.pt")
+    for path in (ROOT / "examples" / "cartpole.pt", new):
+        evaluate(path, episodes=2, max_steps=20, workers=1, db=db)
+    result, _ = once("--baseline", "latest", "--max-drop", 1, "--episodes", 2, "--max-steps", 20)
+    assert result.exit_code == 2
+    assert "against itself" in result.stderr

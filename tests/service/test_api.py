@@ -80,6 +80,15 @@ def test_a_second_try_against_latest_is_refused(server, run_id, agent):
     assert "did not pass" in again.json()["message"]
 
 
+def test_a_model_is_not_gated_against_its_own_latest_run(server, run_id, tmp_path):
+    weak = random_checkpoint(tmp_path / "weak.pt")
+    server.finished(server.start(weak, episodes=2, max_steps=60))
+    fields = {"baseline_run": "latest", "max_drop": "10%", "max_steps": 60, "episodes": 2}
+    job = server.finished(server.start(weak, "gates", **fields))
+    assert (job["state"], job["outcome"]) == ("failed", None), job
+    assert "against itself" in job["message"]
+
+
 def test_a_selection_is_that_of_the_python_api(server, agent, db, tmp_path):
     weak = random_checkpoint(tmp_path / "other" / agent.name)
     (broken := tmp_path / "broken.pt").write_text("no checkpoint")

@@ -1,6 +1,7 @@
 """Starting, following and cancelling jobs. Routes that only read memory are `async`, so that
 they never wait for a thread."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from fastapi import APIRouter, Depends, File, Query, Request
 from fastapi.responses import PlainTextResponse
 
 from evalsvc.api.runs import baseline_run_id
+from evalsvc.gating.history import is_latest
 from evalsvc.service.context import Server, ServerContext
 from evalsvc.service.forms import EvaluationForm, GateForm, InspectionForm, JobForm, SelectionForm
 from evalsvc.service.jobs.job import Job, JobKind, JobState
@@ -38,7 +40,7 @@ def start_gate(server: Server, form: Annotated[GateForm, File()]) -> Job:
             form = form.model_copy(update={"baseline_run": baseline_run_id(ref, server.store.db)})
         except BadInput as error:
             raise type(error)(f"Check --baseline-run. {error}") from None
-    return _submit(server, "gate", form)
+    return _submit(server, "gate", form, {"baseline_was_latest": True} if is_latest(ref) else {})
 
 
 @router.post("/inspections", status_code=202, dependencies=[Depends(_one_checkpoint)])
@@ -81,9 +83,11 @@ def cancel_job(server: Server, job_id: str) -> Job:
     return _for_client(server, server.queue.cancel(job_id))
 
 
-def _submit(server: ServerContext, kind: JobKind, form: JobForm) -> Job:
+def _submit(
+    server: ServerContext, kind: JobKind, form: JobForm, more: Mapping[str, bool] = {}
+) -> Job:
     given = form.submission(server.settings.max_episodes)
-    return server.queue.submit(kind, given.checkpoints, given.options, given.files)
+    return server.queue.submit(kind, given.checkpoints, {**given.options, **more}, given.files)
 
 
 def _for_client(server: ServerContext, job: Job) -> Job:
