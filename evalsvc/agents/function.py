@@ -61,6 +61,8 @@ class FunctionPolicy(Policy):
         """So that what a closure or an object remembers ends with the episode."""
         name = f"The agent {code_name(self._body.code)}"
         with running(name), agent_reading(), acting(state.seed, -1):
+            if self._body.set_up:
+                self._body.set_up()
             function: Any = pickle.loads(pickled(load_code(self._body.code)))
             function = function() if isinstance(function, type) else function
             wants_mask = "mask" in inspect.signature(function).parameters

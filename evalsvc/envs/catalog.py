@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from evalsvc.envs.atari.actions import action_set
@@ -28,7 +29,7 @@ from evalsvc.spec.environment import EnvInfo
 from evalsvc.spec.network import Observation
 from evalsvc.spec.protocol import PlaySettings
 from evalsvc.system.errors import BadInput
-from evalsvc.system.module_state import refuse_changed_variables
+from evalsvc.system.module_state import ModuleValues, changed_values
 from evalsvc.system.user_code import Code, running
 
 __all__ = ["current_env_id", "describe_env", "import_watched"]
@@ -85,11 +86,20 @@ def _describe_stock(env_id: str) -> EnvInfo:
 
 
 def _describe_own(name: str, source: Any, kwargs: dict[str, Any], run: Run) -> EnvInfo:
-    maker = EnvMaker(source, kwargs)
+    def values_for(*code: object) -> ModuleValues:
+        by_name = isinstance(source, str)  # which stands for the file as it is
+        return ModuleValues() if by_name else changed_values([*code, kwargs], run, run_watched)
+
+    # A module that is not loaded yet must first be imported under watch.
+    entry = source.entry_point if isinstance(source, EnvSpec) else source
+    loaded = callable(entry) or str(entry).partition(":")[0] in sys.modules
+    first = values_for(*code_of(source, ((), None))) if loaded else ModuleValues()
+    maker = EnvMaker(source, kwargs, first)
     made: tuple[EnvInfo, Parts] = run(partial(_make_and_describe, name, maker))
     info, parts = made
-    if not isinstance(source, str):  # A name stands for the file as it is.
-        refuse_changed_variables(code_of(source, parts), run, run_watched, objects=False)
+    if (values := values_for(*code_of(source, parts))).variables - first.variables:
+        maker = EnvMaker(source, kwargs, values)
+        info, parts = run(partial(_make_and_describe, name, maker))
     largest = partial(_sampled, run, maker)
     return replace(info, identity=identify(source, parts), maker=maker, largest_entries=largest)
 

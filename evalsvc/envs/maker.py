@@ -15,6 +15,7 @@ from evalsvc.envs.registry import env_spec, import_env_module, modules_of
 from evalsvc.spec.protocol import Protocol
 from evalsvc.system.child_process import pickled
 from evalsvc.system.errors import BadInput
+from evalsvc.system.module_state import ModuleValues, values_known_to_have_changed
 from evalsvc.system.user_code import Code, running
 
 MAKERS_KEPT = 4
@@ -23,7 +24,10 @@ MAKERS_KEPT = 4
 class EnvMaker:
     """Sent to a process twice, it is one object there. So a slow constructor is paid once."""
 
-    def __init__(self, source: EnvSpec | Code, kwargs: Mapping[str, Any]) -> None:
+    def __init__(
+        self, source: EnvSpec | Code, kwargs: Mapping[str, Any], values: ModuleValues
+    ) -> None:
+        self.values = values
         self._source, self._kwargs, self._token = source, kwargs, os.urandom(8)
         self._modules = modules_of(source.id) if isinstance(source, EnvSpec) else ()
         self._copier = Copier(partial(open_env, source, kwargs))
@@ -42,7 +46,12 @@ class EnvMaker:
         return source.entry_point or "" if isinstance(source, EnvSpec) else source
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self._token, self._modules, pickled((self._source, self._kwargs)))
+        return _arrive, (
+            self._token,
+            self._modules,
+            self.values,
+            pickled((self._source, self._kwargs)),
+        )
 
 
 def env_maker(protocol: Protocol, env_factory: Code | None) -> EnvMaker | None:
@@ -51,24 +60,33 @@ def env_maker(protocol: Protocol, env_factory: Code | None) -> EnvMaker | None:
         return env_factory
     if protocol.env_factory is None:
         own = protocol.env_identity is not None
-        return EnvMaker(env_spec(protocol.env_id), protocol.env_kwargs) if own else None
+        return _maker_again(env_spec(protocol.env_id), protocol) if own else None
     if env_factory is None:
         raise BadInput(
             "This run was played in an environment of your own, and a file may not name code. "
             f"If you trust it, add --env-factory {protocol.env_factory}."
         )
-    return EnvMaker(env_factory, protocol.env_kwargs)
+    return _maker_again(env_factory, protocol)
+
+
+def _maker_again(source: EnvSpec | Code, protocol: Protocol) -> EnvMaker:
+    values = ModuleValues() if isinstance(source, str) else values_known_to_have_changed()
+    return EnvMaker(source, protocol.env_kwargs, values)
 
 
 _arrived: dict[bytes, EnvMaker] = {}
 
 
-def _arrive(token: bytes, modules: tuple[str, ...], recipe: bytes) -> EnvMaker:
+def _arrive(
+    token: bytes, modules: tuple[str, ...], values: ModuleValues, recipe: bytes
+) -> EnvMaker:
     if token not in _arrived:
         for module in modules:
             import_env_module(module)
+        values.install()
         with running("Loading the environment's code"):
-            _arrived[token] = EnvMaker(*pickle.loads(recipe))
+            source, kwargs = pickle.loads(recipe)
+        _arrived[token] = EnvMaker(source, kwargs, values)
         _arrived[token]._token = token
         for old in list(_arrived)[:-MAKERS_KEPT]:
             del _arrived[old]

@@ -1,6 +1,7 @@
 """From a checkpoint and options to an agent and the protocol that it will play under."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from evalsvc.evaluation.prepared import Source
 from evalsvc.live.agent import read_saved_model
 from evalsvc.live.model import SavedModel
 from evalsvc.rollout.pool import Pool
-from evalsvc.spec.agent import Agent
+from evalsvc.spec.agent import Agent, UserFunction
 from evalsvc.spec.atari import Pixels
 from evalsvc.spec.env_kwargs import check_plain
 from evalsvc.spec.environment import EnvInfo
@@ -22,7 +23,7 @@ from evalsvc.spec.options import EvaluateOptions
 from evalsvc.spec.protocol import PlaySettings, Protocol
 from evalsvc.spec.results.run import Run
 from evalsvc.system.errors import BadInput
-from evalsvc.system.module_state import refuse_changed_variables
+from evalsvc.system.module_state import changed_values
 from evalsvc.system.user_code import code_name
 
 
@@ -65,9 +66,11 @@ def read_agent(
     code = function_named(source) if isinstance(source, Path) else None
     if isinstance(code, str) and code.partition(":")[0] not in sys.modules:
         describe.run(partial(load_as_agent, code))
-    elif callable(code):
-        refuse_changed_variables(code, describe.run, run_watched, objects=True)
-    return load_agent(source, options, describe)
+    agent = load_agent(source, options, describe)
+    if callable(code) and isinstance(agent.body, UserFunction):
+        values = changed_values(code, describe.run, run_watched)
+        return replace(agent, body=replace(agent.body, set_up=values.install))
+    return agent
 
 
 def play_settings(own: PlaySettings, options: EvaluateOptions) -> PlaySettings:

@@ -14,13 +14,15 @@ from tempfile import TemporaryDirectory
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from evalsvc.envs.identity import code_of
-from evalsvc.envs.watched import run_watched
+from evalsvc.envs.catalog import describe_env
+from evalsvc.envs.identity import is_stock
+from evalsvc.envs.registry import is_atari
 from evalsvc.live.model import SavedModel
+from evalsvc.spec.atari import Pixels
 from evalsvc.spec.options import EvaluateOptions
+from evalsvc.spec.protocol import PlaySettings
 from evalsvc.spec.results.run import Run
 from evalsvc.system.child_process import Channel, pickled, start_child
-from evalsvc.system.module_state import refuse_changed_variables
 
 MOST_WAITING = 16
 NICENESS = 5
@@ -33,14 +35,14 @@ class BackgroundEvaluator:
 
     def __init__(self, options: EvaluateOptions, first: SavedModel) -> None:
         """`first` is only read, so that bad settings are refused before much has been trained."""
-        spec = gym.registry.get(options.env or "")
-        if (source := options.env_factory or spec) and not isinstance(source, str):
-            # The child imports the user's modules anew too, so only this process can tell.
-            code = code_of(source, ((), options.env))
-            refuse_changed_variables(code, run_watched, run_watched, objects=False)
+        spec, factory, maker = gym.registry.get(options.env or ""), options.env_factory, None
+        if callable(factory) or (not factory and spec and not (is_stock(spec) or is_atari(spec))):
+            # The child imports the user's modules anew too. The maker brings it their values.
+            play = PlaySettings(env=options.env, env_kwargs=options.env_kwargs)
+            maker = describe_env(play, Pixels(), factory).maker
         self._waiting, self._count, self._open = deque[Path](), 0, ExitStack()
         self._folder = Path(self._open.enter_context(TemporaryDirectory()))
-        serve = partial(_serve, options, spec)
+        serve = partial(_serve, maker, options, spec)
         self._child = self._open.enter_context(start_child(serve, ONE_THREAD)).children[0]
         self._ready = select.poll()  # asked at each step; a connection's own poll is far slower
         self._ready.register(self._child, select.POLLIN)
@@ -65,7 +67,7 @@ class BackgroundEvaluator:
         self._open.close()
 
 
-def _serve(options: EvaluateOptions, env: EnvSpec | None, parent: Channel) -> None:
+def _serve(_maker: object, options: EvaluateOptions, env: EnvSpec | None, parent: Channel) -> None:
     """Does its own importing, which would cost the training process most of a second."""
     os.nice(NICENESS)
     gc.set_threshold(100_000)  # at the default, collecting is a fifth of importing torch

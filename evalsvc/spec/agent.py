@@ -79,6 +79,8 @@ class UserFunction:
     as_given: Callable[[NDArray[Any]], Any]
     """From an observation as a model takes it to the nesting and types of its space."""
     first_action: int = 0
+    set_up: Callable[[], None] | None = None
+    """Gives its modules, in a worker, the values that they hold in the caller's process."""
 
 
 Described = Weights | MuZeroWeights

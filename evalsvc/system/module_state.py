@@ -1,32 +1,37 @@
-"""What the user's code reads from its modules. A worker imports those anew, and so lacks whatever
-the calling script has set in them."""
+"""Gives workers the values that the user's modules hold in the calling process.
 
-import dis
-import marshal
-import pkgutil
+A worker imports those modules anew, and so would lack whatever the script has set in them.
+"""
+
+import os
+import pickle
 import sys
-from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from enum import Enum
-from functools import partial
-from itertools import chain, pairwise
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from importlib import import_module
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
-from evalsvc.system.content_hash import Walk, content_hash, instructions, later_edit, variables_used
+from evalsvc.system.child_process import pickled
+from evalsvc.system.content_hash import Walk, later_edit, variables_used
 from evalsvc.system.errors import BadInput
 from evalsvc.system.global_random import AnyGenerator
 from evalsvc.system.user_code import running
 
 Run = Callable[[Callable[[], Any]], Any]
-_LONGEST_SEARCHED = 500
-_CHANGING = {"add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop"}
-_CHANGING |= {"popleft", "remove", "setdefault", "sort", "update"}
+Variable = tuple[Any, ...]
+"""A module's name, then the attributes and indices that lead from it to a value."""
+_LONGEST_SEARCHED, _DEEPEST = 500, 8
+
+_changed = set[Variable]()
+"""Once sent, a variable is always sent: a warm worker no longer has its module's value."""
+_of_each_process = set[Variable]()
+"""A process id, a port or a scratch folder is another at each import, and must stay so."""
+_installed = set[bytes]()
 
 
 class _Survey(Walk):
@@ -34,33 +39,40 @@ class _Survey(Walk):
 
     def __init__(self, root: object) -> None:
         super().__init__(root)
-        self.used: dict[str, set[str]] = defaultdict(set)
-        """By MODULE:NAME, the attributes that are read of each; "" where it is taken whole."""
         self.generators: list[Any] = []
-        self._writes: dict[str, set[str]] = defaultdict(set)
-        self._methods, self._mentioned = set[str](), set[str]()
+        self._noted: dict[str, set[Variable]] = defaultdict(set)
+        self._imported = set[str]()
         self.hash(root)
 
-    def written(self) -> set[str]:
-        """A public method that none of its code calls, such as a setter, is the script's."""
-        unused = self._methods - self._mentioned
-        return {name for by, names in self._writes.items() if by not in unused for name in names}
+    def variables(self) -> dict[Variable, Any]:
+        """Of the modules that a worker imports. A lambda alone is sent with its globals."""
+        found: dict[Variable, Any] = {}
+        for module in self._imported:
+            scope = getattr(sys.modules.get(module), "__dict__", {})
+            if module != "__main__" and scope.get("__spec__") and not later_edit(scope):
+                for variable in self._noted[module]:
+                    with suppress(AttributeError, KeyError):
+                        value = _value(variable)
+                        if isinstance(value, FunctionType) or not variable[-1].endswith("__"):
+                            found.update(self._with_its_own(variable, value, ()))
+        return found
 
-    def holds_settings(self, value: object) -> bool:
-        """A namespace, or an object of the user's that no method changes once it is made."""
-        if not self._reads(type(value).__module__):
-            return isinstance(value, SimpleNamespace | Namespace)
-        return not any(
-            step.opname == "STORE_ATTR"
-            for kind in type(value).__mro__
-            for name, method in vars(kind).items()
-            if isinstance(method, FunctionType) and name not in ("__init__", "__post_init__")
-            for step in chain(*instructions(method.__code__))
-        )
+    def _with_its_own(
+        self, variable: Variable, value: Any, outer: tuple[Any, ...]
+    ) -> Iterator[tuple[Variable, Any]]:
+        """A function is pickled by its name, which leaves out the values that it holds."""
+        yield variable, value
+        own: list[Variable] = [("__func__",)] * isinstance(value, staticmethod | classmethod)
+        if isinstance(value, FunctionType) and self._reads(value.__module__) and value not in outer:
+            cells = range(len(value.__closure__ or ()))
+            own += [(name,) for name in ("__defaults__", "__kwdefaults__", *vars(value))]
+            own += [("__closure__", cell, "cell_contents") for cell in cells]
+        for steps in own:
+            with suppress(ValueError):  # The cell is empty.
+                held = reduce(_member, steps, value)
+                yield from self._with_its_own((*variable, *steps), held, (*outer, value))
 
     def _parts(self, value: Any) -> Iterator[object]:
-        if isinstance(value, MethodType):
-            self._mentioned.add(value.__name__)
         of_torch = type(value).__name__ == "Generator" and hasattr(type(value), "manual_seed")
         if of_torch or isinstance(value, AnyGenerator):
             self.generators.append(value)
@@ -74,43 +86,41 @@ class _Survey(Walk):
 
     def _function(self, function: FunctionType) -> Iterator[object]:
         code, scope = function.__code__, function.__globals__
-        if self._reads(scope.get("__name__")):
-            self._writes[code.co_name].update(_written(code))
-            steps = chain(*instructions(code))
-            self._mentioned.update(step.argval for step in steps if isinstance(step.argval, str))
-            defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-            # A default that can be changed in place is still the module's own object.
-            shared = {id(one) for one in defaults if type(one).__module__ != "builtins"}
-            shared |= {id(one) for one in defaults if isinstance(one, list | dict | set)}
-            as_default = {name: {""} for name, one in [*scope.items()] if id(one) in shared}
-            for name, attributes in (variables_used(code) | as_default).items():
-                # A lambda or a closure is sent with its globals.
-                if name in scope and "<" not in code.co_qualname:
-                    self._note(scope["__name__"], name, attributes)
+        names = [*variables_used(code).keys() & scope.keys(), code.co_qualname]
+        self._note(scope.get("__name__", ""), names, imported="<" not in code.co_qualname)
         yield from super()._function(function)
 
     def _as_used(self, value: object, attributes: set[str]) -> object:
         if isinstance(value, ModuleType):
-            for name in attributes:
-                self._note(value.__name__, name, {""})
+            self._note(value.__name__, attributes)
         return super()._as_used(value, attributes)
 
     def _namespace(self, value: type | ModuleType) -> Iterator[object]:
-        module, prefix = value.__name__, ""
-        if isinstance(value, type):
-            module, prefix = value.__module__, f"{value.__qualname__}."
-            for kind in value.__mro__:  # A library calls the methods that it declares.
-                names = self._methods if self._reads(kind.__module__) else self._mentioned
-                names.update(name for name in vars(kind) if not name.startswith("_"))
-        for name in vars(value) if self._reads(module) else ():
-            self._note(module, prefix + name, {""})
+        if isinstance(value, ModuleType):
+            self._note(value.__name__, vars(value))
+        elif "<" not in value.__qualname__:
+            self._note(value.__module__, (f"{value.__qualname__}.{name}" for name in vars(value)))
         yield from super()._namespace(value)
 
-    def _note(self, module: str, name: str, attributes: set[str]) -> None:
-        scope = getattr(sys.modules.get(module), "__dict__", {})
-        imported = module != "__main__" and scope.get("__spec__") and self._reads(module)
-        if imported and name and "__" not in name and not later_edit(scope):
-            self.used[f"{module}:{name}"] |= attributes
+    def _note(self, module: str, names: Iterable[str], *, imported: bool = True) -> None:
+        if self._reads(module):
+            self._imported.update([module] * imported)
+            self._noted[module].update((module, *name.split(".")) for name in names)
+
+
+class _Fingerprint(Walk):
+    """Of one variable: what its functions read are variables of their own."""
+
+    def _function(self, function: FunctionType) -> Iterator[object]:
+        yield function.__code__
+        yield from super()._function(function)
+
+
+def _fingerprint(value: Any) -> str:
+    if isinstance(value, staticmethod | classmethod):
+        value = value.__func__
+    value = value.__code__ if isinstance(value, FunctionType) else value
+    return _Fingerprint(value, code=False).hash(value)
 
 
 def generators_of(root: object) -> list[Any]:
@@ -118,88 +128,119 @@ def generators_of(root: object) -> list[Any]:
     return _Survey(root).generators
 
 
-def refuse_changed_variables(root: object, run: Run, anew: Run, *, objects: bool) -> None:
-    """`run` has a warm worker, and `anew` starts one. Without `objects`, only plain data counts.
+@dataclass(frozen=True, slots=True)
+class ModuleValues:
+    """A snapshot of some variables, in one pickle, so that two names for an object stay one."""
 
-    A variable that the code itself writes is its state, and no setting.
-    """
-    survey, here = _Survey(root), dict[str, Any]()
-    written = survey.written()
-    for name, attributes in survey.used.items():
-        with suppress(Exception):
-            value = pkgutil.resolve_name(name)
-            is_code = isinstance(value, type | ModuleType) or hasattr(type(value), "__get__")
-            if is_code:
-                continue
-            held = getattr(value, "__dict__", {}).keys()
-            if attributes <= held:
-                here |= {f"{name}.{one}": getattr(value, one) for one in sorted(attributes)}
-            elif not (objects or _is_plain(value)) and survey.holds_settings(value):
-                here |= {f"{name}.{one}": getattr(value, one) for one in held}
-            else:
-                here[name] = value
-    ours = {
-        name: content_hash(value, code=False)
-        for name, value in here.items()
-        if written.isdisjoint(name.partition(":")[2].split(".")) and (objects or _is_plain(value))
-    }
-    warm = run(partial(_hashes, [*ours])) if ours else {}
-    differing = [name for name in warm if warm[name] != ours[name]]
-    for name, fresh in (anew(partial(_hashes, differing)) if differing else {}).items():
-        # A time or a process id is another at each import. So are a new network's weights.
-        steady = fresh == warm[name] or (objects and type(here[name]) not in (int, float, str))
-        if steady and fresh != ours[name]:
-            raise BadInput(
-                f"{name.replace(':', '.')} is not what its module sets it to, and the workers "
-                "import that module anew, so they would play with another value. Pass the value "
-                "as an argument, as with functools.partial. To play the file as it is, name the "
-                'function as "MODULE:NAME".'
-            )
+    variables: frozenset[Variable] = frozenset()
+    _pickle: bytes = field(default=b"", repr=False)
+    _token: bytes = b""
+
+    def install(self) -> None:
+        """Once in each other process."""
+        if self.variables and self._token not in _installed:
+            with running("Setting the variables that your script has changed"):
+                for variable, sent in pickle.loads(self._pickle):
+                    _assign(variable, sent)
+            _installed.add(self._token)
 
 
-def _hashes(names: Collection[str]) -> dict[str, str]:
-    found = {}
-    for name in names:
-        with suppress(BadInput), running(name):  # If it cannot be imported, playing will say so.
-            found[name] = content_hash(pkgutil.resolve_name(name), code=False)
+def changed_values(root: object, run: Run, anew: Run) -> ModuleValues:
+    """Those that its code reads and a worker lacks. `run` has a warm one, and `anew` starts one."""
+    here = _Survey(root).variables()
+    asked = [*here.keys() - _changed - _of_each_process]
+    warm = run(partial(_fingerprints, asked)) if asked else {}
+    differing = {one for one in warm if warm[one] != _fingerprint(here[one])}
+    names = [one for one in differing if isinstance(here[one], int | str | PurePath)]
+    fresh = anew(partial(_fingerprints, names)) if names else {}
+    if unsteady := [one for one in fresh if fresh[one] != warm[one]]:  # or changed by play
+        again = anew(partial(_fingerprints, unsteady))
+        _of_each_process.update(one for one in again if again[one] != fresh[one])
+    _changed.update(differing - _of_each_process)
+    return _snapshot({one: here[one] for one in _changed & here.keys()})
+
+
+def values_known_to_have_changed() -> ModuleValues:
+    """For playing a run again, where no worker is asked."""
+    values = {}
+    for variable in [*_changed]:
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            if not later_edit(vars(sys.modules[variable[0]])):
+                values[variable] = _value(variable)
+    return _snapshot(values)
+
+
+def _snapshot(values: dict[Variable, Any]) -> ModuleValues:
+    if not values:
+        return ModuleValues()
+    _installed.add(token := os.urandom(8))
+    sent = [(variable, _sendable(values[variable])) for variable in sorted(values, key=len)]
+    return ModuleValues(frozenset(values), pickled(sent), token)
+
+
+@dataclass(frozen=True, slots=True)
+class _InParts:
+    """What holds a lock, a file or the like. A worker keeps its own, and takes the other parts."""
+
+    kind: str
+    parts: dict[Any, Any]
+
+
+def _sendable(value: Any, outer: tuple[int, ...] = ()) -> Any:
+    with suppress(Exception):
+        pickled(value)
+        return value
+    held = {} if id(value) in outer or len(outer) > _DEEPEST else _contents(value)
+    keys = range(len(held)) if isinstance(held, list) else held
+    parts = {key: _sendable(held[key], (*outer, id(value))) for key in keys}
+    return _InParts(type(value).__qualname__, parts)
+
+
+def _contents(value: Any) -> Any:
+    return value if isinstance(value, dict | list) else getattr(value, "__dict__", {})
+
+
+def _merged(ours: Any, sent: Any, variable: Variable) -> Any:
+    if not isinstance(sent, _InParts):
+        return sent
+    held = _contents(ours)
+    other_length = isinstance(held, list) and sent.parts and len(held) != len(sent.parts)
+    if type(ours).__qualname__ != sent.kind or other_length:
+        raise BadInput(
+            f"{'.'.join(map(str, variable))} is not what its module sets it to, and holds a "
+            f"{sent.kind} that cannot be sent to the workers. Open or load that inside the "
+            'function. To play the file as it is, name the function as "MODULE:NAME".'
+        )
+    for key, part in sent.parts.items():
+        held[key] = _merged(held[key] if isinstance(held, list) else held.get(key), part, variable)
+    return ours
+
+
+def _assign(variable: Variable, sent: Any) -> None:
+    owner, name, ours = _value(variable[:-1]), variable[-1], None
+    with suppress(AttributeError, KeyError, ValueError):
+        ours = _member(owner, name)
+    if (value := _merged(ours, sent, variable)) is not ours or value is None:
+        setattr(owner, name, value)
+
+
+def _value(variable: Variable) -> Any:
+    return reduce(_member, variable[1:], import_module(variable[0]))
+
+
+def _member(owner: Any, step: Any) -> Any:
+    if isinstance(step, int):
+        return owner[step]
+    return vars(owner)[step] if isinstance(owner, type) else getattr(owner, step)
+
+
+def _fingerprints(variables: Collection[Variable]) -> dict[Variable, str | None]:
+    found: dict[Variable, str | None] = {}
+    for module in {variable[0] for variable in variables}:
+        with suppress(BadInput), running(module):  # If it cannot be imported, playing will say so.
+            import_module(module)
+            for variable in (one for one in variables if one[0] == module):
+                found[variable] = None
+                with suppress(AttributeError, LookupError, TypeError, ValueError):
+                    found[variable] = _fingerprint(_value(variable))
     return found
-
-
-def _is_plain(value: Any) -> bool:
-    with suppress(ValueError):
-        return isinstance(value, np.ndarray | PurePath | Enum) or bool(marshal.dumps(value))
-    if type(value) in (list, tuple, dict) and len(value) <= _LONGEST_SEARCHED:
-        with suppress(RecursionError):
-            return all(map(_is_plain, value.values() if type(value) is dict else value))
-    return False
-
-
-def _written(code: CodeType) -> Iterator[str]:
-    """The names that it assigns, or changes in place. `self.x += 1` sets no shared variable."""
-    for steps in instructions(code):
-        changed = {
-            _start(step)
-            for step in steps
-            if step.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
-            or (step.opname == "LOAD_ATTR" and step.argval in _CHANGING)
-        }
-        own = {
-            _start(step)
-            for before, step in pairwise(steps)
-            if step.opname in ("STORE_ATTR", "COPY") and _last_loaded(before) == "self"
-        }
-        for step in steps:
-            assigns = step.opname == "STORE_GLOBAL" or (
-                step.opname == "STORE_ATTR" and _start(step) not in own
-            )
-            if assigns or (step.opname in ("LOAD_GLOBAL", "LOAD_ATTR") and _start(step) in changed):
-                yield step.argval
-
-
-def _last_loaded(step: dis.Instruction) -> object:
-    return step.argval[-1] if step.opname.count("_FAST") == 2 else step.argval
-
-
-def _start(step: dis.Instruction) -> object:
-    """Where its expression begins, which `a.b[c] = d` shares with `a` and `a.b`."""
-    return step.positions and (step.positions.lineno, step.positions.col_offset)

@@ -1,19 +1,23 @@
-"""A worker imports the user's module anew, so it lacks what the calling script set there."""
+"""A worker imports the user's module anew, and must get what the calling script set there."""
 
 import sys
+import threading
 from importlib import import_module
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
 
 from evalsvc.checkpoints.hub import fetched
+from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.spec.options import EvaluateOptions
 from evalsvc.system.errors import BadInput
 
 MODULE = """
+import functools
 import os
-from dataclasses import dataclass
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,55 +25,55 @@ import gymnasium as gym
 import numpy as np
 
 PRICE, COSTS, config, PID = 1, {"step": 0}, SimpleNamespace(tax=0), os.getpid()
-STEPS, SEEN, COUNTS = 0, [], {"steps": 0}
-net = SimpleNamespace(weights=np.random.rand(4))
+LEVEL, DEFAULTS, DATA, CLIENT = 0, {"stock": 1}, {"file": Path("a.csv")}, None
+net = SimpleNamespace(weights=np.random.rand(4), calls=0)
+FEES = {"card": lambda: FEE}
+FEE = 0
 
-@dataclass
 class Rules:
-    rent: int = 0
-
-class Tally:
     def __init__(self):
-        self.total = 0
+        self.rent, self.lock = 0, threading.Lock()
 
-    def add(self):
-        self.total += 1
+    def set_rent(self, rent):
+        self.rent = rent
 
-RULES, TALLY, start = Rules(), Tally(), SimpleNamespace(budget=9)
-DEFAULTS, DATA = {"stock": 1}, {"file": Path("a.csv")}
+def scaled_by(rules):
+    def decorate(function):
+        return functools.wraps(function)(lambda: function() * rules.scale)
+    return decorate
+
+RULES, TIPS = Rules(), SimpleNamespace(scale=1)
+
+@scaled_by(TIPS)
+def tip():
+    return 1
 
 class Shop(gym.Wrapper):
-    bonus, made, level = 0, 0, 0
+    bonus, level = 0, 0
 
     def __init__(self, env, settings=DEFAULTS):
         super().__init__(env)
-        self.rules, self.settings, self.data = RULES, settings, DATA
-        self.budget = start.budget
+        self.settings = settings
 
     @classmethod
     def set_level(cls, level):
         cls.level = level
 
     def step(self, action):
-        self.budget -= 1
-        TALLY.add()
-        global STEPS
-        STEPS += 1
-        Shop.made += 1
-        self.tax = config.tax
-        COUNTS["steps"] += 1
-        SEEN.append(PID)
-        observation, _, *rest = self.env.step(action)
-        return observation, PRICE - COSTS["step"] - config.tax + self.bonus, *rest
+        global LEVEL
+        observation, reward, _, _, info = self.env.step(action)
+        if reward > 1:
+            LEVEL += 1
+        terms = [PRICE, COSTS["step"], config.tax, self.bonus, self.level, self.settings["stock"]]
+        terms += [len(str(DATA["file"])), LEVEL, RULES.rent, tip(), FEES["card"](), bool(CLIENT)]
+        return observation, sum(terms) + action + (PID != os.getpid()), True, False, info
 
 def make():
     return Shop(gym.make("CartPole-v1"))
 
-def act(observation):
-    return int(observation[2] > PRICE)
-
 def learned(observation):
-    return int(getattr(net, "weights") @ observation > 0)
+    net.calls += 1
+    return int(net.weights.sum() < 0)
 """
 
 
@@ -84,34 +88,24 @@ def shop(tmp_path, monkeypatch, warm):
     del sys.modules[name]
 
 
-def prepared(warm, agent=lambda _: 0, **options):
-    return prepare(fetched(agent), EvaluateOptions(**options), *warm)
+def played(warm, agent=lambda _: 0, **options):
+    ready = prepare(fetched(agent), EvaluateOptions(**options), *warm)
+    return next(iter(episodes(ready, [0]))).score
 
 
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        ("PRICE = 2", "PRICE"),
-        ("COSTS['step'] = 2", "COSTS"),
-        ("config.tax = 2", "config.tax"),
-        ("Shop.bonus = 2", "Shop.bonus"),
-        ("Shop.set_level(2)", "Shop.level"),
-        ("RULES.rent = 2", "RULES.rent"),
-        ("start.budget = 2", "start.budget"),
-        ("DEFAULTS['stock'] = 2", "DEFAULTS"),
-        ("DATA['file'] = Path('b.csv')", "DATA"),
-    ],
-)
-def test_an_environment_with_a_changed_setting_is_refused(warm, shop, change, named):
-    exec(change, vars(shop))
-    with pytest.raises(BadInput, match=f"{shop.__name__}.{named} "):
-        prepared(warm, env_factory=shop.make)
-
-
-def test_what_it_changes_itself_is_no_setting(warm, shop):
+def by_the_caller(shop, action=0):
     (env := shop.make()).reset()
-    env.step(0)
-    prepared(warm, env_factory=shop.make)
+    return env.step(action)[1]
+
+
+def test_workers_play_what_the_script_has_changed(warm, shop):
+    changes = ["PRICE = 2", "COSTS['step'] = 2", "config.tax = 2", "Shop.bonus = 2", "LEVEL = 2"]
+    changes += ["Shop.set_level(2)", "RULES.set_rent(2)", "DEFAULTS['stock'] = 2", "FEE = 2"]
+    changes += ["DATA['file'] = Path('bb.csv')", "TIPS.scale = 2", "tip = lambda: 5", "PRICE = 1"]
+    for change in changes:
+        before = by_the_caller(shop)
+        exec(change, vars(shop))
+        assert played(warm, env_factory=shop.make) == by_the_caller(shop) != before, change
 
 
 def test_a_factory_may_set_it(warm, shop):
@@ -120,22 +114,32 @@ def test_a_factory_may_set_it(warm, shop):
         return shop.Shop(gym.make("CartPole-v1"))
 
     make()
-    prepared(warm, env_factory=make)
+    assert played(warm, env_factory=make) == by_the_caller(shop)
 
 
-def test_a_function_with_changed_values_is_refused(warm, shop):
-    prepared(warm, shop.act, env="CartPole-v1")
-    shop.PRICE = 2
-    for agent, named in ((shop.act, "PRICE"), (lambda seen: shop.learned(seen), "net")):
-        with pytest.raises(BadInput, match=f"{shop.__name__}.{named} "):
-            prepared(warm, agent, env="CartPole-v1")
+def test_a_function_plays_by_the_values_that_it_has(warm, shop):
+    for sign in (1, -1):
+        shop.net.weights *= sign
+        action = shop.learned(None)
+        assert played(warm, shop.learned, env_factory=shop.make) == by_the_caller(shop, action)
 
 
-def test_the_callback_looks_in_the_training_process(shop, db):
+def test_what_cannot_be_sent_is_refused(warm, shop):
+    shop.CLIENT = threading.Lock()
+    with pytest.raises(BadInput, match=f"{shop.__name__}.CLIENT "):
+        played(warm, env_factory=shop.make)
+
+
+def test_the_callback_plays_the_values_of_the_training_process(shop, db, monkeypatch):
     from stable_baselines3 import DQN
 
     from evalsvc.integrations.sb3 import EvalCallback
 
-    shop.PRICE = 2
-    with pytest.raises(BadInput, match="PRICE"):
-        DQN("MlpPolicy", shop.make(), buffer_size=8).learn(1, EvalCallback(db=db, workers=1))
+    entry = f"{shop.__name__}:make"
+    monkeypatch.setitem(gym.registry, "Shop-v0", gym.envs.registration.EnvSpec("Shop-v0", entry))
+    with Path(shop.__file__).open("a") as file:
+        file.write(f"gym.register('Shop-v0', {entry!r})")
+    shop.PRICE, name = 20, f"{shop.__name__}:Shop-v0"
+    callback = EvalCallback(lambda: gym.make(name), None, None, 1, 1, db=db, workers=1)
+    DQN("MlpPolicy", shop.make(), buffer_size=8).learn(1, callback)
+    assert callback.last_mean_reward - by_the_caller(shop) in (0, 1)
