@@ -23,7 +23,9 @@ def is_skrl(tree: dict[str, Any]) -> bool:
 
 def read_skrl(tree: dict[str, Any]) -> Contents:
     stated: dict[str, Any] = {}
-    if scaler := _scaler(tree, *_SCALERS):
+    # A count of 1 has seen nothing: skrl 2 gives a scaler of states none if the env has none.
+    scaler = _scaler(tree, *_SCALERS)
+    if scaler and (_SCALERS[0] in tree or scaler.get("current_count") != 1):
         stated = {
             "offset": scaler["running_mean"].tolist(),
             "divisor": (np.sqrt(scaler["running_variance"]) + _EPSILON).tolist(),

@@ -70,6 +70,8 @@ def read_table(saved: Any) -> Contents | None:
 def table_as_layers(table: Array, seen: Observation, *, partial: bool) -> dict[str, Array]:
     """A `partial` table may leave out states, whose Q is then 0."""
     if table.ndim == 2:
+        if partial and seen.first:  # Its rows go by the states' own numbers.
+            table = np.pad(table, ((max(-seen.first, 0), 0), (0, 0)))[max(seen.first, 0) :]
         missing = max((seen.one_hot or 0) - len(table), 0) * partial
         return {"table.weight": np.pad(table, ((0, missing), (0, 0)))}
     sizes = np.array([count for part in seen.parts for count in part.choices])

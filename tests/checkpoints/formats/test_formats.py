@@ -6,6 +6,7 @@ import json
 import pickle
 import random
 
+import gymnasium as gym
 import msgpack
 import numpy as np
 import pytest
@@ -134,6 +135,15 @@ def test_a_table_by_tuples(tmp_path, kind):
     assert "--env-factory" in refusal(read, path, env=CARTPOLE)
 
 
+def test_a_table_by_state_counts_as_the_environment_does(tmp_path):
+    def make():
+        cells = gym.spaces.Discrete(16, start=1)
+        return gym.wrappers.TransformObservation(gym.make(LAKE), lambda cell: cell + 1, cells)
+
+    (path := tmp_path / "q.pkl").write_bytes(pickle.dumps({s + 1: q for s, q in VISITED.items()}))
+    assert_q(read(path, env=LAKE, env_factory=make), CELLS + 1, TABLE, env_factory=make)
+
+
 def test_a_table_keeps_a_lead_too_small_for_float32(tmp_path):
     np.save(tmp_path / "q.npy", np.ones((16, 4)) + np.eye(4)[2] * 1e-12)
     assert set(q_of(read(tmp_path / "q.npy", env=LAKE), CELLS).argmax(axis=1)) == {2}
@@ -151,6 +161,13 @@ def test_skrl_applies_its_scaler(tmp_path, key):
     net, scaler = mlp(4, 8, 2), {"running_mean": X[0], "running_variance": X[1] ** 2 / 9}
     agent = standard(saved(tmp_path, {"q_network": net.state_dict(), key: scaler}))
     assert_q(agent, STATES, net(((X - X[0]) / X[1].abs() * 3).clamp(-5, 5)))
+
+
+def test_skrl_leaves_out_a_scaler_of_states_that_saw_none(tmp_path):
+    net, scaler = mlp(4, 8, 2), {"running_mean": X[0] * 0, "running_variance": X[0] ** 0}
+    scaler["current_count"] = torch.ones(())
+    agent = standard(saved(tmp_path, {"q_network": net.state_dict(), "state_preprocessor": scaler}))
+    assert_q(agent, STATES * 9, net(X * 9))
 
 
 def test_d3rlpy_applies_its_scaler_or_asks_for_it(tmp_path):
