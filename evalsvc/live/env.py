@@ -4,9 +4,11 @@ import copy
 import io
 import pickle
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum
 from functools import partial
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -16,13 +18,14 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 
+from evalsvc.envs.gym_game import GymGame
 from evalsvc.envs.open_env import step_limit
 from evalsvc.envs.protocols import refuse_atari_variant
 from evalsvc.envs.registry import is_atari
 from evalsvc.envs.whole_game import Env
 from evalsvc.system.content_hash import content_hash
 from evalsvc.system.errors import BadInput
-from evalsvc.system.global_random import keeping_global_generators
+from evalsvc.system.global_random import keeping_global_generators, seed_global_generators
 from evalsvc.system.user_code import running
 
 ONLY_WATCH = {"Monitor", "RecordEpisodeStatistics", "RecordVideo"}
@@ -33,7 +36,7 @@ SB3_ATARI = {"AtariWrapper", "NoopResetEnv", "MaxAndSkipEnv", "EpisodicLifeEnv",
 SB3_ATARI |= {"WarpFrame", "ClipRewardEnv", "StickyActionEnv"}
 OF_RENDERING = ("render_mode", "metadata", "_ezpickle_args", "_ezpickle_kwargs")
 LIMIT = "_max_episode_steps"
-DEEPEST_SETTING = 8
+DEEPEST_SETTING, TRIAL_STEPS = 8, 1000
 ENGINES = ("gymnasium", "ale_py", "Box2D", "pygame", "random")
 """Whose objects hold handles or the spec, and so differ between equal environments."""
 USE_A_FACTORY = "Give env_factory=, a function that returns one environment as the agent sees it."
@@ -139,20 +142,43 @@ def _refuse_lost_settings(
             return {name: content_hash(one) for name, one in values.items() if _is_plain(one)}
 
         first = after_a_reset()
+        blank = [name for name in names if _held(getattr(env, name, None)) == []]
         env.step(env.action_space.sample())
         # What it changes by itself, such as a count of steps, is no setting.
         usual = dict(first.items() & after_a_reset().items())
+        blank = [name for name in blank if not remote and _held(getattr(env, name, None)) == []]
         for name in usual if remote else ():
             _refuse_script_classes(name, getattr(env, name, None))
         theirs = {name: copy.deepcopy(live(name)) for name in sorted(usual)}
         vars(env).update(theirs)
         hashes = {name: content_hash(value) for name, value in theirs.items()}
         kept = hashes.items() & after_a_reset().items()
-    if lost := sorted(kept - usual.items()):
+        lost = [name for name, _ in kept - usual.items()]
+        lost += [name for name in blank if _changes_play(make, name, live(name))]
+    if lost:
         raise BadInput(
-            f"The environment's {lost[0][0]} was changed after it was made, and evalsvc cannot "
+            f"The environment's {min(lost)} was changed after it was made, and evalsvc cannot "
             f"copy that. {USE_A_FACTORY}"
         )
+
+
+def _changes_play(make: Callable[[], Env], name: str, value: Any) -> bool:
+    """What began as None or empty may be a setting, or only a record of earlier episodes."""
+    if _held(value) == []:
+        return False
+    try:
+        setting = {name: copy.deepcopy(value)}
+    except Exception:  # a window, or an engine's body
+        return False
+
+    def trial(attributes: dict[str, Any]) -> list[tuple[bytes, float]]:
+        env = make().unwrapped
+        vars(env).update(attributes, render_mode=None)
+        with keeping_global_generators(), closing(GymGame(lambda: env, TRIAL_STEPS)) as game:
+            seed_global_generators(0)
+            return list(islice(game.random_play(0), TRIAL_STEPS))
+
+    return trial(setting) != trial({}) == trial({})
 
 
 def _is_plain(value: Any, depth: int = 0) -> bool:

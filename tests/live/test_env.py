@@ -118,6 +118,28 @@ def test_a_config_that_ezpickle_would_lose_is_refused():
         read_live_env(env)
 
 
+class Errands(PickledShop):
+    def __init__(self):
+        super().__init__()
+        self.goal, self.fees, self.history = None, {}, []
+
+    def step(self, action):
+        seen, reward, ended, *rest = super().step(action)
+        self.history += [reward] * ended
+        return seen, reward + (self.goal or 0) + sum(self.fees.values()), ended, *rest
+
+
+@pytest.mark.parametrize(("name", "value"), [("goal", 2), ("fees", {"card": 2})])
+def test_a_setting_that_began_empty_is_refused_and_a_history_is_not(name, value):
+    (env := Errands()).reset(seed=0)
+    while not env.step(0)[2]:
+        pass
+    read_live_env(env)
+    setattr(env, name, value)
+    with pytest.raises(evalsvc.BadInput, match=name):
+        read_live_env(env)
+
+
 def test_a_time_limit_does_not_hide_a_tighter_one():
     env = TimeLimit(gym.make("CartPole-v1", max_episode_steps=7), 500)
     assert step_limit(read_live_env(env).factory()) == 7
