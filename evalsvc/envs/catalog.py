@@ -86,18 +86,22 @@ def _describe_stock(env_id: str) -> EnvInfo:
 
 
 def _describe_own(name: str, source: Any, kwargs: dict[str, Any], run: Run) -> EnvInfo:
-    def values_for(*code: object) -> ModuleValues:
-        by_name = isinstance(source, str)  # which stands for the file as it is
-        return ModuleValues() if by_name else changed_values([*code, kwargs], run, run_watched)
+    def values_for(parts: Parts) -> ModuleValues:
+        if isinstance(source, str):  # A name stands for the file as it is.
+            return ModuleValues()
+        # A factory looks its id up in the worker's registry.
+        looked_up = callable(source) and parts[1] in gym.registry
+        spec = [("gymnasium", "registry", (parts[1],))] * looked_up
+        return changed_values([*code_of(source, parts), kwargs], run, run_watched, spec)
 
     # A module that is not loaded yet must first be imported under watch.
     entry = source.entry_point if isinstance(source, EnvSpec) else source
     loaded = callable(entry) or str(entry).partition(":")[0] in sys.modules
-    first = values_for(*code_of(source, ((), None))) if loaded else ModuleValues()
+    first = values_for(((), None)) if loaded else ModuleValues()
     maker = EnvMaker(source, kwargs, first)
     made: tuple[EnvInfo, Parts] = run(partial(_make_and_describe, name, maker))
     info, parts = made
-    if (values := values_for(*code_of(source, parts))).variables - first.variables:
+    if (values := values_for(parts)).variables - first.variables:
         maker = EnvMaker(source, kwargs, values)
         info, parts = run(partial(_make_and_describe, name, maker))
     largest = partial(_sampled, run, maker)

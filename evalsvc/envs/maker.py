@@ -12,6 +12,7 @@ from evalsvc.envs.copies import Copier
 from evalsvc.envs.data_files import BY_ENVS, watch_data_files
 from evalsvc.envs.open_env import Env, open_env
 from evalsvc.envs.registry import env_spec, import_env_module, modules_of
+from evalsvc.envs.watched import making
 from evalsvc.spec.protocol import Protocol
 from evalsvc.system.child_process import pickled
 from evalsvc.system.errors import BadInput
@@ -83,11 +84,20 @@ def _arrive(
     if token not in _arrived:
         for module in modules:
             import_env_module(module)
-        values.install()
-        with running("Loading the environment's code"):
-            source, kwargs = pickle.loads(recipe)
-        _arrived[token] = EnvMaker(source, kwargs, values)
+        values.install(partial(_make_once, recipe))
+        _arrived[token] = _loaded(recipe, values)
         _arrived[token]._token = token
         for old in list(_arrived)[:-MAKERS_KEPT]:
             del _arrived[old]
     return _arrived[token]
+
+
+def _loaded(recipe: bytes, values: ModuleValues) -> EnvMaker:
+    with running("Loading the environment's code"):
+        source, kwargs = pickle.loads(recipe)
+    return EnvMaker(source, kwargs, values)
+
+
+def _make_once(recipe: bytes) -> None:
+    with making(), running("The environment"), _loaded(recipe, ModuleValues())() as env:
+        env.reset(seed=0)

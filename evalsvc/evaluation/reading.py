@@ -68,7 +68,7 @@ def read_agent(
         describe.run(partial(load_as_agent, code))
     agent = load_agent(source, options, describe)
     if callable(code) and isinstance(agent.body, UserFunction):
-        values = changed_values(code, describe.run, run_watched)
+        values = changed_values([code], describe.run, run_watched)
         return replace(agent, body=replace(agent.body, set_up=values.install))
     return agent
 

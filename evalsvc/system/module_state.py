@@ -5,7 +5,9 @@ A worker imports those modules anew, and so would lack whatever the script has s
 
 import os
 import pickle
+import re
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -13,24 +15,26 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from importlib import import_module
 from pathlib import PurePath
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from evalsvc.system.child_process import pickled
-from evalsvc.system.content_hash import Walk, later_edit, variables_used
+from evalsvc.system.content_hash import Walk, instructions, later_edit, variables_used
 from evalsvc.system.errors import BadInput
 from evalsvc.system.global_random import AnyGenerator
 from evalsvc.system.user_code import running
 
 Run = Callable[[Callable[[], Any]], Any]
 Variable = tuple[Any, ...]
-"""A module's name, then the attributes and indices that lead from it to a value."""
+"""A module's name, then the attributes, and the keys in 1-tuples, that lead from it to a value."""
 _LONGEST_SEARCHED, _DEEPEST = 500, 8
 
 _changed = set[Variable]()
 """Once sent, a variable is always sent: a warm worker no longer has its module's value."""
-_of_each_process = set[Variable]()
+_of_each_process: dict[Variable, Any] = {}
 """A process id, a port or a scratch folder is another at each import, and must stay so."""
+_flags = set[str]()
+"""The names that one function both reads and sets, as it does a guard of its set-up."""
 _installed = set[bytes]()
 
 
@@ -66,7 +70,7 @@ class _Survey(Walk):
         if isinstance(value, FunctionType) and self._reads(value.__module__) and value not in outer:
             cells = range(len(value.__closure__ or ()))
             own += [(name,) for name in ("__defaults__", "__kwdefaults__", *vars(value))]
-            own += [("__closure__", cell, "cell_contents") for cell in cells]
+            own += [("__closure__", (cell,), "cell_contents") for cell in cells]
         for steps in own:
             with suppress(ValueError):  # The cell is empty.
                 held = reduce(_member, steps, value)
@@ -88,6 +92,8 @@ class _Survey(Walk):
         code, scope = function.__code__, function.__globals__
         names = [*variables_used(code).keys() & scope.keys(), code.co_qualname]
         self._note(scope.get("__name__", ""), names, imported="<" not in code.co_qualname)
+        if self._reads(scope.get("__name__")):
+            _flags.update(_flags_of(code))
         yield from super()._function(function)
 
     def _as_used(self, value: object, attributes: set[str]) -> object:
@@ -106,6 +112,12 @@ class _Survey(Walk):
         if self._reads(module):
             self._imported.update([module] * imported)
             self._noted[module].update((module, *name.split(".")) for name in names)
+
+
+def _flags_of(code: CodeType) -> Iterator[str]:
+    for steps in instructions(code):
+        read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR")}
+        yield from read & {one.argval for one in steps if one.opname.startswith("STORE")}
 
 
 class _Fingerprint(Walk):
@@ -135,29 +147,53 @@ class ModuleValues:
     variables: frozenset[Variable] = frozenset()
     _pickle: bytes = field(default=b"", repr=False)
     _token: bytes = b""
+    _flags: frozenset[Variable] = frozenset()
 
-    def install(self) -> None:
-        """Once in each other process."""
+    def install(self, set_up: Callable[[], None] | None = None) -> None:
+        """Once in each other process. `set_up` runs before a flag can say that it already has."""
         if self.variables and self._token not in _installed:
-            with running("Setting the variables that your script has changed"):
-                for variable, sent in pickle.loads(self._pickle):
-                    _assign(variable, sent)
+            if set_up and self._flags:
+                self._assign_all(but=self._flags)
+                with suppress(BadInput):  # If it fails with the flags too, playing will say so.
+                    set_up()
+            self._assign_all()
             _installed.add(self._token)
 
+    def _assign_all(self, but: Collection[Variable] = ()) -> None:
+        with running("Setting the variables that your script has changed"):
+            for variable, sent in pickle.loads(self._pickle):
+                if variable not in but:
+                    _assign(variable, sent)
 
-def changed_values(root: object, run: Run, anew: Run) -> ModuleValues:
-    """Those that its code reads and a worker lacks. `run` has a warm one, and `anew` starts one."""
-    here = _Survey(root).variables()
-    asked = [*here.keys() - _changed - _of_each_process]
+
+def changed_values(
+    roots: Iterable[object], run: Run, anew: Run, also: Iterable[Variable] = ()
+) -> ModuleValues:
+    """Those that their code reads and a worker lacks. `run` has a warm one; `anew` starts one."""
+    here = {variable: _value(variable) for variable in also}
+    for root in roots:  # One by one, since a library counts only for a root that it defines.
+        here |= _Survey(root).variables()
+    own = {one for one, value in _of_each_process.items() if here.get(one) is value}
+    asked = [*here.keys() - _changed - own]
     warm = run(partial(_fingerprints, asked)) if asked else {}
     differing = {one for one in warm if warm[one] != _fingerprint(here[one])}
-    names = [one for one in differing if isinstance(here[one], int | str | PurePath)]
+    names = [one for one in differing if _may_be_of_each_process(one, here[one])]
     fresh = anew(partial(_fingerprints, names)) if names else {}
     if unsteady := [one for one in fresh if fresh[one] != warm[one]]:  # or changed by play
         again = anew(partial(_fingerprints, unsteady))
-        _of_each_process.update(one for one in again if again[one] != fresh[one])
-    _changed.update(differing - _of_each_process)
+        own = {one for one in again if again[one] != fresh[one]}
+        _of_each_process.update((one, here[one]) for one in own)
+    _changed.update(differing - own)
     return _snapshot({one: here[one] for one in _changed & here.keys()})
+
+
+def _may_be_of_each_process(variable: Variable, value: Any) -> bool:
+    """Anything else that an import draws, such as a seed or a level, is sent."""
+    named = re.search(r"(?i)(^|_)(port|pid|id)(_|$)", str(variable[-1]))
+    if isinstance(value, str | PurePath):
+        marks = rf"{os.getpid()}|{re.escape(tempfile.gettempdir())}|[0-9a-f]{{8}}|:\d{{4}}"
+        return bool(named or re.search(marks, str(value)))
+    return isinstance(value, int) and bool(named or value == os.getpid())
 
 
 def values_known_to_have_changed() -> ModuleValues:
@@ -175,7 +211,8 @@ def _snapshot(values: dict[Variable, Any]) -> ModuleValues:
         return ModuleValues()
     _installed.add(token := os.urandom(8))
     sent = [(variable, _sendable(values[variable])) for variable in sorted(values, key=len)]
-    return ModuleValues(frozenset(values), pickled(sent), token)
+    flags = frozenset(one for one, value in values.items() if value is True and one[-1] in _flags)
+    return ModuleValues(frozenset(values), pickled(sent), token, flags)
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +221,8 @@ class _InParts:
 
     kind: str
     parts: dict[Any, Any]
+    fingerprint: str | None
+    """Where it holds a library's handle, as to a loaded model, which the other parts describe."""
 
 
 def _sendable(value: Any, outer: tuple[int, ...] = ()) -> Any:
@@ -193,7 +232,10 @@ def _sendable(value: Any, outer: tuple[int, ...] = ()) -> Any:
     held = {} if id(value) in outer or len(outer) > _DEEPEST else _contents(value)
     keys = range(len(held)) if isinstance(held, list) else held
     parts = {key: _sendable(held[key], (*outer, id(value))) for key in keys}
-    return _InParts(type(value).__qualname__, parts)
+    handles = (held[key] for key in keys if isinstance(parts[key], _InParts))
+    packages = {type(one).__module__.partition(".")[0] for one in handles if not _contents(one)}
+    described = packages - sys.stdlib_module_names
+    return _InParts(type(value).__qualname__, parts, _fingerprint(value) if described else None)
 
 
 def _contents(value: Any) -> Any:
@@ -205,7 +247,8 @@ def _merged(ours: Any, sent: Any, variable: Variable) -> Any:
         return sent
     held = _contents(ours)
     other_length = isinstance(held, list) and sent.parts and len(held) != len(sent.parts)
-    if type(ours).__qualname__ != sent.kind or other_length:
+    replaced = sent.fingerprint and sent.fingerprint != _fingerprint(ours)
+    if type(ours).__qualname__ != sent.kind or other_length or replaced:
         raise BadInput(
             f"{'.'.join(map(str, variable))} is not what its module sets it to, and holds a "
             f"{sent.kind} that cannot be sent to the workers. Open or load that inside the "
@@ -221,7 +264,10 @@ def _assign(variable: Variable, sent: Any) -> None:
     with suppress(AttributeError, KeyError, ValueError):
         ours = _member(owner, name)
     if (value := _merged(ours, sent, variable)) is not ours or value is None:
-        setattr(owner, name, value)
+        if isinstance(name, tuple):
+            owner[name[0]] = value
+        else:
+            setattr(owner, name, value)
 
 
 def _value(variable: Variable) -> Any:
@@ -229,8 +275,8 @@ def _value(variable: Variable) -> Any:
 
 
 def _member(owner: Any, step: Any) -> Any:
-    if isinstance(step, int):
-        return owner[step]
+    if isinstance(step, tuple):
+        return owner[step[0]]
     return vars(owner)[step] if isinstance(owner, type) else getattr(owner, step)
 
 

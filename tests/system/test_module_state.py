@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import gymnasium as gym
+import onnx
 import pytest
 
 from evalsvc.checkpoints.hub import fetched
@@ -74,18 +75,53 @@ def make():
 def learned(observation):
     net.calls += 1
     return int(net.weights.sum() < 0)
+
+DRAWN, _ready = int.from_bytes(os.urandom(4)), False
+
+def paying(amount):
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1", max_episode_steps=1), amount)
+
+def make_drawn():
+    return paying(lambda _: DRAWN)
+
+def make_set_up():
+    global _ready, PRICE
+    if not _ready:
+        gym.shop_fee, PRICE, _ready = 10, 1, True
+    return paying(lambda _: getattr(gym, "shop_fee", 0) + PRICE)
+"""
+SESSION = """
+import onnxruntime
+
+def load(name):
+    return onnxruntime.InferenceSession(str(Path(__file__).with_name(name)))
+
+agent = SimpleNamespace(session=load("0.onnx"), calls=0)
+
+def act(observation):
+    return int(agent.session.run(None, {})[0])
 """
 
 
 @pytest.fixture
-def shop(tmp_path, monkeypatch, warm):
+def module(tmp_path, monkeypatch, warm):
     """Each test has a module of its own, which the warm worker can import too."""
     name = f"shop_{id(tmp_path)}_{tmp_path.name}"
-    (tmp_path / f"{name}.py").write_text(MODULE)
-    monkeypatch.syspath_prepend(tmp_path)
-    warm[1].run(lambda: sys.path.append(str(tmp_path)), 60)
-    yield import_module(name)
+
+    def imported(text, folder=tmp_path):
+        folder.mkdir(exist_ok=True)
+        (folder / f"{name}.py").write_text(text)
+        monkeypatch.syspath_prepend(folder)
+        warm[1].run(lambda: sys.path.append(str(folder)), 60)
+        return import_module(name)
+
+    yield imported
     del sys.modules[name]
+
+
+@pytest.fixture
+def shop(module):
+    return module(MODULE)
 
 
 def played(warm, agent=lambda _: 0, **options):
@@ -122,6 +158,49 @@ def test_a_function_plays_by_the_values_that_it_has(warm, shop):
         shop.net.weights *= sign
         action = shop.learned(None)
         assert played(warm, shop.learned, env_factory=shop.make) == by_the_caller(shop, action)
+
+
+def test_an_installed_environment_gets_them_too(warm, module, tmp_path):
+    shop = module(MODULE, tmp_path / "site-packages")
+    shop.PRICE = 2
+    assert played(warm, env_factory=shop.make) == by_the_caller(shop)
+
+
+def test_a_factory_makes_an_id_as_the_script_has_registered_it(warm, module, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Short-v0", None)
+    del gym.registry["Short-v0"]
+    entry = gym.spec("CartPole-v1").entry_point
+    shop = module(
+        f"import gymnasium as gym; gym.register('Short-v0', {entry!r}, max_episode_steps=2)\n"
+        "def make(): return gym.make('Short-v0')"
+    )
+    gym.spec("Short-v0").max_episode_steps = 3
+    assert played(warm, env_factory=shop.make) == 3
+
+
+def test_a_number_that_is_drawn_at_import_can_be_set(warm, shop):
+    shop.DRAWN = 7
+    assert played(warm, env_factory=shop.make_drawn) == 7
+
+
+def test_a_flag_does_not_keep_a_worker_from_setting_up(warm, shop):
+    shop.make_set_up()
+    del gym.shop_fee
+    shop.PRICE = 2
+    assert played(warm, env_factory=shop.make_set_up) == 12
+
+
+def test_a_worker_does_not_keep_a_model_that_the_script_has_replaced(warm, module, tmp_path):
+    for action in (0, 1):
+        graph = f"g () => (int64 y) {{ y = Constant <value_int = {action}> () }}"
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+        onnx.save(model, tmp_path / f"{action}.onnx")
+    shop = module(MODULE + SESSION)
+    shop.agent.calls = 1
+    assert played(warm, shop.act, env_factory=shop.make) == by_the_caller(shop)
+    shop.agent.session = shop.load("1.onnx")
+    with pytest.raises(BadInput, match=f"{shop.__name__}.agent "):
+        played(warm, shop.act, env_factory=shop.make)
 
 
 def test_what_cannot_be_sent_is_refused(warm, shop):
