@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evalsvc.envs.data_files import were_edited
 from evalsvc.evaluation.prepare import prepare
-from evalsvc.evaluation.reading import admit_env_of
+from evalsvc.evaluation.reading import admit_env_of, find_changed_values
 from evalsvc.evaluation.record import record
 from evalsvc.evaluation.repeat import actions_still_hold
 from evalsvc.evaluation.sources import (
@@ -53,19 +53,20 @@ def alike_runs(
     has_env = options.env_factory or options.env_module or len(stored) < len(compared)
     for one in stored:
         if has_env:
-            _refuse_outdated(one, options)
+            _refuse_outdated(one, options, pool)
         else:
             refuse_other_data(stored[0].run, one.run)
     return saved
 
 
-def _refuse_outdated(saved: SavedRun, options: EvaluateOptions) -> None:
+def _refuse_outdated(saved: SavedRun, options: EvaluateOptions, pool: Pool) -> None:
     """The user's environment can change where no hash looks, so a run of it is replayed."""
     run, factory = saved.run, options.env_factory
     named_alike = run.protocol.env_factory == (code_name(factory) if factory else None)
     if not (run.protocol.own_env and named_alike) or run.reproducible is False:
         return
     admit_env_of(run, options)
+    find_changed_values(run, options, pool)
     if not actions_still_hold(saved, factory, every=were_edited(run.data_files)):
         raise BadInput(
             f"The environment no longer plays the episodes of run {run.run_id}, so its score is "

@@ -1,6 +1,7 @@
 """From a checkpoint and options to an agent and the protocol that it will play under."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -50,6 +51,15 @@ def admit_env_of(run: Run, options: EvaluateOptions) -> None:
     check_plain(run.protocol.env_kwargs, f"Run {run.run_id}", options.env_kwargs)
     if options.env_module:
         import_watched(options.env_module)
+
+
+def find_changed_values(run: Run, options: EvaluateOptions, pool: Pool) -> None:
+    """A replay sends only the module values that describing the environment has found changed."""
+    protocol, factory = run.protocol, options.env_factory
+    if callable(factory) if protocol.env_factory else protocol.own_env:
+        play = PlaySettings(env=protocol.env_id, env_kwargs=protocol.env_kwargs)
+        with suppress(BadInput):  # The replay will say so.
+            Describer(options, pool)(play, Pixels())
 
 
 def read_agent(

@@ -14,7 +14,7 @@ from pathlib import Path
 from evalsvc.checkpoints.formats.detect import checkpoint_sha256
 from evalsvc.evaluation.prepare import prepare, resume
 from evalsvc.evaluation.prepared import Playable
-from evalsvc.evaluation.reading import admit_env_of, read_agent
+from evalsvc.evaluation.reading import admit_env_of, find_changed_values, read_agent
 from evalsvc.rollout.open_pool import open_pool
 from evalsvc.rollout.pool import Pool
 from evalsvc.runtime.gpu import first_gpu
@@ -50,6 +50,7 @@ def run_checks(
     here = {"cluster": None, "device": device, "episodes": max(1, len(run.episodes))}
     options = options.model_copy(update=here)
     with tempfile.TemporaryDirectory() as folder, open_pool(options) as pool:
+        find_changed_values(run, options, pool)
         chain = _Chain(saved, checkpoint, options, Store(Path(folder, "scratch.duckdb")), pool)
         steps: dict[str, Callable[[], str]] = {
             "checkpoint": chain.checkpoint,

@@ -9,11 +9,14 @@ import gymnasium as gym
 import onnx
 import pytest
 
+import evalsvc
 from evalsvc.checkpoints.hub import fetched
 from evalsvc.evaluation.play import episodes
 from evalsvc.evaluation.prepare import prepare
 from evalsvc.spec.options import EvaluateOptions
+from evalsvc.system import module_state
 from evalsvc.system.errors import BadInput
+from tests.checkpoints.kit import mlp, saved
 
 MODULE = """
 import functools
@@ -222,3 +225,12 @@ def test_the_callback_plays_the_values_of_the_training_process(shop, db, monkeyp
     callback = EvalCallback(lambda: gym.make(name), None, None, 1, 1, db=db, workers=1)
     DQN("MlpPolicy", shop.make(), buffer_size=8).learn(1, callback)
     assert callback.last_mean_reward - by_the_caller(shop) in (0, 1)
+
+
+def test_another_script_verifies_a_run_under_the_same_values(shop, db, tmp_path, monkeypatch):
+    shop.DRAWN, file = 7, saved(tmp_path, mlp(4, 2).state_dict())
+    given = {"env_factory": shop.make_drawn, "db": db, "workers": 1}
+    run = evalsvc.evaluate(file, assume="standard", episodes=1, **given)
+    file.unlink()
+    monkeypatch.setattr(module_state, "_changed", set())
+    assert "mismatch" not in {one.status for one in evalsvc.verify(run.run_id, **given).checks}
