@@ -26,6 +26,15 @@ from evalsvc.system.errors import BadInput
 
 FLAGS = ("env", "algo", "steps", "seed")
 AUTOMATIC = (("precision", "auto"), ("threads", 0))
+WHERE_ABSENT = {
+    "env_kwargs": None,
+    "action_mask": None,
+    "normalise": False,
+    "layer_norm": False,
+    "averaging_steps": 0,
+    "exploration_hold": 1,
+}
+"""What a saved run that lacks the setting was made with."""
 SPELLINGS = {"prioritized": "prioritised", "centering": "centring", "lr": "learning_rate"}
 
 
@@ -120,7 +129,8 @@ def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Pla
     kwargs = run.env_kwargs if standard.atari else standard.env_kwargs
     run = run.model_copy(update={"env": standard.env_id, "env_kwargs": kwargs})
     found = own_preset(standard, info, run.step_timeout) if standard.own_env else {}
-    settings = resolve_settings(given, run, atari=standard.atari is not None, found=found)
+    atari = standard.atari is not None
+    settings = resolve_settings(given, run, atari=atari, found=found, resumed=bool(resumed))
     if not isinstance(settings, TabularSettings):
         check_games(settings.games, found)
     if info.atari:  # whose settings can change its actions and its limit
@@ -140,16 +150,12 @@ def make_plan(stated: Mapping[str, Any], resumed: Manifest | None = None) -> Pla
     return plan
 
 
-def _is_optional(key: str) -> bool:
-    """At its default, such a setting is in no file."""
-    return key.removeprefix("evaluate.") in ("env_kwargs", "action_mask")
-
-
 def changed_settings(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> str:
     """In words; empty if `asked` describes the saved run."""
+    absent = {key: value for key, value in WHERE_ABSENT.items() if key in asked}
     changes = [
         f"{key} was {value} and is now {asked.get(key)}"
-        for key, value in (dict.fromkeys(filter(_is_optional, asked)) | dict(saved)).items()
+        for key, value in (absent | dict(saved)).items()
         if asked.get(key) != value
         and (key, asked.get(key)) not in AUTOMATIC
         and key != "step_timeout"

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from evalsvc_trainer.muzero.settings import ATARI_PRESET, MuZeroSettings
+from evalsvc_trainer.muzero.settings import ATARI_PRESET, VECTOR_PRESET, MuZeroSettings
 from evalsvc_trainer.r2d2.settings import RECURRENT_ALGORITHMS, RecurrentSettings, recurrent_preset
 from evalsvc_trainer.settings import DeepSettings, RunSettings, TabularSettings
 
@@ -33,34 +33,33 @@ TABULAR_ALGORITHMS: dict[str, Preset] = {"q-learning": {}, "double-q-learning": 
 ALGORITHMS = DEEP_ALGORITHMS | RECURRENT_ALGORITHMS | {"muzero": Preset()} | TABULAR_ALGORITHMS
 
 _VECTORS: Preset = {
+    "hidden": (64, 64),
+    "normalise": True,
+    "layer_norm": True,
     # With Q near 100, Huber's loss treats the rare terminal step as an outlier and ignores it.
     "loss": "squared",
-    "learning_rate": 2e-3,
-    "learning_rate_decay": 0.95,
+    "kappa": 10.0,
+    # The weights keep moving, and their average is steadier than any one of them.
+    "learning_rate": 5e-3,
+    "learning_rate_decay": 0.6,
+    "averaging_steps": 8000,
     "adam_epsilon": 1e-5,
     "batch_size": 128,
-    "round_steps": 128,
-    "target_every": 128,
+    "train_every": 8,
+    "target_every": 64,
+    "epsilon_end": 0.03,
     "v_min": -100.0,
     "v_max": 100.0,
     "quantiles": 16,
     "tau_samples": 4,
 }
 _VECTOR_TASKS: dict[str, Preset] = {
-    "CartPole": {
-        "hidden": (64, 64),
-        "observation_divisor": (1.0, 1.0, 0.1, 1.0),
-        "v_min": 0.0,
-        "v_max": 110.0,
-    },
-    "Acrobot": {"observation_divisor": (1.0, 1.0, 1.0, 1.0, 4.0, 8.0), "v_max": 0.0},
-    "LunarLander": {
-        "learning_rate": 1e-3,
-        "target_every": 256,
-        "v_min": -150.0,
-        "v_max": 150.0,
-    },
-    "evalsvc/RiskyArm": {"hidden": (32, 32), "warmup": 200, "v_min": -8.0, "v_max": 8.0},
+    "CartPole": {"v_min": 0.0, "v_max": 110.0},
+    "Acrobot": {"v_max": 0.0},
+    # Random actions that change at every step never swing the car up the hill.
+    "MountainCar": {"exploration_hold": 25, "warmup": 10_000, "v_max": 0.0},
+    "LunarLander": {"v_min": -150.0, "v_max": 150.0},
+    "evalsvc/RiskyArm": {"warmup": 200, "kappa": 1.0, "v_min": -8.0, "v_max": 8.0},
 }
 _TABULAR_TASKS: dict[str, Preset] = {
     # Plain averages over whole sweeps: the only bias left is the maximum's. Online, rarely tried
@@ -100,31 +99,30 @@ def known_algorithm(name: object) -> str:
 
 
 def resolve_settings(
-    stated: Mapping[str, Any], run: RunSettings, *, atari: bool, found: Preset
+    stated: Mapping[str, Any], run: RunSettings, *, atari: bool, found: Preset, resumed: bool
 ) -> DeepSettings | MuZeroSettings | TabularSettings:
     """The task's preset, then the algorithm's, then what was stated; `run` is its checked core.
 
-    `found` stands in for the preset of a task that has none.
+    `found` stands in for the preset of a task that has none. A `resumed` run takes no preset, so
+    a setting that is newer than the run stays off.
     """
-    task = run.env.rpartition("-v")[0]
-    own = (
-        ALGORITHMS[run.algo]
-        | dict(stated)
-        | {"algo": run.algo, "env": run.env, "env_kwargs": run.env_kwargs}
-    )
-    source = f"Settings of {run.algo}"
+    core = {"algo": run.algo, "env": run.env, "env_kwargs": run.env_kwargs}
+    own, task = ALGORITHMS[run.algo] | dict(stated) | core, run.env.rpartition("-v")[0]
+    kind: type[DeepSettings | MuZeroSettings | TabularSettings] = DeepSettings
     if run.algo == "muzero":
         games = {"games": found["games"]} if "games" in found else {}
-        return MuZeroSettings.checked((ATARI_PRESET if atari else games) | own, source)
-    if run.algo in RECURRENT_ALGORITHMS:
-        preset = recurrent_preset(own, found, run.steps, atari=atari)
-        return RecurrentSettings.checked(preset | own, source)
-    exploration = {"epsilon_steps": max(run.steps // 5, 1)}
-    if run.algo in TABULAR_ALGORITHMS:
-        return TabularSettings.checked(exploration | _TABULAR_TASKS.get(task, {}) | own, source)
-    preset = _atari(run.steps) if atari else exploration | _VECTORS | _VECTOR_TASKS.get(task, found)
-    if atari and str(own.get("torso")).lower() in ("small", "data-efficient"):
-        preset["hidden"] = (256,)
-    if task == "CartPole" and str(own.get("head")).lower() == "implicit":
-        preset["kappa"] = 10.0  # at 1, two seeds of five stayed near a score of 100
-    return DeepSettings.checked(preset | own, source)
+        kind, preset = MuZeroSettings, ATARI_PRESET if atari else VECTOR_PRESET | games
+    elif run.algo in RECURRENT_ALGORITHMS:
+        kind, preset = RecurrentSettings, recurrent_preset(own, found, run.steps, atari=atari)
+    elif run.algo in TABULAR_ALGORITHMS:
+        kind = TabularSettings
+        preset = {"epsilon_steps": max(run.steps // 5, 1)} | _TABULAR_TASKS.get(task, {})
+    elif atari:
+        small = str(own.get("torso")).lower() in ("small", "data-efficient")
+        preset = _atari(run.steps) | ({"hidden": (256,)} if small else {})
+    else:
+        exploration = {"epsilon_steps": max(run.steps // 10, 1)}
+        preset = exploration | _VECTORS | _VECTOR_TASKS.get(task, found)
+    if "observation_divisor" in own and "normalise" in preset:
+        preset["normalise"] = False
+    return kind.checked(own if resumed else preset | own, f"Settings of {run.algo}")

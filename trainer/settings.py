@@ -68,7 +68,27 @@ class TabularSettings(RunSettings):
     synchronous: bool = Field(False, description="Each step updates every state and action")
 
 
-class DeepSettings(RunSettings):
+class GradientSettings(RunSettings):
+    """What every learner of a network has in common."""
+
+    torso: Annotated[Literal["mlp", "nature", "small", "data-efficient"], AnyCase] = "mlp"
+    learning_rate: PositiveFloat = 1e-3
+    learning_rate_decay: Probability = Field(0.0, description="The share lost by the last step")
+    max_grad_norm: PositiveFloat = 10.0
+    batch_size: Annotated[int, Field(ge=1, le=8192)] = 64
+    train_every: Annotated[float, Field(ge=1 / 16)] = Field(4, description="Steps an update")
+    warmup: Steps = Field(1000, description="Steps of random play before the first update")
+    games: Annotated[int, Field(ge=1, le=256)] = Field(8, description="Played side by side")
+    round_steps: Annotated[int, Field(ge=1, le=4096)] = 64
+
+    def updates_by(self, step: int) -> int:
+        return int(max(0, step - self.warmup) / self.train_every)
+
+    def learning_rate_at(self, step: int) -> float:
+        return self.learning_rate * (1 - self.learning_rate_decay * step / self.steps)
+
+
+class DeepSettings(GradientSettings):
     # The parts
     dueling: bool = False
     centring: Annotated[Centring, AnyCase] = "mean"
@@ -86,23 +106,22 @@ class DeepSettings(RunSettings):
     tau_samples: Annotated[int, Field(ge=1, le=256)] = Field(8, description="IQN's random levels")
     kappa: NonNegativeFloat = Field(1.0, description="Of the quantile Huber loss")
     # The network
-    torso: Annotated[Literal["mlp", "nature", "small", "data-efficient"], AnyCase] = "mlp"
     hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=16), Listed] = (128, 128)
     observation_divisor: Annotated[tuple[PositiveFloat, ...], Field(min_length=1), Listed] = (1.0,)
+    normalise: bool = Field(False, description="Scale observations by their range in the warm-up")
+    layer_norm: bool = Field(False, description="In each dense hidden layer")
     # Learning
     loss: Annotated[Literal["huber", "squared"], AnyCase] = "huber"
-    learning_rate: PositiveFloat = 1e-3
-    learning_rate_decay: Probability = Field(0.0, description="The share lost by the last step")
     adam_epsilon: PositiveFloat = 1e-8
-    max_grad_norm: PositiveFloat = 10.0
-    batch_size: Annotated[int, Field(ge=1, le=8192)] = 64
-    train_every: Annotated[float, Field(ge=1 / 16)] = Field(4, description="Steps an update")
-    warmup: Steps = Field(1000, description="Steps of random play before the first update")
     target_every: Steps = Field(256, description="Steps between copies to the target net")
     replay_size: Steps = 100_000
+    averaging_steps: Annotated[int, Field(ge=0, le=MAX_TRAINING_STEPS)] = Field(
+        0, description="Checkpoints hold the weights' moving average over about this many"
+    )
     # Playing
-    games: Annotated[int, Field(ge=1, le=256)] = Field(8, description="Played side by side")
-    round_steps: Annotated[int, Field(ge=1, le=4096)] = 64
+    exploration_hold: Annotated[int, Field(ge=1, le=10_000)] = Field(
+        1, description="Steps for which a random action is kept"
+    )
     life_loss_terminal: bool = False
     serve: Annotated[Literal["none", "fire"], AnyCase] | None = None
     sticky_prob: Probability | None = None
@@ -112,11 +131,9 @@ class DeepSettings(RunSettings):
     threads: Annotated[int, Field(ge=0, le=256)] = Field(0, description="0 chooses")
     overlap: bool = Field(False, description="Play and prepare batches on a second thread")
 
-    def updates_by(self, step: int) -> int:
-        return int(max(0, step - self.warmup) / self.train_every)
-
-    def learning_rate_at(self, step: int) -> float:
-        return self.learning_rate * (1 - self.learning_rate_decay * step / self.steps)
+    def averaging_share(self, start: int, end: int) -> float:
+        """A round's weight in the average, whose span is at most a fifth of the run so far."""
+        return (end - start) / max(end - start, min(self.averaging_steps, end / 5))
 
     def priority_beta_at(self, step: int) -> float:
         return self.priority_beta + (1 - self.priority_beta) * step / self.steps

@@ -50,7 +50,7 @@ class Actor:
     def play(self, start: int, end: int, rng: np.random.Generator) -> list[float]:
         """Take steps `start` to `end`, at most one a game; return the scores of ended games."""
         turns = np.arange(start, end) % self.settings.games
-        return self._take_turns(turns, self._choose(turns, self.epsilon_at(start), rng), rng)
+        return self._take_turns(turns, self._choose(turns, start, rng), rng)
 
     def state(self) -> list[dict[str, Any]]:
         states = self._games(TrainingEpisode.state, dict.fromkeys(range(self.settings.games), ()))
@@ -84,13 +84,18 @@ class Actor:
         return (only_allowed(q, mask).argmax(dim=1),)
 
     def _choose(
-        self, turns: NDArray[np.int64], epsilon: float, rng: np.random.Generator
+        self, turns: NDArray[np.int64], step: int, rng: np.random.Generator
     ) -> NDArray[np.int64]:
-        network = self.network
-        choices = rng.integers(network.spec.actions, size=len(turns))
-        if (mask := self._masks[turns] if self.settings.action_mask else None) is not None:
-            choices = (mask + rng.random(mask.shape)).argmax(axis=1)
-        greedy = rng.random(len(turns)) >= epsilon
+        network, settings = self.network, self.settings
+        draws, count, rows = rng, len(turns), np.arange(len(turns))
+        if settings.exploration_hold > 1:  # each step of a stretch makes the same draws again
+            stretch = step // (settings.games * settings.exploration_hold)
+            draws = np.random.default_rng([settings.seed, stretch])
+            count, rows = settings.games, turns
+        choices = draws.integers(network.spec.actions, size=count)[rows]
+        if (mask := self._masks[turns] if settings.action_mask else None) is not None:
+            choices = (mask + draws.random((count, network.spec.actions))[rows]).argmax(axis=1)
+        greedy = draws.random(count)[rows] >= self.epsilon_at(step)
         if greedy.any():
             with torch.cuda.stream(self._stream) if self._stream else nullcontext():
                 (best,) = self._best_actions(

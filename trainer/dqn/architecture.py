@@ -1,5 +1,7 @@
 """The network that a run's settings describe."""
 
+from functools import partial
+
 import numpy as np
 from evalsvc_trainer.settings import DeepSettings
 
@@ -25,12 +27,13 @@ def describe_network(settings: DeepSettings, observation: Observation, actions: 
             f"observation_divisor has {len(divisor)} numbers, but {settings.env}'s observations "
             f"are {list(shape)}. Give one number, or one for each entry."
         )
+    dense = partial(Layer, activation="relu", norm="layer" if settings.layer_norm else None)
     backbone = (
         *(
             Layer(units=units, activation="relu", kernel=(kernel, kernel), stride=stride)
             for units, kernel, stride in CONVOLUTIONS[settings.torso]
         ),
-        *(Layer(units=units, activation="relu") for units in settings.hidden[:-1]),
+        *(dense(units=units) for units in settings.hidden[:-1]),
     )
     if head.kind == "implicit" and not backbone:
         raise BadInput("An implicit head needs features to mix with. Give two hidden layers.")
@@ -41,7 +44,7 @@ def describe_network(settings: DeepSettings, observation: Observation, actions: 
     def stream(width: int) -> tuple[Layer, ...]:
         return (
             *(() if shared else backbone),
-            Layer(units=settings.hidden[-1], activation="relu", noisy=settings.noisy),
+            dense(units=settings.hidden[-1], noisy=settings.noisy),
             Layer(units=width * head.outputs_per_action, activation="none", noisy=settings.noisy),
         )
 
@@ -72,3 +75,19 @@ def _head(settings: DeepSettings) -> Head:
         support = np.linspace(settings.v_min, settings.v_max, settings.atoms)
         return Head(kind="categorical", support=tuple(support.tolist()))
     return Head(kind=settings.head, taus=midpoints(settings.quantiles))
+
+
+def normalised(observation: Observation, seen: np.ndarray, reach: float) -> Observation:
+    """Scaled so that each entry spans [-reach, reach] over `seen`, unless a flag or constant."""
+    if not observation.shape or observation.parts:
+        return observation
+    entries = seen.reshape(-1, observation.shape[-1]).astype(np.float64)
+    low, high = entries.min(axis=0), entries.max(axis=0)
+    alone = (low == high) | np.isin(entries, (0, 1)).all(axis=0)
+    if alone.all():
+        return observation
+    offset = np.where(alone, 0, (low + high) / 2)
+    divisor = np.where(alone, 1, (high - low) / (2 * reach))
+    return observation.model_copy(
+        update={"offset": tuple(offset.tolist()), "divisor": tuple(divisor.tolist())}
+    )

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from evalsvc_trainer.dqn import hardware
 from evalsvc_trainer.dqn.actor import Actor
-from evalsvc_trainer.dqn.architecture import describe_network
+from evalsvc_trainer.dqn.architecture import describe_network, normalised
 from evalsvc_trainer.dqn.background import BackgroundThread
 from evalsvc_trainer.dqn.learner import Learner, Minibatches, Outcome
 from evalsvc_trainer.dqn.priorities import Doubles, Priorities, Slots
@@ -28,6 +28,7 @@ from evalsvc_trainer.settings import DeepSettings
 
 from evalsvc.spec.agent import Weights
 from evalsvc.spec.environment import EnvInfo
+from evalsvc.spec.network import Observation
 from evalsvc.spec.protocol import Protocol
 
 CHUNK_BYTES = {"cpu": 1 << 15, "cuda": 1 << 22}
@@ -129,6 +130,11 @@ class DeepQ:
         outcomes = [learner.update(batch()) for batch in prepared]
         scores = [score for turn in played for score in turn()]
 
+        if settings.averaging_steps:
+            learner.average.lerp_(learner.online.weights, settings.averaging_share(start, end))
+        if end == settings.warmup and settings.normalise:
+            seen = self.replay.frames()
+            self._scale_inputs(normalised(learner.online.spec.observation, seen, reach=1))
         loss_sum, q_sum, errors = self._totals(outcomes)
         self._reprioritise(slots.ravel(), errors, ready)
         return Round(
@@ -149,6 +155,7 @@ class DeepQ:
             "replay": self.replay.state(),
             "actor": self.actor.state(),
             "priorities": self._priority_tensors(),
+            "observation": self.learner.online.spec.observation.model_dump(mode="json"),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -157,6 +164,12 @@ class DeepQ:
         self.actor.restore(state["actor"])
         for ours, saved in zip(self._priority_tensors(), state["priorities"], strict=True):
             ours.copy_(saved)
+        if self.settings.normalise:
+            self._scale_inputs(Observation.model_validate(state["observation"]))
+
+    def _scale_inputs(self, observation: Observation) -> None:
+        for network in (self.learner.online, self.learner.target, self.actor.network):
+            network.spec = network.spec.model_copy(update={"observation": observation})
 
     def _priority_tensors(self) -> list[torch.Tensor]:
         arrays = (self.priorities.sums, self.priorities.highest) if self.priorities else ()

@@ -54,6 +54,10 @@ class Learner:
         self.settings = settings
         self.online = FlatNetwork(spec, initial_weights(spec, settings.seed).to(device), dtype)
         self.target = self.online.copy()
+        self.average = self.online.weights
+        """The weights that checkpoints hold."""
+        if settings.averaging_steps:
+            self.average = self.average.clone()
         self.learning_rate = torch.zeros((), device=device)
         self._updates = torch.zeros((), device=device)
         self._mean, self._variance = (torch.zeros_like(self.online.weights) for _ in range(2))
@@ -100,7 +104,7 @@ class Learner:
         return Outcome(*self._graphed_updates(*batch))
 
     def weights(self) -> Weights:
-        views = named_views(self.online.weights.cpu(), self.online.spec)
+        views = named_views(self.average.cpu(), self.online.spec)
         return Weights(
             self.online.spec, {name: view.numpy().copy() for name, view in views.items()}
         )
@@ -112,7 +116,7 @@ class Learner:
             "mean": self._mean,
             "variance": self._variance,
             "updates": self._updates,
-        }
+        } | ({"average": self.average} if self.settings.averaging_steps else {})
 
     def restore(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state().items():

@@ -125,6 +125,11 @@ class ReplayBuffer:
             self._frames.index_copy_(0, upload(np.array(list(waiting)), device), frames)
             waiting.clear()
 
+    def frames(self) -> NDArray[Any]:
+        """All that are kept."""
+        self.flush()
+        return self._frames[: self.count + self.layout.games].cpu().numpy()
+
     def ready(self) -> range:
         """The steps whose stacks are still whole and whose n-step returns are known."""
         end = max(0, self.count - (self.layout.n_step - 1) * self.layout.games)
@@ -162,12 +167,11 @@ class ReplayBuffer:
         )
 
     def state(self) -> dict[str, Any]:
-        self.flush()
-        used = min(self.count + self.layout.games, self.capacity)
+        used = len(frames := self.frames())
         return {
             "count": self.count,
             # By way of numpy, because torch saves all the storage behind a slice.
-            "frames": torch.from_numpy(self._frames[:used].cpu().numpy()),
+            "frames": torch.from_numpy(frames),
             "steps": torch.from_numpy(self._steps[:used].view(np.uint8)),
             "last_observations": self._last_observations,
             "next_masks": torch.from_numpy(self._next_masks[:used]),

@@ -3,8 +3,8 @@
 from typing import Annotated, Any, Literal, Self
 
 from evalsvc_trainer.dqn.architecture import CONVOLUTIONS, MAX_PARAMETERS
-from evalsvc_trainer.settings import Listed, RunSettings, Steps, Width
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from evalsvc_trainer.settings import GradientSettings, Listed, RunSettings, Steps, Width
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from evalsvc.spec.base import AnyCase, Probability
 from evalsvc.spec.muzero import MuZeroLayer, MuZeroNetwork
@@ -12,7 +12,13 @@ from evalsvc.spec.network import Observation
 from evalsvc.spec.search import SearchRule, Simulations
 from evalsvc.system.errors import BadInput
 
-ATARI_PRESET: dict[str, Any] = {
+VECTOR_PRESET: dict[str, Any] = {
+    "learning_rate": 2e-3,
+    "learning_rate_decay": 0.95,
+    "max_grad_norm": 5.0,
+    "batch_size": 128,
+}
+ATARI_PRESET = VECTOR_PRESET | {
     "torso": "nature",
     "hidden": (512,),
     "latent": 256,
@@ -27,7 +33,7 @@ ATARI_PRESET: dict[str, Any] = {
 _OF_Q_LEARNING = ("double", "epsilon_start", "epsilon_end", "epsilon_steps")
 
 
-class MuZeroSettings(RunSettings):
+class MuZeroSettings(GradientSettings):
     gamma: Probability = 0.997
     # The search
     search: Annotated[SearchRule, AnyCase] = "gumbel"
@@ -37,7 +43,6 @@ class MuZeroSettings(RunSettings):
         8, description="Stored states searched again for each new step; 0 turns reanalysis off"
     )
     # The network
-    torso: Annotated[Literal["mlp", "nature", "small", "data-efficient"], AnyCase] = "mlp"
     hidden: Annotated[tuple[Width, ...], Field(min_length=1, max_length=16), Listed] = (128,)
     latent: Annotated[Width, Field(ge=2)] = 64
     support: Annotated[int, Field(ge=1, le=1000)] = Field(30, description="S, of -S to S")
@@ -48,25 +53,11 @@ class MuZeroSettings(RunSettings):
     consistency_weight: NonNegativeFloat = Field(
         2.0, description="Pulls a predicted latent state towards the real one; 0 in the paper"
     )
-    learning_rate: PositiveFloat = 2e-3
-    learning_rate_decay: Probability = Field(0.95, description="The share lost by the last step")
     weight_decay: NonNegativeFloat = 1e-4
-    max_grad_norm: PositiveFloat = 5.0
-    batch_size: Annotated[int, Field(ge=1, le=8192)] = 128
-    train_every: Annotated[float, Field(ge=1 / 16)] = Field(4, description="Steps an update")
-    warmup: Steps = Field(1000, description="Steps of random play before the first update")
     replay_size: Annotated[Steps, Field(ge=1000)] = 100_000
     # Playing
-    games: Annotated[int, Field(ge=1, le=256)] = Field(8, description="Played side by side")
-    round_steps: Annotated[int, Field(ge=1, le=4096)] = 64
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     precision: Annotated[Literal["fp32"], AnyCase] = "fp32"
-
-    def updates_by(self, step: int) -> int:
-        return int(max(0, step - self.warmup) / self.train_every)
-
-    def learning_rate_at(self, step: int) -> float:
-        return self.learning_rate * (1 - self.learning_rate_decay * step / self.steps)
 
     def temperature_at(self, step: int) -> float:
         """Of pUCT's visits, as the paper lowers it."""

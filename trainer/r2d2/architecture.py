@@ -1,6 +1,5 @@
 """The network that a recurrent run's settings describe."""
 
-import numpy as np
 import torch
 from evalsvc_trainer.dqn.architecture import MAX_PARAMETERS, describe_network
 from evalsvc_trainer.r2d2.arms import describe_arms
@@ -63,18 +62,3 @@ def build_network(spec: Network) -> SequenceNetwork:
         elif name.startswith("rnd_"):
             weight.zero_()  # else a random network gives mostly its biases, which are soon learned
     return network
-
-
-def normalised(observation: Observation, seen: np.ndarray) -> Observation:
-    """Scaled so that each entry spans [-2, 2] over `seen`. Flags and constants are left alone."""
-    if not observation.shape or observation.parts:
-        return observation
-    entries = seen.reshape(-1, observation.shape[-1]).astype(np.float64)
-    low, high = entries.min(axis=0), entries.max(axis=0)
-    alone = (low == high) | np.isin(entries, (0, 1)).all(axis=0)
-    if alone.all():
-        return observation
-    offset, divisor = np.where(alone, 0, (low + high) / 2), np.where(alone, 1, (high - low) / 4)
-    return observation.model_copy(
-        update={"offset": tuple(offset.tolist()), "divisor": tuple(divisor.tolist())}
-    )

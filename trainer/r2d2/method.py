@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from evalsvc_trainer.dqn import hardware
+from evalsvc_trainer.dqn.architecture import normalised
 from evalsvc_trainer.dqn.deep import round_end, warn_if_all_warm_up
 from evalsvc_trainer.games import Games, open_games
 from evalsvc_trainer.method import Round, round_generators
 from evalsvc_trainer.r2d2.actor import RecurrentActor
-from evalsvc_trainer.r2d2.architecture import describe_recurrent, normalised
+from evalsvc_trainer.r2d2.architecture import describe_recurrent
 from evalsvc_trainer.r2d2.learner import SequenceLearner
 from evalsvc_trainer.r2d2.replay import SequenceReplay
 from evalsvc_trainer.r2d2.settings import RecurrentSettings
@@ -67,7 +68,8 @@ class RecurrentQ:
         ]
         self.replay.flush()
         if end == settings.warmup and settings.normalise:
-            learner.scale_inputs(normalised(learner.online.spec.observation, self.replay.frames()))
+            seen = self.replay.frames()
+            learner.scale_inputs(normalised(learner.online.spec.observation, seen, reach=2))
         updates = settings.updates_by(end) - settings.updates_by(start)
         loss_sum, q_sum = self._learn(updates, start, learning) if updates else (0.0, 0.0)
         return Round(

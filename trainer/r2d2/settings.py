@@ -13,7 +13,7 @@ Gap = Annotated[int, Field(ge=0, le=4096)]
 Discount = Annotated[float, Field(ge=0, lt=1)]
 _ONLY_FOR_DQN = (
     *("head", "atoms", "v_min", "v_max", "quantiles", "tau_samples", "kappa"),
-    *("noisy", "backbone", "overlap"),
+    *("noisy", "backbone", "overlap", "averaging_steps", "exploration_hold"),
 )
 
 
@@ -29,7 +29,6 @@ class RecurrentSettings(DeepSettings):
     sequence_overlap: Gap = 40
     priority_mix: Probability = Field(0.9, description="The largest error's share in a priority")
     value_rescaling: bool = True
-    normalise: bool = Field(False, description="Scale observations by their range in the warm-up")
     # NGU
     episodic: bool = Field(False, description="Reward states unlike the episode's earlier ones")
     rnd: bool = Field(False, description="Multiply that reward in states that training rarely saw")
@@ -166,8 +165,6 @@ def recurrent_preset(
     `own` is what the user and the algorithm state, and `found` what trying the game showed.
     """
     preset = _COMMON | (_SCREENS if atari else _VECTORS) | found
-    if "observation_divisor" in own:
-        preset["normalise"] = False
     if own["algo"] != "r2d2":
         preset |= {"arms": 32} if atari else _NOVELTY_OF_VECTORS
     if own["algo"] == "agent57" and atari:

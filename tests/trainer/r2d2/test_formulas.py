@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from evalsvc_trainer.dqn.architecture import normalised
 from evalsvc_trainer.plan import make_plan
 from evalsvc_trainer.r2d2 import returns
-from evalsvc_trainer.r2d2.architecture import normalised
 from evalsvc_trainer.r2d2.arms import arm_scores, best_arm, choose_arm, describe_arms
 from evalsvc_trainer.r2d2.novelty import Moments
 from pytest import approx
@@ -114,7 +114,7 @@ def test_each_game_has_its_own_epsilon():
 
 def test_normalising_leaves_flags_and_constants_alone():
     seen = np.array([[10, 0, 7], [18, 1, 7]], np.float32)
-    scaled = normalised(Observation(shape=(3,), dtype="float32"), seen)
+    scaled = normalised(Observation(shape=(3,), dtype="float32"), seen, reach=2)
     assert (scaled.offset, scaled.divisor) == ((14, 0, 0), (2, 1, 1))
 
 
