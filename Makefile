@@ -10,6 +10,8 @@ comma := ,
 BIN := $(abspath $(VENV))/bin
 export ENGINE
 export ORT_DISABLE_TELEMETRY := 1
+# An installed package has its bytecode. Without it, each process compiles the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo lint test test-long gpu-check gpu-evidence bench evidence-db pins \
 	image image-cpu image-test image-cuda-test install-test

@@ -38,7 +38,6 @@ _VECTORS: Preset = {
     "layer_norm": True,
     # With Q near 100, Huber's loss treats the rare terminal step as an outlier and ignores it.
     "loss": "squared",
-    "kappa": 10.0,
     # The weights keep moving, and their average is steadier than any one of them.
     "learning_rate": 5e-3,
     "learning_rate_decay": 0.6,
@@ -53,13 +52,14 @@ _VECTORS: Preset = {
     "quantiles": 16,
     "tau_samples": 4,
 }
+_LARGE_RETURNS: Preset = {"kappa": 10.0}  # at 1, quantiles can ignore a rare terminal step too
 _VECTOR_TASKS: dict[str, Preset] = {
-    "CartPole": {"v_min": 0.0, "v_max": 110.0},
-    "Acrobot": {"v_max": 0.0},
+    "CartPole": _LARGE_RETURNS | {"v_min": 0.0, "v_max": 110.0},
+    "Acrobot": _LARGE_RETURNS | {"v_max": 0.0},
     # Random actions that change at every step never swing the car up the hill.
-    "MountainCar": {"exploration_hold": 25, "warmup": 10_000, "v_max": 0.0},
-    "LunarLander": {"v_min": -150.0, "v_max": 150.0},
-    "evalsvc/RiskyArm": {"warmup": 200, "kappa": 1.0, "v_min": -8.0, "v_max": 8.0},
+    "MountainCar": _LARGE_RETURNS | {"exploration_hold": 25, "warmup": 10_000, "v_max": 0.0},
+    "LunarLander": _LARGE_RETURNS | {"v_min": -150.0, "v_max": 150.0},
+    "evalsvc/RiskyArm": {"warmup": 200, "v_min": -8.0, "v_max": 8.0},
 }
 _TABULAR_TASKS: dict[str, Preset] = {
     # Plain averages over whole sweeps: the only bias left is the maximum's. Online, rarely tried

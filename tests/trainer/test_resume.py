@@ -22,7 +22,7 @@ NEEDS_CUDA = [
 ]
 CASES = [
     {"algo": "rainbow", "replay_size": 60, "max_steps": 12},
-    {"algo": "iqn", "env": "LunarLander-v3", "steps": 400},
+    {"algo": "iqn", "env": "LunarLander-v3", "steps": 400, "exploration_hold": 5},
     ATARI | {"algo": "rainbow", "precision": "bf16", "serve": "fire", "life_loss_terminal": True},
     pytest.param(ATARI | {"algo": "rainbow", "device": "cuda"}, marks=NEEDS_CUDA),
 ]
@@ -51,6 +51,20 @@ def test_a_resumed_run_equals_an_unbroken_one(quick_train, settings):
     assert hashes(resumed) == hashes(unbroken)
     assert learning_curve(resumed) == learning_curve(unbroken)
     assert not (Path(run.out) / "resume.state").exists()
+
+
+def test_a_run_from_before_a_setting_resumes_without_it(quick_train, db):
+    off = {"normalise": False, "layer_norm": False, "averaging_steps": 0, "exploration_hold": 1}
+    settings = off | {"env": "MountainCar-v0"}
+    run = quick_train(**settings, watch=stop_after(70))
+    file = Path(run.out) / "training.json"
+    manifest = json.loads(file.read_text())
+    for key in off:
+        del manifest["settings"][key], manifest["stated"][key]
+    file.write_text(json.dumps(manifest))
+    with pytest.raises(BadInput, match="layer_norm was False and is now True"):
+        train(run.out, db=db, resume=True, layer_norm=True)
+    assert hashes(train(run.out, db=db, resume=True)) == hashes(quick_train(**settings))
 
 
 def test_a_resumed_table_equals_an_unbroken_one(tmp_path, db):

@@ -14,6 +14,7 @@ from evalsvc_trainer.method import Round, next_multiple, round_generators
 from evalsvc_trainer.muzero.loss import Targets, unrolled_loss
 from evalsvc_trainer.muzero.replay import PLAYED, TERMINAL, GameReplay, Slots
 from evalsvc_trainer.muzero.settings import MuZeroSettings
+from evalsvc_trainer.optimiser import FusedAdam
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -64,9 +65,7 @@ class MuZero:
             for weights in getattr(self.module, part)[-1].parameters():
                 torch.nn.init.zeros_(weights)
         self._target = deepcopy(self.module.to(device)).requires_grad_(False)
-        self._optimiser = torch.optim.AdamW(
-            self.module.parameters(), weight_decay=settings.weight_decay, fused=True
-        )
+        self._optimiser = FusedAdam(self.module.parameters(), 1e-8, settings.weight_decay)
         self.replay = GameReplay(slots, settings.games, spec.observation, spec.actions)
         self._restart(range(settings.games), rng)
         self._read_masks(range(settings.games))
@@ -88,9 +87,9 @@ class MuZero:
         if end > settings.warmup:
             played = self.replay.played()
             self._reanalyse(played, round(settings.reanalyse * (end - start)), learning)
-            self._optimiser.param_groups[0]["lr"] = settings.learning_rate_at(start)
             for _ in range(updates):
-                sums += self._update(learning.choice(played, settings.batch_size), learning)
+                sums += self._gradients(learning.choice(played, settings.batch_size), learning)
+                self._optimiser.step(settings.learning_rate_at(start))
         loss, value = sums.tolist()
         return Round(
             end=end, scores=scores, updates=updates, loss_sum=loss, q_sum=value, epsilon=None
@@ -112,7 +111,7 @@ class MuZero:
     def restore(self, state: dict[str, Any]) -> None:
         self.module.load_state_dict(state["module"])
         self._scale_by(Observation.model_validate(state["observation"]))
-        self._optimiser.load_state_dict(deepcopy(state["optimiser"]))
+        self._optimiser.load_state_dict(state["optimiser"])
         self.replay.restore(state["replay"])
         self._games(TrainingEpisode.restore, {n: (one,) for n, one in enumerate(state["games"])})
 
@@ -202,8 +201,8 @@ class MuZero:
             slots = chosen[first : first + REANALYSED_AT_ONCE]
             self.replay.columns["policy"][slots] = self._search(slots, rng).policy
 
-    def _update(self, starts: Slots, rng: np.random.Generator) -> tuple[float, float]:
-        """Gives the loss and the mean value target."""
+    def _gradients(self, starts: Slots, rng: np.random.Generator) -> tuple[float, float]:
+        """Sets them, clipped. Gives the loss and the mean value target."""
         settings, tensor = self.settings, self._tensor
         batch = self.replay.stretches(starts, settings.unroll, settings.n_step, settings.gamma, rng)
         policies = self.replay.columns["policy"][batch.states] * batch.played[..., None]
@@ -224,12 +223,10 @@ class MuZero:
             settings.value_weight,
             settings.consistency_weight,
         )
-        self._optimiser.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(
             self.module.parameters(), settings.max_grad_norm, foreach=True
         )
-        self._optimiser.step()
         return loss.item(), targets.values[:, 0].mean().item()
 
     def _values(self, slots: Slots) -> Tensor:

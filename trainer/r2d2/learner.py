@@ -8,9 +8,9 @@ import torch
 from evalsvc_trainer.cuda import upload
 from evalsvc_trainer.dqn.losses import only_allowed
 from evalsvc_trainer.dqn.priorities import Doubles
+from evalsvc_trainer.optimiser import FusedAdam
 from evalsvc_trainer.r2d2 import returns
 from evalsvc_trainer.r2d2.architecture import build_network
-from evalsvc_trainer.r2d2.optimiser import FusedAdam
 from evalsvc_trainer.r2d2.replay import Sequences
 from evalsvc_trainer.r2d2.settings import RecurrentSettings
 from torch import Tensor, nn

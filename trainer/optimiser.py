@@ -10,9 +10,9 @@ from torch.optim.adam import adam
 class FusedAdam(nn.Module):
     """Its buffers are its state. It leaves alone a weight that has no gradient."""
 
-    def __init__(self, weights: Iterable[Tensor], epsilon: float) -> None:
+    def __init__(self, weights: Iterable[Tensor], epsilon: float, decay: float = 0.0) -> None:
         super().__init__()
-        self._epsilon = epsilon
+        self._epsilon, self._decay = epsilon, decay
         self._states = [
             (weight, torch.zeros_like(weight), torch.zeros_like(weight), weight.new_zeros(()))
             for weight in weights
@@ -39,7 +39,8 @@ class FusedAdam(nn.Module):
             beta1=0.9,
             beta2=0.999,
             lr=learning_rate,
-            weight_decay=0.0,
+            weight_decay=self._decay,
+            decoupled_weight_decay=True,
             eps=self._epsilon,
             maximize=False,
         )
