@@ -13,6 +13,7 @@ from evalsvc.spec.episode import Doubles
 
 EVIDENCE = Path(__file__).parents[1] / "evidence"
 LOWEST_SCORES = {"CartPole": 0, "Acrobot": -500}
+GOALS = {"CartPole": 450, "Acrobot": -100, "MountainCar": -130}
 Curves = dict[str, dict[str, Doubles]]
 """By game and variant, one column's values as [seeds, saved steps]."""
 Table = Iterator[Sequence[str]]
@@ -167,6 +168,32 @@ def memory_and_novelty(game: str, full: str, bar: float, digits: int) -> Table:
         ]
 
 
+def presets() -> Table:
+    finals = {
+        game: {name: scores[:, -1] for name, scores in variants.items()}
+        for game, variants in curves("presets", "score").items()
+    }
+    yield ["", *(f"{game}, goal {goal}" for game, goal in GOALS.items()), "Reach the goal"]
+    for name in finals["CartPole"]:
+        scores = [finals[game][name] for game in GOALS]
+        reached = np.concatenate([finals[game][name] >= goal for game, goal in GOALS.items()])
+        yield [name, *map(_each, scores), f"{reached.sum()} of {len(reached)}"]
+
+
+def search(study: str) -> Table:
+    [variants] = curves(study, "score").values()
+    searched, alone = variants["muzero"], variants["muzero-policy-head"]
+    yield [study, "With search", "Policy head", "Search less head"]
+    yield ["Each seed's score", _each(searched[:, -1]), _each(alone[:, -1]), ""]
+    each = (searched, alone, searched - alone)
+    yield ["Score", *(mean(scores[:, -1], 0) for scores in each)]
+    yield ["Area under the curve", *(mean(scores.mean(axis=1), 0) for scores in each)]
+
+
+def _each(scores: Doubles) -> str:
+    return ", ".join(f"{score:.0f}" for score in scores)
+
+
 def _areas(study: str) -> Curves:
     return {
         game: {name: curve.mean(axis=1) - LOWEST_SCORES[game] for name, curve in variants.items()}
@@ -187,6 +214,9 @@ def tables() -> Iterable[str]:
         dueling_cost(),
         memory_and_novelty("CartPoleNoVelocity", "r2d2", 400, 0),
         memory_and_novelty("DeepSea", "ngu", 0.9, 2),
+        presets(),
+        search("muzero-cartpole"),
+        search("muzero-lunarlander"),
     ):
         yield as_table(list(table))
 
