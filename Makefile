@@ -43,7 +43,7 @@ lint: setup ## Check style, types and layers
 	"$(BIN)/lint-imports"
 
 test: lint ## Lint, then run the tests and the example gates
-	"$(BIN)/pytest" -n 2 -m 'not long'
+	"$(BIN)/pytest" -n 2 --dist worksteal -m 'not long'
 	"$(BIN)/python" -m benchmarks.gpu_evidence --device cpu --small --commit none -o build/cpu.json
 	rm -rf build/gate
 	"$(BIN)/evalsvc" gate examples/cartpole.pt --config examples/gate.toml \

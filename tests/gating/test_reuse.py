@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
-import numpy as np
 import pytest
 
 from evalsvc.api.compare import compare
@@ -28,26 +27,9 @@ from evalsvc.spec.protocol import PlaySettings
 from evalsvc.store.store import Store
 from evalsvc.system.errors import BadInput
 from tests.gating.agents import GOOD, always, changed, swap_actions
+from tests.gating.wage import Wage
 
 RULES = {"max_drop": 1, "score_range": (0, 40), "episodes": 200}
-
-
-class Wage(gym.Env):
-    """One step. Action 0 pays twice what action 1 does, at a rate that a file may multiply."""
-
-    observation_space = gym.spaces.Box(0, 1, (1,), np.float32)
-    action_space = gym.spaces.Discrete(2)
-
-    def __init__(self, rate=5.0, file=None):
-        self.rate = rate * (float(file.read_text()) if file else 1)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return np.ones(1, np.float32), {}
-
-    def step(self, action):
-        pay = self.rate * (2 - action) + self.np_random.random()
-        return np.ones(1, np.float32), pay, True, False, {}
 
 
 def evaluate(warm, path, amend=None, **options):

@@ -70,9 +70,10 @@ def test_a_gate_against_a_stored_run(server, run_id, agent):
     assert outcomes == {"max-drop": "pass", "max-error": "fail"}
 
 
-def test_a_second_try_against_latest_is_refused(server, run_id, agent):
+def test_a_second_try_against_latest_is_refused(server, run_id, agent, tmp_path):
     fields = {"baseline_run": "latest", "max_drop": "10%", "max_steps": 60, "max_error": 0}
-    server.finished(server.start(agent, episodes=2, max_steps=60))
+    earlier = random_checkpoint(tmp_path / "earlier.pt")
+    server.finished(server.start(earlier, episodes=2, max_steps=60))
     job = server.finished(server.start(agent, "gates", **fields))
     assert job["outcome"] == "fail", job
     again = server.post("gates", {"checkpoint": agent}, **fields)

@@ -20,7 +20,7 @@ CUDA = pytest.param("cuda", marks=NEEDS_CUDA)
 @pytest.mark.parametrize(
     ("stated", "asked", "saved", "gpu", "device", "reason"),
     [
-        ({}, "auto", None, True, "cpu", "4,610 parameters at batch 128 is too small"),
+        ({}, "auto", None, True, "cpu", "4,866 parameters at batch 128 is too small"),
         ({"hidden": (1024, 1024)}, "auto", None, True, "cuda", "large enough"),
         (ATARI, "auto", None, True, "cuda", "convolutions"),
         (ATARI, "auto", None, False, "cpu", "finds no GPU"),

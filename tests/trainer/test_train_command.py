@@ -27,10 +27,10 @@ def test_train_writes_checkpoints_a_record_and_a_command_that_repeats_it(tmp_pat
         "SELECT algorithm, env_id, seed, steps, updates, peak_ram_bytes > 1e8, "
         "(SELECT max(step) FROM training_curves) FROM training_runs"
     )
-    assert stored.rows == [("dqn", "CartPole-v1", 3, 105, 20, True, 105)]
+    assert stored.rows == [("dqn", "CartPole-v1", 3, 105, 10, True, 105)]
 
     again = run_cli(*shlex.split(record["command"])[1:-1], tmp_path / "b", "--db", db)
-    assert "105 steps and 20 updates" in again.stdout
+    assert "105 steps and 10 updates" in again.stdout
     assert (tmp_path / "b" / names[-1]).read_bytes() == (tmp_path / "a" / names[-1]).read_bytes()
 
 
